@@ -1,0 +1,1 @@
+"""The benchmark suite: plain asv classes, one file per subject."""

@@ -1,0 +1,122 @@
+"""Seeded inputs. Nothing here imports TorchRec, so no commit can change them."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, TypeVar, cast
+
+import torch
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEVICE = torch.device(os.environ.get("TORCHREC_ASV_DEVICE", "cpu"))
+
+
+def per_process(build: Callable[P, T]) -> Callable[P, T]:
+    """Memoise until the next fork.
+
+    Where a buffer lands in memory biases its timings, so sample processes must not share one.
+    """
+    cached = functools.cache(build)
+    os.register_at_fork(before=cached.cache_clear)
+    return cast(Callable[P, T], cached)
+
+
+def seeded(seed: int = 0) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
+
+
+def placed(tensor: torch.Tensor) -> torch.Tensor:
+    """A private copy on the device, which is far cheaper than drawing the numbers again."""
+    return tensor.to(DEVICE, copy=True)
+
+
+class Feature(NamedTuple):
+    name: str
+    rows: int
+    pooling: float
+    batch: int
+
+
+class Jagged(NamedTuple):
+    """What a KeyedJaggedTensor is made from."""
+
+    keys: list[str]
+    values: torch.Tensor
+    lengths: torch.Tensor
+    strides: list[int]
+
+
+@functools.cache
+def _draw(features: tuple[Feature, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+    generator = seeded()
+    values, lengths = [], []
+    for feature in features:
+        # Rounding at random keeps the mean at `pooling`, even when that is a fraction.
+        spread, rounding = torch.rand(2, feature.batch, generator=generator)
+        lengths.append((2 * feature.pooling * spread + rounding).int())
+        values.append(torch.randint(feature.rows, (int(lengths[-1].sum()),), generator=generator))
+    return torch.cat(values), torch.cat(lengths)
+
+
+def jagged_for(features: tuple[Feature, ...]) -> Jagged:
+    """Uniform ids in bags whose lengths are uniform between 0 and twice the pooling factor."""
+    values, lengths = _draw(features)
+    keys, strides = [f.name for f in features], [f.batch for f in features]
+    return Jagged(keys, placed(values), placed(lengths), strides)
+
+
+@per_process
+def jagged(keys: int, batch: int, pooling: float) -> Jagged:
+    return jagged_for(tuple(Feature(f"f{i}", 100_000, pooling, batch) for i in range(keys)))
+
+
+@per_process
+def variable_jagged(keys: int, batch: int, pooling: float) -> Jagged:
+    """Each key has a batch size of its own, from 1 to `batch`."""
+    sizes = torch.randint(1, batch + 1, (keys,), generator=seeded()).tolist()
+    return jagged_for(tuple(Feature(f"f{i}", 100_000, pooling, n) for i, n in enumerate(sizes)))
+
+
+def jagged_bytes(keys: int, batch: int, pooling: float, *_: object) -> int:
+    """Room for the drawn ids, this process's copy, an output and the check's copy."""
+    return int(4 * keys * batch * (8 * pooling + 8))
+
+
+class Table(NamedTuple):
+    """An embedding table and the one feature that reads it."""
+
+    name: str
+    rows: int
+    width: int
+    pooling: float
+
+
+Model = tuple[Table, ...]
+
+
+def uniform_model(tables: int, rows: int, width: int, pooling: float) -> Model:
+    return tuple(Table(f"f{i}", rows, width, pooling) for i in range(tables))
+
+
+@per_process
+def lookups(model: Model, batch: int) -> Jagged:
+    return jagged_for(tuple(Feature(t.name, t.rows, t.pooling, batch) for t in model))
+
+
+@functools.cache
+def _distinct_rows(width: int) -> torch.Tensor:
+    return torch.rand(1021, width, generator=seeded()) - 0.5
+
+
+def table_weights(model: Model, index: int) -> torch.Tensor:
+    """One table's weights, on the CPU. Rows repeat, so a large table fills at copying speed."""
+    rows = _distinct_rows(model[index].width)
+    return rows.index_select(0, (torch.arange(model[index].rows) + 37 * index) % len(rows))
+
+
+def model_bytes(model: Model, batch: int) -> int:
+    """Room for the weights, the ids, the outputs and the check's unpooled rows of one table."""
+    held = sum(4 * t.rows * t.width + batch * (24 * t.pooling + 16 * t.width) for t in model)
+    return int(held + max(4 * (t.rows + batch * t.pooling) * t.width for t in model))

@@ -1,0 +1,33 @@
+"""TorchScript and torch.compile, paid for once and inherited by every forked process."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def warmed(runner: Callable[..., Any], arguments: Callable[[], tuple[Any, ...]]) -> Any:
+    # TorchScript profiles its first call and optimises during the second.
+    for _ in range(3):
+        runner(*arguments())
+    return runner
+
+
+@functools.cache
+def in_mode(
+    mode: str,
+    function: Callable[..., Any],
+    arguments: Callable[..., tuple[Any, ...]],
+    *sizes: object,
+) -> Any:
+    """`function` in the given mode, warmed on `arguments(*sizes)`."""
+    if mode == "eager":
+        return function
+    if mode == "script":
+        runner = torch.jit.script(function)
+    elif mode == "compile":
+        runner = torch.compile(function, backend="aot_eager")
+    else:
+        raise ValueError(f"unknown mode {mode!r}: use eager, script or compile")
+    return warmed(runner, lambda: arguments(*sizes))
