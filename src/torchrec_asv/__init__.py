@@ -1,0 +1,1 @@
+"""Continuous benchmarking for TorchRec and FBGEMM on airspeed velocity."""

@@ -1,0 +1,3 @@
+from torchrec_asv.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What the numbers mean. No I/O and no torch."""

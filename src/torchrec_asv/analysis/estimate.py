@@ -1,0 +1,60 @@
+"""From one ratio per process pair to an estimate with an interval."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+TRIMMED_SHARE = 0.1
+# All pairs of one measurement descend from the same two imports, and share their luck in layout.
+# Their spread cannot show that error, so its measured size is added. See docs/method.md.
+SHARED_ERROR = 0.004
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+    def over(self, base: "Interval") -> "Interval":
+        """The ratio of two independent estimates."""
+        ratio = self.value / base.value
+        below = math.hypot(math.log(self.value / self.low), math.log(base.high / base.value))
+        above = math.hypot(math.log(self.high / self.value), math.log(base.value / base.low))
+        return Interval(ratio, ratio / math.exp(below), ratio * math.exp(above))
+
+    def widened(self, times: float) -> "Interval":
+        low, high = (math.pow(end / self.value, times) for end in (self.low, self.high))
+        return Interval(self.value, self.value * low, self.value * high)
+
+    @property
+    def half_width(self) -> float:
+        return math.log(self.high / self.low) / 2
+
+
+def estimate(
+    samples: Sequence[float], confidence: float = 0.95, shared_error: float = SHARED_ERROR
+) -> Interval:
+    """A trimmed mean of logarithms, with Tukey and McLaughlin's interval."""
+    logs = np.sort(np.log(samples))
+    cut = int(TRIMMED_SHARE * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    centre = float(kept.mean())
+    if len(kept) < 2:
+        return Interval(math.exp(centre), math.exp(centre - 10), math.exp(centre + 10))
+    squares = float(np.clip(logs, kept[0], kept[-1]).var()) * len(logs)
+    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+    level = (1 + confidence) / 2
+    margin = math.hypot(
+        stdtrit(len(kept) - 1, level) * error, stdtrit(math.inf, level) * shared_error
+    )
+    return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+
+
+def pairs_needed(first_samples: Sequence[float], precision: float) -> int:
+    """Stein's two-stage rule. It sees the spread and never the effect, so it adds no alarms."""
+    half_width = estimate(first_samples, shared_error=0).half_width
+    return math.ceil(len(first_samples) * (half_width / precision) ** 2)

@@ -1,0 +1,165 @@
+"""Hashing the definitions that some functions reach.
+
+For the suite this is a benchmark's version. For TorchRec it tells a sweep which commits can
+have changed what a case executes.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from torchrec_asv.analysis.outline import Class, Definition, Import, Outline, outline
+
+ReadFile = Callable[[str], bytes | None]
+# A file, and the qualified name of a function or class in it.
+Place = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """`digest` can only change when one of `files` does."""
+
+    digest: str
+    files: frozenset[str]
+
+
+def benchmark_version(
+    read: ReadFile, functions: Iterable[Place], classes: Iterable[Place], *settings: object
+) -> str:
+    """`classes` are the benchmark's own. Of those, only the members that it uses count."""
+    walk = _SuiteWalk(read, set(classes))
+    for path, qualified_name in functions:
+        walk.visit_function(path, qualified_name)
+    walk.texts.add(repr(settings))
+    return walk.fingerprint().digest
+
+
+def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
+    walk = _Walk(read)
+    places = sorted(traced)
+    methods = {name.split(".")[1] for _, name in places if "." in name}
+    for path, qualified_name in places:
+        walk.visit_function(path, qualified_name)
+        # A class of the trace can take over a method that its base ran so far.
+        for found in walk.outline(path).classes.get(qualified_name.split(".")[0], []):
+            walk.texts.update(f"{path} has {name}" for name in methods & set(found.methods))
+    files = {path for path, _ in places} | {"torchrec/__init__.py"}
+    packages = {f"{top}/__init__.py" for path in files for top in PurePosixPath(path).parents[:-1]}
+    for path in files | packages:
+        walk.visit_import_effects(path)
+    return walk.fingerprint()
+
+
+class _Walk:
+    def __init__(self, read: ReadFile) -> None:
+        self._read = read
+        self._seen: set[object] = set()
+        self._files: dict[str, Outline | None] = {}
+        self.texts: set[str] = set()
+
+    def fingerprint(self) -> Fingerprint:
+        digest = hashlib.sha256("\n".join(sorted(self.texts)).encode()).hexdigest()
+        return Fingerprint(digest[:16], frozenset(self._files))
+
+    def outline(self, path: str) -> Outline:
+        if path not in self._files:
+            source = self._read(path)
+            self._files[path] = None if source is None else outline(source)
+        return self._files[path] or Outline()
+
+    def visit_function(self, path: str, qualified_name: str) -> None:
+        top, _, rest = qualified_name.partition(".")
+        self.visit_name(path, top)
+        for found in self.outline(path).classes.get(top, []):
+            self.visit_member(path, found, rest.partition(".")[0])
+
+    def visit_import_effects(self, path: str) -> None:
+        file = self.outline(path)
+        self.visit_definitions(path, file.effects)
+        for imported in (item for items in file.imports.values() for item in items):
+            if imported.level or imported.module.split(".")[0] == path.split("/")[0]:
+                module = self.module_path(path, imported, imported.name)
+                self.texts.add(f"{path} imports {module or imported.module}")
+
+    def visit_name(self, path: str, name: str) -> None:
+        if not self.is_new(path, name):
+            return
+        file = self.outline(path)
+        self.visit_definitions(path, file.definitions.get(name, []))
+        for found in file.classes.get(name, []):
+            self.visit_class(path, name, found)
+        for imported in file.imports.get(name, []):
+            self.visit_import(path, imported)
+        for star in file.imports.get("*", []):
+            if module := self.module_path(path, star):
+                self.visit_name(module, name)
+
+    def visit_class(self, path: str, name: str, found: Class) -> None:
+        """Which of its methods run, the trace says. A new special method runs unasked."""
+        self.visit_definitions(path, [found.header])
+        self.texts.update(f"{name} has {m}" for m in found.methods if m.startswith("__"))
+        for values in found.values.values():
+            self.visit_definitions(path, values)
+
+    def visit_member(self, path: str, found: Class, name: str) -> None:
+        self.visit_definitions(path, found.methods.get(name, []) + found.values.get(name, []))
+
+    def visit_import(self, path: str, imported: Import) -> None:
+        if module := self.module_path(path, imported):
+            self.visit_name(module, imported.name)
+        else:
+            self.texts.add(f"import {imported.module} {imported.name}")
+
+    def visit_definitions(self, path: str, definitions: Iterable[Definition]) -> None:
+        for definition in definitions:
+            if self.is_new(path, definition):
+                self.visit_definition(path, definition)
+
+    def visit_definition(self, path: str, definition: Definition) -> None:
+        self.texts.add(definition.text)
+        for name in definition.names:
+            self.visit_name(path, name)
+        for imported in definition.imports:
+            self.visit_import(path, imported)
+        for name, attribute in definition.dotted:
+            for imported in self.outline(path).imports.get(name, []):
+                if module := self.module_path(path, imported, imported.name):
+                    self.visit_name(module, attribute)
+
+    def module_path(self, importer: str, imported: Import, submodule: str = "") -> str | None:
+        """The file of a module of the importer's own package."""
+        folders = importer.split("/")[: -imported.level] if imported.level else []
+        parts = [*folders, *filter(None, [*imported.module.split("."), submodule])]
+        if parts[:1] == importer.split("/")[:1]:
+            for path in ("/".join(parts) + ".py", "/".join(parts) + "/__init__.py"):
+                self.outline(path)
+                if self._files[path]:
+                    return path
+        return None
+
+    def is_new(self, *key: object) -> bool:
+        known = key in self._seen
+        self._seen.add(key)
+        return not known
+
+
+class _SuiteWalk(_Walk):
+    """No trace is at hand, so a helper class counts whole."""
+
+    def __init__(self, read: ReadFile, own_classes: set[Place]) -> None:
+        super().__init__(read)
+        self._own_classes = own_classes
+
+    def visit_class(self, path: str, name: str, found: Class) -> None:
+        if (path, name) not in self._own_classes:
+            self.visit_definitions(path, [found.header])
+            for member in (*found.methods, *found.values):
+                self.visit_member(path, found, member)
+
+    def visit_definition(self, path: str, definition: Definition) -> None:
+        super().visit_definition(path, definition)
+        for own_path, name in self._own_classes:
+            for found in self.outline(own_path).classes.get(name, []):
+                for attribute in definition.attributes:
+                    self.visit_member(own_path, found, attribute)

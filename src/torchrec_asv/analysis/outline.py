@@ -1,0 +1,165 @@
+"""A Python file as the names that it defines, with comments and formatting gone."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_IGNORED_FIELDS = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "simple"}
+
+
+@dataclass(frozen=True)
+class Import:
+    """`name` is empty where the module itself is imported. `level` counts leading dots."""
+
+    module: str
+    name: str
+    level: int
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A statement's meaning as text, and what it refers to."""
+
+    text: str
+    names: frozenset[str]
+    dotted: frozenset[tuple[str, str]]
+    attributes: frozenset[str]
+    imports: frozenset[Import]
+
+
+@dataclass
+class Class:
+    header: Definition
+    methods: dict[str, list[Definition]]
+    values: dict[str, list[Definition]]
+
+
+@dataclass
+class Outline:
+    definitions: dict[str, list[Definition]] = field(default_factory=lambda: defaultdict(list))
+    classes: dict[str, list[Class]] = field(default_factory=lambda: defaultdict(list))
+    imports: dict[str, list[Import]] = field(default_factory=lambda: defaultdict(list))
+    # What the file does on import, beside defining names.
+    effects: list[Definition] = field(default_factory=list)
+
+
+@lru_cache(maxsize=2048)
+def outline(source: bytes) -> Outline:
+    result = Outline()
+    try:
+        _add_statements(result, ast.parse(source).body)
+    except (SyntaxError, ValueError):
+        result.effects.append(_define(ast.Constant(source)))
+    return result
+
+
+def _add_statements(result: Outline, statements: list[ast.stmt]) -> None:
+    for node in statements:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for bound, imported in _imports(node):
+                result.imports[bound].append(imported)
+        elif isinstance(node, ast.ClassDef):
+            result.classes[node.name].append(_outline_class(node))
+        elif isinstance(node, ast.If | ast.Try | ast.With):
+            _add_block(result, node)
+        elif names := _bound_names(node):
+            definition = _define(node)
+            for name in names:
+                result.definitions[name].append(definition)
+        elif not _is_docstring(node):
+            result.effects.append(_define(node))
+
+
+def _add_block(result: Outline, node: ast.If | ast.Try | ast.With) -> None:
+    inner = Outline()
+    for part in (node, *getattr(node, "handlers", ())):
+        for branch in ("body", "orelse", "finalbody"):
+            _add_statements(inner, getattr(part, branch, []))
+    condition = [_define(node.test)] if isinstance(node, ast.If) else []
+    for name, definitions in inner.definitions.items():
+        result.definitions[name] += condition + definitions
+    for name, classes in inner.classes.items():
+        result.classes[name] += classes
+    for name, imports in inner.imports.items():
+        result.imports[name] += imports
+    result.effects += inner.effects and condition + inner.effects
+
+
+def _outline_class(node: ast.ClassDef) -> Class:
+    header = ast.Tuple([ast.Constant(node.name), *node.bases, *node.decorator_list])
+    header.elts += [keyword.value for keyword in node.keywords]
+    outlined = Class(_define(header), defaultdict(list), defaultdict(list))
+    for member in node.body:
+        if not _is_docstring(member):
+            members = outlined.methods if isinstance(member, Function) else outlined.values
+            for name in _bound_names(member) or [""]:
+                members[name].append(_define(member))
+    return outlined
+
+
+def _bound_names(node: ast.stmt) -> list[str]:
+    if isinstance(node, Function | ast.ClassDef):
+        return [node.name]
+    if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        parts = [part for target in targets for part in ast.walk(target)]
+        # `Class.method = wrapper` changes something else, so it is an effect.
+        if not any(isinstance(part, ast.Attribute) for part in parts):
+            return [part.id for part in parts if isinstance(part, ast.Name)]
+    return []
+
+
+def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            yield alias.asname or alias.name, Import(node.module or "", alias.name, node.level)
+        else:
+            yield alias.asname or alias.name.split(".")[0], Import(alias.name, "", 0)
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _define(root: ast.AST) -> Definition:
+    nodes: list[ast.AST] = []
+
+    def dump(node: object) -> str:
+        """Unlike `ast.dump`, the same on every version of Python."""
+        if isinstance(node, list):
+            return f"[{','.join(dump(item) for item in node if not _is_docstring(item))}]"
+        if not isinstance(node, ast.AST):
+            return ascii(node)
+        nodes.append(node)
+        fields = (
+            f"{name}={dump(value)}"
+            for name, value in ast.iter_fields(node)
+            if name not in _IGNORED_FIELDS and value not in (None, [])
+        )
+        return f"{type(node).__name__}({','.join(fields)})"
+
+    text = dump(root)
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    if isinstance(root, Function):
+        # Defaults and decorators are evaluated outside the function, where no local hides a name.
+        outside = [*root.decorator_list, *root.args.defaults, *filter(None, root.args.kw_defaults)]
+        names -= _local_names(nodes)
+        names |= {n.id for part in outside for n in ast.walk(part) if isinstance(n, ast.Name)}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    return Definition(
+        text,
+        frozenset(names),
+        frozenset((a.value.id, a.attr) for a in attributes if isinstance(a.value, ast.Name)),
+        frozenset(attribute.attr for attribute in attributes),
+        frozenset(imported for node in statements for _, imported in _imports(node)),
+    )
+
+
+def _local_names(nodes: list[ast.AST]) -> set[str]:
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    declared = {name for n in nodes if isinstance(n, ast.Global) for name in n.names}
+    return (stored | {n.arg for n in nodes if isinstance(n, ast.arg)}) - declared

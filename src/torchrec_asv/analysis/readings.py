@@ -1,0 +1,62 @@
+"""From a measurement to the reading that is stored."""
+
+from statistics import median
+
+from torchrec_asv.analysis.estimate import Interval, estimate
+from torchrec_asv.records import Case, Measurement, Metric, Reading, Side
+
+# The kernel counts resident pages in batches, so a peak can be off by this much.
+MEMORY_SLACK = 2**17
+INSTRUCTION_SLACK = 0.001
+
+
+def value_of(metric: Metric, side: Side) -> Interval:
+    """For every metric but time."""
+    middle = median(side.values)
+    slack = {"memory": MEMORY_SLACK, "instructions": middle * INSTRUCTION_SLACK}.get(metric, 0)
+    return Interval(middle, min(*side.values, middle - slack), max(*side.values, middle + slack))
+
+
+def to_reading(case: Case, measured: Measurement, calibration: float | None, now: int) -> Reading:
+    """A paired time is its ratio to the reference, times the reference's calibrated time."""
+    head, base = measured.head, measured.base
+    reading = Reading(
+        benchmark=case.benchmark.name,
+        params=case.params,
+        version=case.benchmark.version,
+        status=head.status,
+        reason=head.reason,
+        measured_at=now,
+    )
+    if head.status != "ok":
+        return reading
+    if case.metric != "time":
+        interval = value_of(case.metric, head)
+        reading.value, reading.low, reading.high = interval.value, interval.low, interval.high
+        if len(head.values) > 1:
+            reading.raw = head.values
+            reading.samples = head.values if case.metric == "track" else []
+        return reading
+    reading.number, reading.fresh = measured.number, measured.fresh
+    reading.samples = reading.raw = _rounded(head.values)
+    reading.raw_wall = _rounded(head.wall)
+    if base and calibration:
+        reading.paired, reading.calibration = True, calibration
+        reading.samples = _rounded([ratio * calibration for ratio in measured.ratios])
+        reading.raw_reference = _rounded(base.values)
+    elif base:
+        reading.reason = f"unpaired, because the reference cannot run it: {base.reason}"
+    interval = estimate(reading.samples)
+    ends = _rounded([interval.value, interval.low, interval.high])
+    reading.value, reading.low, reading.high = ends
+    return reading
+
+
+def interval_of(reading: Reading) -> Interval | None:
+    if reading.value is None:
+        return None
+    return Interval(reading.value, reading.low or reading.value, reading.high or reading.value)
+
+
+def _rounded(values: list[float]) -> list[float]:
+    return [float(f"{value:.5g}") for value in values]

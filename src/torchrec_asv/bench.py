@@ -1,0 +1,61 @@
+"""The test bench: a workspace's suite on a running engine. Every measuring command opens one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from torchrec_asv.measure.engine import Engine, LocalEngine
+from torchrec_asv.measure.lane import Lane
+from torchrec_asv.measure.options import Options, Sampling, Target
+from torchrec_asv.measure.stack_server import require_valgrind
+from torchrec_asv.measure.suite import discover, select_cases, suite_source
+from torchrec_asv.records import Benchmark, Case
+from torchrec_asv.workspace import Workspace
+
+
+@dataclass
+class Bench:
+    workspace: Workspace
+    engine: Engine
+    benchmarks: list[Benchmark]
+    # What is installed in the stack that the suite was discovered on.
+    versions: dict[str, str]
+
+    @property
+    def sampling(self) -> Sampling:
+        settings = self.workspace.settings
+        return Sampling(max_pairs=settings.max_pairs, precision=settings.precision / 100)
+
+    def select(self, patterns: Sequence[str], kernels: bool) -> list[Case]:
+        settings = self.workspace.settings
+        cases = select_cases(
+            self.benchmarks, patterns, settings.tier, kernels, settings.instructions
+        )
+        if any(case.metric == "instructions" for case in cases):
+            require_valgrind()
+        return cases
+
+
+@contextmanager
+def open_bench(
+    workspace: Workspace,
+    discover_on: Sequence[Target],
+    generated: Mapping[str, bytes] = {},
+    environment: Mapping[str, str] = {},
+) -> Iterator[Bench]:
+    """`generated` adds modules to the suite, and `environment` variables to the workers."""
+    settings = workspace.settings
+    options = Options(
+        suite=suite_source(workspace.own_benchmarks, generated),
+        threads=settings.threads,
+        timeout=float(workspace.config.get("default_benchmark_timeout", Options.timeout)),
+        memory_limit_gb=settings.memory_limit_gb,
+        environment=dict(environment),
+    )
+    with closing(LocalEngine(options, settings.device, settings.lanes)) as engine:
+        found = engine.submit(partial(discover, targets=discover_on))
+        # The other lanes load the stack meanwhile.
+        load = partial(Lane.versions, stack=discover_on[0].stack)
+        versions = [engine.submit(load) for _ in range(max(1, engine.lanes - 1))]
+        yield Bench(workspace, engine, found.result(), versions[0].result())

@@ -1,0 +1,162 @@
+"""Measuring one case on a lane, on one target or on a pair of them."""
+
+import random
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from torchrec_asv.measure.lane import Lane
+from torchrec_asv.measure.options import Sampling, Target
+from torchrec_asv.measure.pairing import Sample, sample_adaptively, take_turns
+from torchrec_asv.measure.stack_server import callgrind_dumps
+from torchrec_asv.measure.workers import CaseError
+from torchrec_asv.records import Case, Measurement, Side
+
+# `asv compare` would call 0 kB against 4 kB a regression.
+MEMORY_FLOOR = 2**20
+MEMORY_PROCESSES = 3
+
+
+def measure_cases(
+    lane: Lane, cases: Sequence[Case], head: Target, base: Target | None, sampling: Sampling
+) -> list[Measurement]:
+    """Only time is paired with a base, unless `measure_both` is used."""
+    return [
+        time_case(lane, case, head, base, sampling)
+        if case.metric == "time"
+        else Measurement(head=read_side(lane, case, head))
+        for case in cases
+    ]
+
+
+def measure_both(
+    lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling
+) -> Measurement:
+    if case.metric == "time":
+        measured = time_case(lane, case, head, base, sampling)
+        if measured.base is None:
+            measured.base = _attempt(lambda: lane.primed(base, case)) or Side()
+        return measured
+    return Measurement(head=read_side(lane, case, head), base=read_side(lane, case, base))
+
+
+def read_side(lane: Lane, case: Case, target: Target) -> Side:
+    """Any metric but time."""
+
+    def in_fork(operation: str, lane: Lane = lane, **arguments: Any) -> list[float]:
+        with lane.worker(target, case) as worker:
+            return list(worker.call(operation, **arguments))
+
+    try:
+        if case.metric == "memory":
+            peaks = (in_fork("memory.added_peak")[0] for _ in range(MEMORY_PROCESSES))
+            return Side(values=[max(peak, MEMORY_FLOOR) for peak in peaks])
+        if case.metric == "track":
+            return Side(values=in_fork("subject.track"))
+        fresh = is_fresh(lane, case, target)
+        if case.metric == "instructions":
+            slow = lane.under_callgrind
+            dumps = str(callgrind_dumps(slow.folder))
+            return Side(values=in_fork("instructions.count", slow, fresh=fresh, dumps=dumps))
+        return Side(values=[_counts(lane, case, target)[0 if fresh else 1][case.metric]])
+    except CaseError as error:
+        return error.as_side()
+
+
+def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
+    """Whether every call needs its own `setup`, because a second one would do other work."""
+    lane.primed(target, case)
+    if case.benchmark.number or not case.benchmark.counts:
+        return case.benchmark.number == 1
+    first, second = _counts(lane, case, target)
+    # TorchScript hides Python calls, and its optimiser moves operator counts a little.
+    return (
+        first["python_calls"] != second["python_calls"]
+        or first["operator_calls"] > 2 * second["operator_calls"]
+    )
+
+
+def time_case(
+    lane: Lane, case: Case, head: Target, base: Target | None, sampling: Sampling
+) -> Measurement:
+    """Where the base cannot run the case, the head is measured alone."""
+    targets = [head, base] if base else [head]
+    try:
+        fresh = True in [_on(side, partial(is_fresh, lane, case, side)) for side in targets]
+        numbers: list[int] = []
+        take_sample = partial(_sample, lane, case, targets, fresh, sampling, numbers)
+        samples = sample_adaptively(take_sample, sampling)
+    except _SideError as failure:
+        if failure.target is head:
+            return Measurement(head=failure.error.as_side())
+        alone = time_case(lane, case, head, None, sampling)
+        alone.base = failure.error.as_side()
+        return alone
+    sides = [
+        Side(values=[s.costs[index] for s in samples], wall=[s.walls[index] for s in samples])
+        for index in range(len(targets))
+    ]
+    return Measurement(
+        head=sides[0],
+        base=sides[1] if base else None,
+        ratios=[sample.ratio for sample in samples] if base else [],
+        fresh=fresh,
+        number=min(numbers),
+    )
+
+
+class _SideError(Exception):
+    def __init__(self, target: Target, error: CaseError) -> None:
+        self.target = target
+        self.error = error
+
+
+def _on(target: Target, action: Callable[[], Any]) -> Any:
+    try:
+        return action()
+    except CaseError as error:
+        raise _SideError(target, error) from None
+
+
+def _attempt(action: Callable[[], object]) -> Side | None:
+    try:
+        action()
+    except CaseError as error:
+        return error.as_side()
+    return None
+
+
+def _sample(
+    lane: Lane,
+    case: Case,
+    targets: list[Target],
+    fresh: bool,
+    sampling: Sampling,
+    numbers: list[int],
+    index: int,
+) -> Sample:
+    with ExitStack() as on_error:
+        slicers, closers = {}, []
+        # The process that sets up second reads faster on memory-bound cases.
+        for side, target in list(enumerate(targets))[:: -1 if index % 2 else 1]:
+            closer = on_error.enter_context(ExitStack())
+            worker = _on(target, partial(closer.enter_context, lane.worker(target, case)))
+            start = partial(worker.call, "timing.start", fresh=fresh, seed=random.getrandbits(32))
+            number = _on(target, start)
+            if side == 0:
+                numbers.append(number)
+            slicers[side] = partial(_on, target, partial(worker.call, "timing.take_slice"))
+            closers.append(partial(_on, target, closer.close))
+        sample = take_turns([slicers[side] for side in sorted(slicers)], sampling.seconds_per_pair)
+        for close in closers:
+            close()
+        return sample
+
+
+def _counts(lane: Lane, case: Case, target: Target) -> list[dict[str, int]]:
+    primed = lane.primed(target, case)
+    if not primed.counts:
+        with lane.worker(target, case) as worker:
+            primed.counts = worker.call("counts.first_and_second_call")
+    return primed.counts

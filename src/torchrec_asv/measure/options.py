@@ -1,0 +1,45 @@
+"""What the engine is told: the targets, and how to run them."""
+
+from dataclasses import dataclass, field
+
+from torchrec_asv.history.source import Source
+from torchrec_asv.stacks.table import Stack
+
+# Raise this when values stop being comparable with stored ones. It starts a new epoch.
+METHOD_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Target:
+    """A TorchRec source tree on a stack."""
+
+    source: Source
+    stack: Stack
+
+    @property
+    def label(self) -> str:
+        return self.source.label
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is fixed for the life of a worker."""
+
+    suite: Source
+    threads: int = 1
+    timeout: float = 60.0
+    memory_limit_gb: float = 8.0
+    hash_seed: int = 0
+    callgrind: bool = False
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many process pairs to spend. Fewer than ten leave asv's significance test blind."""
+
+    min_pairs: int = 10
+    max_pairs: int = 30
+    precision: float = 0.01
+    seconds_per_pair: float = 0.04
+    extra_seconds: float = 3.0

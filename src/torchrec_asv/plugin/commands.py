@@ -1,0 +1,77 @@
+"""asv's smaller commands, where they need mending or our engine."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.console import log
+
+from torchrec_asv.bench import open_bench
+from torchrec_asv.errors import UserError
+from torchrec_asv.measure.machine import this_machine
+from torchrec_asv.plugin.run import refuse_other_environments
+from torchrec_asv.stacks.install import ensure_installed
+from torchrec_asv.store.files import write_atomically
+from torchrec_asv.store.results import all_stores
+from torchrec_asv.workspace import Workspace
+
+
+def check(original: Callable[..., Any], conf: Any, env_spec: Any = None) -> None:
+    refuse_other_environments(env_spec)
+    workspace: Workspace = conf.workspace
+    with open_bench(workspace, [workspace.reference, workspace.target("HEAD")]):
+        log.info("No problems found.")
+
+
+def setup(original: Callable[..., Any], conf: Any, env_spec: Any = None, **_: Any) -> None:
+    refuse_other_environments(env_spec)
+    log.info(f"The stack's interpreter is {ensure_installed(conf.workspace.stack())}")
+
+
+def compare(
+    original: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **options: Any
+) -> Any:
+    """Without -m, asv refuses a folder with several machines. This one is the natural choice."""
+    workspace: Workspace = conf.workspace
+    stores = all_stores(workspace.results)
+    machines = {store.machine.name for store in stores}
+    for revision in (hash_1, hash_2):
+        # A commit that a rebase dropped still has its results.
+        commit = workspace.history.find(revision) or revision
+        if not any(store.readings(commit) for store in stores):
+            workspace.history.resolve(revision)
+            raise UserError(f"{revision} has no results. Measure it: asv run '{revision}^!'")
+    if not options.get("machine") and len(machines) > 1:
+        here = workspace.settings.machine or this_machine(workspace.settings.device).name
+        options["machine"] = here if here in machines else None
+    if options.get("env_spec"):
+        raise UserError("-E is not supported: each epoch has rows of its own in the table.")
+    return original(conf, hash_1, hash_2, **options)
+
+
+def find(
+    original: Callable[..., Any], conf: Any, range_spec: str, bench: Any, **options: Any
+) -> int:
+    return 0
+
+
+def profile(original: Callable[..., Any], conf: Any, **_: Any) -> None:
+    raise util.UserError("`torchrec-asv explain` and `measure --trace` take the place of this.")
+
+
+def write_json(
+    original: Callable[..., Any],
+    path: str,
+    data: Any,
+    api_version: int | None = None,
+    compact: bool = False,
+) -> None:
+    """asv rewrites a file in place, as in `asv rm`, where an interruption would truncate it."""
+    if not Path(path).exists():
+        original(path, data, api_version, compact)
+        return
+    if api_version is not None:
+        data = {**data, "version": api_version}
+    write_atomically(Path(path), json.dumps(data, indent=None if compact else 4).encode())

@@ -1,0 +1,174 @@
+"""`asv run`, and `asv continuous` through it, on our engine and our store."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import asv.benchmarks
+import asv.machine
+from asv import runner
+from asv.console import log
+
+from torchrec_asv.console import say, warn
+from torchrec_asv.errors import UserError
+from torchrec_asv.history.git import Commit
+from torchrec_asv.measure.options import Sampling
+from torchrec_asv.records import Benchmark, Case, Reading
+from torchrec_asv.store.catalog import as_asv_entry
+from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.workspace import Workspace
+
+ASV_RANGE_WORDS = ("EXISTING", "NEW", "TAGS", "ALL")
+QUICK = Sampling(min_pairs=2, max_pairs=2)
+REFUSED = {
+    "profile": "--profile: `torchrec-asv explain` and `measure --trace` take its place",
+    "append_samples": "--append-samples: the settings `precision` and `max_pairs` take its place",
+    "set_commit_hash": "--set-commit-hash: a stored value is always that of its commit",
+}
+
+
+@dataclass
+class _Run:
+    recorder: Recorder
+    cases: list[Case]
+    skip_successful: bool
+    skip_failed: bool
+
+    def is_skipped(self, stored: Reading | None) -> bool:
+        if stored is None:
+            return False
+        return self.skip_successful if stored.status in ("ok", "skipped") else self.skip_failed
+
+
+_current: ContextVar[_Run] = ContextVar("run")
+
+
+def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
+    workspace: Workspace = conf.workspace
+    refuse_other_environments(options.get("env_spec"))
+    for name, why in REFUSED.items():
+        if options.get(name):
+            raise UserError(f"torchrec-asv does not support {why}.")
+    attributes = dict(options.get("attribute") or {})
+    if timeout := attributes.pop("timeout", None):
+        workspace.config["default_benchmark_timeout"] = timeout
+    if attributes:
+        warn(f"-a {', '.join(attributes)} is ignored: sampling adapts by itself.")
+    commits = _commits(workspace, options.get("range_spec"))
+    if commits:
+        options["range_spec"] = [commit.id for commit in reversed(commits)]
+    announce(workspace, commits)
+    if quick := options.get("quick"):
+        if "_returns" in options:
+            raise UserError(
+                "`asv continuous --quick` could decide nothing. Use `torchrec-asv diff`."
+            )
+        say("--quick takes two samples and stores nothing.")
+    with open_recorder(workspace, is_dry=bool(quick or options.get("dry_run"))) as recorder:
+        if quick:
+            recorder.sampling = QUICK
+        if options.get("bench") == ["just-discover"]:
+            recorder.select([])
+            return 0
+        # asv skips whole benchmarks, and would never fill what a partial run left out.
+        skips = (bool(options.pop(name, False)) for name in ("skip_successful", "skip_failed"))
+        _current.set(_Run(recorder, recorder.select(options.get("bench") or []), *skips))
+        return original(conf, **options | {"parallel": 1, "attribute": None, "env_spec": None})
+
+
+def refuse_other_environments(env_spec: Sequence[str] | None) -> None:
+    if any(not spec.startswith("virtualenv") for spec in env_spec or ()):
+        raise UserError("-E and --python are not supported: name an interpreter under `stacks`.")
+
+
+def _commits(workspace: Workspace, spec: str | list[str] | None) -> list[Commit]:
+    """Nothing, where asv itself knows which commits are meant."""
+    history = workspace.history
+    if spec is None:
+        spec = [branch or "HEAD" for branch in workspace.config.get("branches", ["HEAD"])]
+    if isinstance(spec, list):
+        return [history.commit(revision) for revision in dict.fromkeys(reversed(spec))]
+    is_asv_word = spec in ASV_RANGE_WORDS or spec.startswith("HASHFILE:")
+    return [] if is_asv_word else history.range(spec)
+
+
+def get_environments(original: Callable[..., Any], conf: Any, *_: Any, **__: Any) -> Iterator[Any]:
+    """The stack is asv's one virtualenv. The engine loads each commit, so nothing is installed."""
+    epoch = _current.get().recorder.store.epoch
+    yield SimpleNamespace(
+        name=epoch.env_name,
+        dir_name=epoch.env_name,
+        python=epoch.python,
+        requirements={},
+        env_vars={"EPOCH": epoch.name},
+        installed_commit_hash=None,
+        create=lambda: None,
+        can_install_project=lambda: True,
+        install_project=lambda conf, repo, commit: None,
+    )
+
+
+class Machine(asv.machine.Machine):
+    @classmethod
+    def load(cls, **_: Any) -> "Machine":
+        machine = cls()
+        machine.machine = _current.get().recorder.store.machine.name
+        return machine
+
+    def save(self, results_dir: str) -> None:
+        """The store has done that."""
+
+
+class Benchmarks(asv.benchmarks.Benchmarks):
+    @classmethod
+    def discover(cls, conf: Any, *_: Any, **__: Any) -> "Benchmarks":
+        selected = {case.benchmark.name: case.benchmark for case in _current.get().cases}
+        return cls(conf, map(as_asv_entry, selected.values()))
+
+    def save(self) -> None:
+        """The store has done that."""
+
+
+def unsaved_results(original: Callable[..., Any], *arguments: Any) -> Any:
+    """asv's copy of a commit's results serves its display. The store alone writes the file."""
+    results = original(*arguments)
+    results.load_data = results.save = lambda folder: None
+    return results
+
+
+def run_benchmarks(
+    original: Callable[..., Any], benchmarks: Any, env: Any, results: Any, **options: Any
+) -> Any:
+    state = _current.get()
+    recorder = state.recorder
+    commit = recorder.workspace.history.commit(results.commit_hash)
+    stored = recorder.stored(commit, state.cases)
+    due = [case for case in state.cases if not state.is_skipped(stored.get(case.name))]
+    fresh = {c.name: r for _, measured in recorder.measure([(commit, due)]) for c, r in measured}
+    for benchmark in {case.benchmark.name: case.benchmark for case in state.cases}.values():
+        log.step()
+        readings = [fresh.get(case.name) for case in benchmark.cases]
+        if any(readings):
+            results.add_result(benchmarks[benchmark.name], _as_asv_result(readings))
+            if benchmark.method == benchmark.name or options["show_stderr"] or _is_alone(benchmark):
+                log.info(benchmark.name, reserve_space=True)
+                runner.log_benchmark_result(results, benchmarks[benchmark.name])
+                for reading in filter(None, readings):
+                    if reading.reason:
+                        log.info(f"{reading.name}: {reading.reason}", color="yellow")
+    return results
+
+
+def _is_alone(count: Benchmark) -> bool:
+    """Counts are shown only where they were asked for without their time."""
+    return all(case.benchmark.name != count.method for case in _current.get().cases)
+
+
+def _as_asv_result(readings: Sequence[Reading | None]) -> Any:
+    values = [math.nan if not r or r.status == "skipped" else r.value for r in readings]
+    samples = [r.samples if r and len(r.samples) > 1 else None for r in readings]
+    numbers = [r.number if r and len(r.samples) > 1 else None for r in readings]
+    return runner.BenchmarkResult(values, samples, numbers, int(None in values), "", None)

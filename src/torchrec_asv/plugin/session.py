@@ -1,0 +1,46 @@
+"""Preparing asv's configuration from the workspace, around each of asv's commands."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.config import Config, _get_config_path
+
+from torchrec_asv.errors import UserError
+from torchrec_asv.workspace import Workspace, open_workspace, read_config
+
+
+def in_workspace(original: Callable[..., Any], conf: Any, args: Any, **options: Any) -> Any:
+    # asv has changed to the folder of its configuration.
+    path = Path(args.config or _get_config_path())
+    try:
+        machine = {"machine": getattr(args, "machine", None)}
+        workspace = open_workspace(Path.cwd(), read_config(path), machine)
+        is_reading = original.__self__.__name__ in ("Compare", "Show", "Rm", "Check")  # type: ignore[attr-defined]
+        workspace.fetch = not (is_reading or getattr(args, "no_pull", False))
+        return original(point_at(workspace, conf), args, **options)
+    except (UserError, OSError) as error:
+        raise util.UserError(str(error)) from None
+    except KeyboardInterrupt:
+        print("Interrupted. What was measured is stored.", file=sys.stderr)
+        sys.exit(130)
+
+
+def point_at(workspace: Workspace, conf: Any) -> Any:
+    conf.workspace = workspace
+    conf.repo = str(workspace.history.path)
+    conf.dvcs = "git"
+    # asv's own default is a branch named master. HEAD also serves a detached checkout.
+    conf.branches = [branch or "HEAD" for branch in conf.branches]
+    for branch in conf.branches:
+        workspace.history.resolve(branch)
+    conf.results_dir = str(workspace.results)
+    conf.html_dir = str(workspace.html)
+    return conf
+
+
+def asv_config(workspace: Workspace) -> Any:
+    """For our own commands, where they call one of asv's."""
+    return point_at(workspace, Config.from_json(dict(workspace.config)))

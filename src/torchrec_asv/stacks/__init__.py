@@ -1,0 +1,1 @@
+"""What commits run on: immutable virtualenvs in the user's cache."""

@@ -1,0 +1,87 @@
+"""The stacks that have a name: the matched ones, and those that a workspace adds."""
+
+import sys
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from torchrec_asv.cache import digest
+from torchrec_asv.errors import UserError, unknown_name
+
+Device = Literal["cpu", "cuda"]
+
+_TABLE = tomllib.loads(files(__package__).joinpath("stacks.toml").read_text(encoding="utf-8"))
+DEFAULT_STACK: str = _TABLE["default"]
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class StackSpec(BaseModel):
+    """Versions to install, or an interpreter that exists. `torchrec` is its own release."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    torch: str = ""
+    fbgemm: str = ""
+    torchrec: str = _TABLE["stacks"][DEFAULT_STACK]["torchrec"]
+    packages: tuple[str, ...] = ()
+    python: str = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "StackSpec":
+        if not (self.python or (self.torch and self.fbgemm)):
+            raise ValueError('give "torch" and "fbgemm", or "python"')
+        return self
+
+
+MATCHED_STACKS = {name: StackSpec(**row) for name, row in _TABLE["stacks"].items()}
+
+
+class Stack(StackSpec):
+    name: str
+    device: Device
+
+    @property
+    def requirements(self) -> list[str]:
+        fbgemm = "fbgemm-gpu-cpu" if self.device == "cpu" else "fbgemm-gpu"
+        pins = [*_TABLE["shared"], f"torch=={self.torch}", f"{fbgemm}=={self.fbgemm}"]
+        # A stack's own pin replaces the shared pin of the same package.
+        return sorted({pin.split("==")[0]: pin for pin in [*pins, *self.packages]}.values())
+
+    @property
+    def key(self) -> str:
+        contents = self.python or (PYTHON_VERSION, self.requirements)
+        return digest(contents, self.device)[:8]
+
+    def __str__(self) -> str:
+        contents = self.python or f"torch {self.torch}, fbgemm {self.fbgemm}"
+        return f"{self.name} ({contents}, {self.device})"
+
+
+def find_stack(name: str, device: Device, added: Mapping[str, StackSpec]) -> Stack:
+    specs = {**MATCHED_STACKS, **added}
+    if name not in specs:
+        raise unknown_name("stack", name, specs)
+    stack = Stack(name=name, device=device, **specs[name].model_dump())
+    if mismatch := describe_mismatch(stack.torch, stack.fbgemm):
+        raise UserError(f"Stack {name}: {mismatch}")
+    return stack
+
+
+def describe_mismatch(torch: str, fbgemm: str) -> str | None:
+    """Why these two versions cannot work together, where the table knows."""
+    for spec in MATCHED_STACKS.values():
+        if _minor(spec.torch) == _minor(torch) and _minor(spec.fbgemm) != _minor(fbgemm):
+            if not fbgemm.startswith(("0.", "1.")):
+                return None  # Nightly and local builds are numbered by date.
+            return (
+                f"fbgemm {fbgemm} does not load on torch {torch}. "
+                f"The pair that works is torch {spec.torch} with fbgemm {spec.fbgemm}."
+            )
+    return None
+
+
+def _minor(version: str) -> list[str]:
+    return version.split(".")[:2]

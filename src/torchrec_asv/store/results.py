@@ -1,0 +1,169 @@
+"""The results of one machine in one epoch: asv's files, and ours beside them."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from torchrec_asv.history.git import Commit
+from torchrec_asv.records import Calibration, Case, Change, Epoch, Machine, Reading, Span
+from torchrec_asv.store import asv_format
+from torchrec_asv.store.files import read_records, write_records
+
+
+class Store:
+    def __init__(self, results: Path, machine: Machine, epoch: Epoch) -> None:
+        self.folder = results / machine.name
+        self.machine = machine
+        self.epoch = epoch
+        self._lock = threading.RLock()
+
+    def describe(self, versions: dict[str, str]) -> None:
+        """Says what the results of this machine and epoch were measured with."""
+        described = {**self._machine_params(), "version": 1}
+        asv_format.write_json(self.folder / "machine.json", described, indent=1)
+        if not read_records(self._path("epoch"), Epoch):
+            now = int(time.time())
+            epoch = msgspec.structs.replace(self.epoch, started_at=now, versions=versions)
+            write_records(self._path("epoch"), "epoch", [epoch])
+
+    def readings(self, commit: str) -> dict[str, Reading]:
+        """By case name, and only those that both files hold: these need no measuring."""
+        with self._lock:
+            content = asv_format.read_result_file(self._result_file(commit))
+            joined = self._join(content) if content else {}
+        return {name: reading for name, reading in joined.items() if reading.measured_at}
+
+    def all_readings(self) -> Iterator[tuple[str, dict[str, Reading]]]:
+        """Each commit's id and readings, with bare ones where only asv's file has a result."""
+        for path in sorted(self.folder.glob(f"*-{self.epoch.env_name}.json")):
+            if content := asv_format.read_result_file(path):
+                yield content["commit_hash"], self._join(content)
+
+    def save(self, commit: Commit, measured: Iterable[tuple[Case, Reading]]) -> None:
+        path = self._result_file(commit.id)
+        with self._lock:
+            content = asv_format.read_result_file(path) or self._empty_result(commit)
+            details = {r.name: r for r in read_records(path.with_suffix(".jsonl"), Reading)}
+            for case, reading in measured:
+                asv_format.put_cell(content, case.benchmark, reading)
+                details[case.name] = reading
+            # Ours first: a reading counts only once asv's file has it too.
+            write_records(path.with_suffix(".jsonl"), "readings", details.values())
+            asv_format.write_json(path, content)
+
+    def calibration(self, case: Case, offered: float) -> float:
+        """The first value offered stands for the whole epoch."""
+        key = case.name, case.benchmark.version
+        with self._lock:
+            if key not in self._calibrations:
+                self._calibrations[key] = offered
+                records = (Calibration(*key, value) for key, value in self._calibrations.items())
+                write_records(self._path("calibration"), "calibration", records)
+            return self._calibrations[key]
+
+    def known_calibration(self, case: Case) -> float | None:
+        with self._lock:
+            return self._calibrations.get((case.name, case.benchmark.version))
+
+    def changes(self) -> list[Change]:
+        return [item for item in self._findings() if isinstance(item, Change)]
+
+    def spans(self) -> list[Span]:
+        return [item for item in self._findings() if isinstance(item, Span)]
+
+    def save_findings(self, changes: Iterable[Change], settled: Iterable[Span]) -> None:
+        """One file holds both, so no stretch counts as settled whose changes were lost."""
+        with self._lock:
+            findings = {_identity(item): item for item in [*self._findings(), *changes, *settled]}
+            write_records(self._path("findings"), "findings", findings.values())
+
+    def _findings(self) -> list[Change | Span]:
+        with self._lock:
+            return read_records(self._path("findings"), Change | Span)
+
+    @cached_property
+    def _calibrations(self) -> dict[tuple[str, str], float]:
+        if stored := read_records(self._path("calibration"), Calibration):
+            return {(item.name, item.version): item.seconds for item in stored}
+        # A new calibration would put a step into every series, and the readings hold the old.
+        readings = (reading for _, found in self.all_readings() for reading in found.values())
+        return {(r.name, r.version): r.calibration for r in readings if r.calibration}
+
+    def _join(self, content: dict[str, Any]) -> dict[str, Reading]:
+        ours = self._result_file(content["commit_hash"]).with_suffix(".jsonl")
+        details = {reading.name: reading for reading in read_records(ours, Reading)}
+        joined = {}
+        for cell in asv_format.read_cells(content):
+            detail = details.get(cell.name)
+            if detail and (detail.version, detail.value) == (cell.version, cell.value):
+                joined[cell.name] = detail
+            elif cell.status != "skipped":
+                joined[cell.name] = cell
+        return joined
+
+    def _path(self, kind: str) -> Path:
+        return self.folder / f"{kind}-{self.epoch.env_name}.jsonl"
+
+    def _result_file(self, commit: str) -> Path:
+        return self.folder / f"{commit[:8]}-{self.epoch.env_name}.json"
+
+    def _machine_params(self) -> dict[str, str]:
+        machine = self.machine
+        return {"machine": machine.name, "cpu": machine.cpu, "arch": machine.arch, "os": "Linux"}
+
+    def _empty_result(self, commit: Commit) -> dict[str, Any]:
+        return {
+            "commit_hash": commit.id,
+            "env_name": self.epoch.env_name,
+            "date": commit.date * 1000,
+            "params": {**self._machine_params(), "python": self.epoch.python},
+            "python": self.epoch.python,
+            "requirements": {},
+            "env_vars": {"EPOCH": self.epoch.name},
+            "result_columns": list(asv_format.COLUMNS),
+            "results": {},
+            "durations": {},
+            "version": asv_format.API_VERSION,
+        }
+
+
+def _identity(finding: Change | Span) -> object:
+    if isinstance(finding, Span):
+        return finding
+    return finding.name, finding.version, finding.commit, finding.kind == "creep"
+
+
+def all_stores(results: Path) -> list[Store]:
+    """Every machine and epoch, oldest first. Damaged descriptions are rebuilt from the results."""
+    stores: list[Store] = []
+    for folder in sorted(filter(Path.is_dir, results.glob("[!.]*"))):
+        env_names = {path.stem.partition("-")[2] for path in folder.glob("*-virtualenv-*.json")}
+        stores += filter(None, (_open_store(folder, env_name) for env_name in sorted(env_names)))
+    return sorted(stores, key=lambda store: store.epoch.started_at)
+
+
+def _open_store(folder: Path, env_name: str) -> Store | None:
+    files = map(asv_format.read_result_file, sorted(folder.glob(f"*-{env_name}.json")))
+    content = next(filter(None, files), None)
+    if not content or "EPOCH" not in content.get("env_vars", {}):
+        return None
+    params = content["params"]
+    if not asv_format.read_json(folder / "machine.json", "machine", "version"):
+        described = {name: value for name, value in params.items() if name != "python"}
+        asv_format.write_json(folder / "machine.json", {**described, "version": 1}, indent=1)
+    unknown = Epoch(
+        name=content["env_vars"]["EPOCH"],
+        python=content["python"],
+        stack="unknown",
+        device="unknown",
+        reference="unknown",
+        threads=0,
+        method=0,
+    )
+    epoch = next(iter(read_records(folder / f"epoch-{env_name}.jsonl", Epoch)), unknown)
+    return Store(folder.parent, Machine(folder.name, params["cpu"], params["arch"]), epoch)

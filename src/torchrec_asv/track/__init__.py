@@ -1,0 +1,1 @@
+"""Following a history: measuring its commits, and pinning its changes to them."""

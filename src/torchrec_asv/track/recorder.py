@@ -1,0 +1,146 @@
+"""Measuring commits against the reference, and storing the readings."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import as_completed
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from statistics import median
+
+import msgspec
+
+from torchrec_asv.analysis.readings import to_reading
+from torchrec_asv.bench import Bench, open_bench
+from torchrec_asv.cache import digest
+from torchrec_asv.console import say
+from torchrec_asv.history.git import Commit
+from torchrec_asv.measure.jobs import measure_cases
+from torchrec_asv.measure.options import METHOD_VERSION
+from torchrec_asv.records import Case, Epoch, Measurement, Reading
+from torchrec_asv.store.catalog import write_catalog
+from torchrec_asv.store.lock import lock_results
+from torchrec_asv.store.results import Store, all_stores
+from torchrec_asv.workspace import Workspace
+
+Measured = list[tuple[Case, Reading]]
+
+
+class Recorder:
+    def __init__(self, bench: Bench, is_dry: bool) -> None:
+        self.bench = bench
+        self.workspace = bench.workspace
+        self.sampling = bench.sampling
+        self.is_dry = is_dry
+        machine = bench.engine.machine
+        if name := self.workspace.settings.machine:
+            machine = msgspec.structs.replace(machine, name=name)
+        self.store = Store(self.workspace.results, machine, current_epoch(bench))
+
+    def select(self, patterns: Sequence[str]) -> list[Case]:
+        cases = self.bench.select(patterns, kernels=self.workspace.tracks_stacks)
+        if not patterns and self.workspace.settings.tier == "core":
+            say("Running the core tier. -b REGEX or TORCHREC_ASV_TIER=full reaches the rest.")
+        if not self.is_dry:
+            names = {case.benchmark.name for case in cases}
+            write_catalog(self.workspace.results, self.bench.benchmarks, names)
+            self.store.describe(self.bench.versions)
+        return cases
+
+    def stored(self, commit: Commit, cases: Iterable[Case]) -> dict[str, Reading]:
+        """The readings that are stored for today's version of each case."""
+        readings = self.store.readings(commit.id)
+        found = ((case, readings.get(case.name)) for case in cases)
+        return {c.name: r for c, r in found if r and r.version == c.benchmark.version}
+
+    def measure(
+        self, work: Iterable[tuple[Commit, Sequence[Case]]]
+    ) -> Iterator[tuple[Commit, Measured]]:
+        """Yields each workload as it is finished, and stored."""
+        reference = self.workspace.reference if self.workspace.settings.pairing else None
+        jobs = {}
+        for commit, cases in work:
+            target = self.workspace.target_at(commit)
+            workloads = defaultdict(list)
+            for case in cases:
+                workloads[case.workload].append(case)
+            for group in workloads.values():
+                job = partial(
+                    measure_cases, cases=group, head=target, base=reference, sampling=self.sampling
+                )
+                jobs[self.bench.engine.submit(job, group[0])] = commit, group
+        for done in as_completed(jobs):
+            commit, group = jobs.pop(done)
+            results = zip(group, done.result(), strict=True)
+            measured = [(case, self._reading(case, result)) for case, result in results]
+            if not self.is_dry:
+                self.store.save(commit, measured)
+            yield commit, measured
+
+    def reading(self, commit: Commit, case: Case) -> Reading:
+        """The stored reading, or a new one. A new time comes with its counts, which are free."""
+        if found := self.stored(commit, [case]):
+            return found[case.name]
+        counts = [
+            Case(benchmark, case.params)
+            for benchmark in self.bench.benchmarks
+            if benchmark.method == case.benchmark.name != benchmark.name
+            and benchmark.metric != "instructions"
+        ]
+        ((_, measured),) = self.measure([(commit, [case, *counts])])
+        return measured[0][1]
+
+    def _reading(self, case: Case, measured: Measurement) -> Reading:
+        calibration = None
+        if measured.ratios and measured.base:
+            offered = float(f"{median(measured.base.values):.5g}")
+            if self.is_dry:
+                calibration = self.store.known_calibration(case) or offered
+            else:
+                calibration = self.store.calibration(case, offered)
+        return to_reading(case, measured, calibration, int(time.time()))
+
+
+def current_epoch(bench: Bench) -> Epoch:
+    settings, reference = bench.workspace.settings, bench.workspace.reference
+    stack = reference.stack
+    # Someone else's interpreter can change under the same path.
+    contents = sorted(bench.versions.items()) if stack.python else stack.key
+    paired_with = reference.source.key if settings.pairing else None
+    identity = contents, stack.device, settings.threads, paired_with, METHOD_VERSION, settings.epoch
+    words = f"stack{stack.name:.20}", stack.device, settings.epoch[:20], digest(identity)[:6]
+    return Epoch(
+        name=re.sub(r"[^A-Za-z0-9.-]", "_", "-".join(filter(None, words))),
+        stack=str(stack),
+        python=bench.versions["python"].rpartition(".")[0],
+        device=stack.device,
+        threads=settings.threads,
+        reference=reference.label if settings.pairing else "",
+        method=METHOD_VERSION,
+    )
+
+
+def announce(workspace: Workspace, commits: Sequence[Commit]) -> None:
+    say(f"Workspace: {workspace.root}")
+    say(f"History:   {workspace.history_name}")
+    if commits:
+        say(f"From:      {commits[0]}")
+        say(f"To:        {commits[-1]}")
+
+
+@contextmanager
+def open_recorder(workspace: Workspace, is_dry: bool = False) -> Iterator[Recorder]:
+    """Holds the lock on the results. A dry recorder writes nothing."""
+    with ExitStack() as stack:
+        if not is_dry:
+            stack.enter_context(lock_results(workspace.results))
+        tip = workspace.target_at(workspace.history.commit("HEAD"), workspace.settings.stack)
+        bench = stack.enter_context(open_bench(workspace, [workspace.reference, tip]))
+        recorder = Recorder(bench, is_dry)
+        store = recorder.store
+        say(f"Series:    {store.machine.name}, epoch {store.epoch.name}")
+        known = {(s.machine.name, s.epoch.name) for s in all_stores(workspace.results)}
+        if known and (store.machine.name, store.epoch.name) not in known:
+            say("This starts new lines. Those of other machines and epochs are kept.")
+        yield recorder

@@ -1,0 +1,56 @@
+"""Exact counts of what one call does. They do not depend on the host's load."""
+
+import gc
+import sys
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+from torch.autograd import profiler
+
+from .subject import current, synchronize
+
+
+def python_calls(call: Callable[[], object]) -> int:
+    """Calls of Python functions, and of C functions from Python."""
+    calls = 0
+
+    def count(frame: object, event: str, argument: object) -> None:
+        nonlocal calls
+        calls += event.endswith("call")
+
+    sys.setprofile(count)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return calls - 1  # The call that removed the hook.
+
+
+def profiler_events(call: Callable[[], object]) -> list[Any]:
+    with profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        call()
+        synchronize()
+    return sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+
+
+def tensor_counts(call: Callable[[], object]) -> dict[str, int]:
+    events = profiler_events(call)
+    changes = [event.nbytes() for event in events if event.name() == "[memory]"]
+    return {
+        "operator_calls": sum("::" in event.name() for event in events),
+        "tensor_bytes": sum(change for change in changes if change > 0),
+        "peak_tensor_bytes": max(accumulate(changes, initial=0)),
+    }
+
+
+def first_and_second_call() -> list[dict[str, int]]:
+    """Counts of the two calls after `setup`. Where they differ, the first leaves state behind."""
+    subject = current()
+    gc.disable()
+    subject.set_up()
+    subject.call()  # Whatever happens once in a process is no part of the case.
+    subject.set_up()
+    calls = [python_calls(subject.call) for _ in range(2)]
+    subject.set_up()
+    return [{"python_calls": count, **tensor_counts(subject.call)} for count in calls]

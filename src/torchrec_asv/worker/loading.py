@@ -1,0 +1,108 @@
+"""Loading the stack, and then one TorchRec source tree on top of it."""
+
+import gc
+import hashlib
+import importlib
+import marshal
+import os
+import platform
+import resource
+import sys
+from contextlib import suppress
+from importlib import machinery, metadata
+from pathlib import Path
+from types import CodeType
+
+# TorchRec imports these. Loaded once here, they are free for every commit.
+PRELOADED = (
+    "tensordict",
+    "torch._dynamo",
+    "torch.distributed._tensor",
+    "torch.distributed._composable",
+    "torch.distributed.checkpoint",
+    "torch.distributed.fsdp",
+    "torch.distributed.nn",
+    "fbgemm_gpu.split_table_batched_embeddings_ops",
+    "fbgemm_gpu.permute_pooled_embedding_modules",
+    "pyre_extensions",
+)
+WORKER_MODULES = ("counts", "memory", "timing")
+
+
+def installed_versions() -> dict[str, str]:
+    packages = {item.name.lower().replace("_", "-"): item for item in metadata.distributions()}
+    versions = {name: packages[name].version for name in sorted(packages)}
+    return {"python": platform.python_version(), **versions}
+
+
+def load_stack(threads: int, device: str, memory_limit: int) -> None:
+    import torch
+
+    torch.set_num_threads(threads)
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError("the device is cuda, but torch finds no GPU")
+    importlib.import_module("fbgemm_gpu")
+    # Older fbgemm only prints a warning where its library does not load.
+    torch.ops.fbgemm.asynchronous_complete_cumsum  # noqa: B018
+    for name in WORKER_MODULES:
+        importlib.import_module(f".{name}", __package__)
+    for name in PRELOADED:
+        with suppress(ImportError):
+            importlib.import_module(name)
+    if memory_limit:
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
+    freeze_heap()
+
+
+def load_target(tree: str, suite: str, bytecode: str) -> None:
+    _cache_bytecode_by_content((tree, suite), Path(bytecode))
+    sys.path[:0] = [tree, suite]
+    os.environ["PYTHONPATH"] = tree  # For benchmarks that start an interpreter.
+    found = importlib.import_module("torchrec").__file__
+    if not Path(found or "").is_relative_to(tree):
+        raise RuntimeError(f"torchrec was imported from {found}, not from the target")
+    import torch
+
+    if torch.cuda.is_initialized():
+        raise RuntimeError("importing torchrec initialised CUDA, so no worker can be forked")
+    freeze_heap()
+
+
+def freeze_heap() -> None:
+    """Keep the collector off inherited objects, where it would copy every page."""
+    gc.freeze()
+
+
+def exit_status(pid: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _cache_bytecode_by_content(roots: tuple[str, ...], cache: Path) -> None:
+    """Neighbouring commits share nearly every file, and compiling is most of an import."""
+
+    class Loader(machinery.SourceFileLoader):
+        def get_code(self, fullname: str) -> CodeType:
+            source = self.get_data(self.path)
+            entry = cache / hashlib.sha256(sys.version.encode() + source).hexdigest()
+            with suppress(OSError, EOFError, ValueError):
+                return _relocate(marshal.loads(entry.read_bytes()), self.path)
+            code = compile(source, self.path, "exec", dont_inherit=True)
+            with suppress(OSError):
+                partial = entry.with_suffix(f".{os.getpid()}")
+                partial.write_bytes(marshal.dumps(code))
+                partial.replace(entry)
+            return code
+
+    make_finder = machinery.FileFinder.path_hook((Loader, machinery.SOURCE_SUFFIXES))
+
+    def hook(path: str) -> machinery.FileFinder:
+        if not path.startswith(roots):
+            raise ImportError
+        return make_finder(path)  # type: ignore[return-value]
+
+    sys.path_hooks.insert(0, hook)
+
+
+def _relocate(code: CodeType, path: str) -> CodeType:
+    constants = (_relocate(c, path) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=path, co_consts=tuple(constants))

@@ -1,0 +1,9 @@
+import pytest
+
+from torchrec_asv.settings import PREFIX, Settings
+
+
+@pytest.fixture(autouse=True)
+def default_settings(monkeypatch):
+    for name in Settings.model_fields:
+        monkeypatch.delenv(PREFIX + name.upper(), raising=False)

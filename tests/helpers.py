@@ -1,0 +1,86 @@
+"""Real repositories, workspaces and commands for the tests."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.scaffold import create_workspace
+
+BIN = Path(sys.executable).parent
+JAGGED = "torchrec/sparse/jagged_tensor.py"
+# One lane, since two test files run at once, and no more pairs than the least.
+FAST = {"TORCHREC_ASV_LANES": "1", "TORCHREC_ASV_MAX_PAIRS": "10"}
+
+
+def command(program, *arguments, cwd=None, env=None, status=0):
+    """`status=None` accepts any exit status."""
+    done = subprocess.run(
+        [BIN / program, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | FAST | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    done.output = done.stdout + done.stderr
+    assert status in (None, done.returncode), done.output
+    assert "Traceback" not in done.output, done.output
+    return done
+
+
+def cli(*arguments, **options):
+    return command("torchrec-asv", *arguments, **options)
+
+
+def asv(*arguments, **options):
+    return command("asv", *arguments, **options)
+
+
+class Clone:
+    """A git repository that starts from a release on PyPI."""
+
+    def __init__(self, path, release="1.8.0", branch="main"):
+        self.path = path
+        path.mkdir(parents=True)
+        self.git("init", "-q", "-b", branch)
+        for name, content in RELEASES[release].files().items():
+            self.write(name, content.decode(errors="replace"))
+        self.first = self.commit(f"Release {release}")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output(
+            ["git", *identity, "-c", "commit.gpgsign=false", *arguments], cwd=self.path, text=True
+        ).strip()
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+
+    def append(self, name, text):
+        self.write(name, (self.path / name).read_text() + text)
+
+    def replace(self, name, old, new):
+        text = (self.path / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new, 1))
+
+    def commit(self, subject):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", subject)
+        return self.git("rev-parse", "HEAD")
+
+
+def make_workspace(path, source="releases", benchmarks=None, config=None, **settings):
+    """`benchmarks` maps a file name to its text."""
+    create_workspace(path, str(source))
+    file = path / "asv.conf.json"
+    content = json.loads(file.read_text()) | (config or {})
+    content["torchrec_asv"] |= settings
+    file.write_text(json.dumps(content))
+    for name, text in (benchmarks or {}).items():
+        (path / "benchmarks" / name).write_text(text)
+    return path
