@@ -1,0 +1,1 @@
+"""Any case at any size, measured once and never stored."""
