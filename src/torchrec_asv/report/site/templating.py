@@ -1,0 +1,45 @@
+"""The templates, with everything escaped."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from torchrec_asv.records import COUNT_UNITS
+from torchrec_asv.report.numbers import format_interval, format_ratio
+from torchrec_asv.report.site import text
+from torchrec_asv.report.site.flame import flame_boxes
+
+PACKAGE = "torchrec_asv.report.site"
+STATIC = files(PACKAGE) / "static"
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(PACKAGE),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "amount": text.format_amount,
+        "day": text.format_day,
+        "difference": text.format_difference,
+        "plural": text.plural,
+        "ratio": format_ratio,
+        "without_paths": text.without_paths,
+    }
+    environment.globals |= {
+        "COUNT_UNITS": COUNT_UNITS,
+        "METRIC_NAMES": text.METRIC_NAMES,
+        "flame_boxes": flame_boxes,
+        "interval": format_interval,
+    }
+    return environment
