@@ -30,6 +30,25 @@ def check_close(what: str, actual: torch.Tensor, expected: torch.Tensor, toleran
         raise AssertionError(f"wrong {what}: off by {error:.3g}, where {allowed:.3g} is allowed")
 
 
+def check_within(what: str, actual: torch.Tensor, expected: torch.Tensor, allowed: Any) -> None:
+    """No element may be off by more than `allowed`, a number or a tensor that broadcasts."""
+    check_equal(f"shape of {what}", tuple(actual.shape), tuple(expected.shape))
+    error = (actual.detach().cpu().float() - expected.cpu()).abs()
+    if not bool((error <= allowed).all()):
+        raise AssertionError(f"wrong {what}: off by up to {float(error.max()):.3g}")
+
+
+def rounding_error(dtype: str) -> float:
+    """The most that storing a row of seeded floats as `dtype` can move one of them."""
+    half_steps = {"fp32": 1e-5, "fp16": 3e-4, "fp8": 1 / 28, "int8": 1 / 510, "int4": 1 / 30}
+    # A row's scale and offset are rounded too.
+    return 1.25 * half_steps[dtype]
+
+
+def mean_squared_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((actual.detach().cpu().float() - expected.cpu()).square().mean())
+
+
 def bags_of(data: Jagged) -> Bags:
     """Each key's values and lengths."""
     lengths = data.lengths.cpu().split(data.strides)
@@ -75,3 +94,33 @@ def check_keyed_tensor(
     check_equal("keys", sorted(output.keys()), sorted(expected))
     for key, values in expected.items():
         check_close(f"embeddings of {key}", output[key], values, tolerance)
+
+
+def check_pooled(
+    output: Any, expected: Mapping[str, torch.Tensor], data: Jagged, dtype: str
+) -> None:
+    """Each id in a bag may add one rounding error."""
+    for key, (_, lengths) in bags_of(data).items():
+        allowed = lengths[:, None] * rounding_error(dtype)
+        check_within(f"embeddings of {key}", output[key], expected[key], allowed)
+
+
+def table_gradients(model: Model, data: Jagged, upstream: torch.Tensor) -> list[torch.Tensor]:
+    """Each table's gradient under sum pooling, given the gradient of the joined outputs."""
+    columns = upstream.cpu().split([table.width for table in model], dim=1)
+    return [
+        torch.zeros(table.rows, table.width).index_add_(
+            0, ids, part.repeat_interleave(lengths.long(), dim=0)
+        )
+        for table, (ids, lengths), part in zip(model, bags_of(data).values(), columns, strict=True)
+    ]
+
+
+def pooled_after_step(
+    model: Model, data: Jagged, gradients: list[torch.Tensor], rate: float
+) -> dict[str, torch.Tensor]:
+    """What a forward pass gives after one step of gradient descent."""
+    return {
+        key: sum_bags((table_weights(model, index) - rate * gradients[index])[ids], lengths)
+        for index, (key, (ids, lengths)) in enumerate(bags_of(data).items())
+    }

@@ -11,6 +11,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DEVICE = torch.device(os.environ.get("TORCHREC_ASV_DEVICE", "cpu"))
+LEARNING_RATE = 0.01
 
 
 def per_process(build: Callable[P, T]) -> Callable[P, T]:
@@ -105,6 +106,63 @@ def lookups(model: Model, batch: int) -> Jagged:
     return jagged_for(tuple(Feature(t.name, t.rows, t.pooling, batch) for t in model))
 
 
+@per_process
+def skewed_lookups(model: Model, batch: int) -> Jagged:
+    """Ids after Zipf's law: the n-th most popular row is read about 1/n as often as the first."""
+    data = lookups(model, batch)
+    per_table = data.lengths.view(len(model), batch).sum(1)
+    rows = torch.tensor([t.rows for t in model], device=DEVICE).repeat_interleave(per_table)
+    popularity = torch.pow(rows.double(), data.values / rows).long()
+    # The prime scatters the popular rows over the table, as hashing does.
+    return data._replace(values=popularity * 1_000_003 % rows)
+
+
+@functools.cache
+def _noise(shape: tuple[int, ...], seed: int) -> torch.Tensor:
+    return torch.rand(shape, generator=seeded(seed)).sub_(0.5)
+
+
+@per_process
+def dense(*shape: int, seed: int = 0) -> torch.Tensor:
+    """Floats that are uniform between -0.5 and 0.5."""
+    return placed(_noise(shape, seed))
+
+
+def running_sum(lengths: torch.Tensor) -> torch.Tensor:
+    """The offsets at which bags of these lengths start, and where the last one ends."""
+    return torch.nn.functional.pad(lengths.cumsum(0, dtype=lengths.dtype), (1, 0))
+
+
+class Sequences(NamedTuple):
+    """A batch of sequences of vectors, both packed and padded with zeros."""
+
+    values: torch.Tensor
+    lengths: torch.Tensor
+    padded: torch.Tensor
+
+
+@per_process
+def sequences(batch: int, pooling: float, width: int) -> Sequences:
+    lengths = jagged(1, batch, pooling).lengths
+    values = dense(int(lengths.sum()), width)
+    padded = values.new_zeros(batch, int(lengths.max()), width)
+    padded[torch.arange(padded.shape[1], device=DEVICE) < lengths[:, None]] = values
+    return Sequences(values, lengths, padded)
+
+
+def sequences_bytes(batch: int, pooling: float, width: int, *_: object) -> int:
+    return int(32 * batch * (pooling + 1) * width)
+
+
+def shuffled(count: int) -> list[int]:
+    order: list[int] = torch.randperm(count, generator=seeded()).tolist()
+    return order
+
+
+def even_parts(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]
+
+
 @functools.cache
 def _distinct_rows(width: int) -> torch.Tensor:
     return torch.rand(1021, width, generator=seeded()) - 0.5
@@ -120,3 +178,8 @@ def model_bytes(model: Model, batch: int) -> int:
     """Room for the weights, the ids, the outputs and the check's unpooled rows of one table."""
     held = sum(4 * t.rows * t.width + batch * (24 * t.pooling + 16 * t.width) for t in model)
     return int(held + max(4 * (t.rows + batch * t.pooling) * t.width for t in model))
+
+
+def tables_bytes(tables: int, rows: int, width: int, batch: int, pooling: float, *_: object) -> int:
+    """Room for a model twice over, for gradients or a converted copy."""
+    return 2 * model_bytes(uniform_model(1, rows, width, pooling), batch) * tables
