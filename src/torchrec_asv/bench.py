@@ -5,12 +5,15 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from torchrec_asv.adhoc.tables import model_modules
+from torchrec_asv.errors import UserError
 from torchrec_asv.measure.engine import Engine, LocalEngine
 from torchrec_asv.measure.lane import Lane
 from torchrec_asv.measure.options import Options, Sampling, Target
 from torchrec_asv.measure.stack_server import require_valgrind
 from torchrec_asv.measure.suite import discover, select_cases, suite_source
 from torchrec_asv.records import Benchmark, Case
+from torchrec_asv.settings import Settings
 from torchrec_asv.workspace import Workspace
 
 
@@ -47,15 +50,29 @@ def open_bench(
     """`generated` adds modules to the suite, and `environment` variables to the workers."""
     settings = workspace.settings
     options = Options(
-        suite=suite_source(workspace.own_benchmarks, generated),
+        suite=suite_source(
+            workspace.own_benchmarks, {**model_modules(workspace.tables), **generated}
+        ),
         threads=settings.threads,
         timeout=float(workspace.config.get("default_benchmark_timeout", Options.timeout)),
         memory_limit_gb=settings.memory_limit_gb,
         environment=dict(environment),
     )
-    with closing(LocalEngine(options, settings.device, settings.lanes)) as engine:
+    with closing(_start_engine(options, settings)) as engine:
         found = engine.submit(partial(discover, targets=discover_on))
         # The other lanes load the stack meanwhile.
         load = partial(Lane.versions, stack=discover_on[0].stack)
         versions = [engine.submit(load) for _ in range(max(1, engine.lanes - 1))]
         yield Bench(workspace, engine, found.result(), versions[0].result())
+
+
+def _start_engine(options: Options, settings: Settings) -> Engine:
+    if not (settings.workers or settings.scheduler):
+        return LocalEngine(options, settings.device, settings.lanes)
+    try:
+        from torchrec_asv.measure.cluster import ClusterEngine
+    except ModuleNotFoundError:
+        raise UserError(
+            "--workers and --scheduler need Dask. Install it with `pip install distributed`."
+        ) from None
+    return ClusterEngine(options, settings.device, settings.workers, settings.scheduler)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +22,11 @@ def cache_dir(kind: str) -> Path:
     folder = Path(root).absolute() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def host_lock_dir() -> Path:
+    """Apart for each host, since a cluster's hosts may share their home folders."""
+    return cache_dir(f"hosts/{platform.node()}")
 
 
 def digest(*parts: object) -> str:

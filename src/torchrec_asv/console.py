@@ -5,9 +5,14 @@ from rich.console import Console
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """A commit's subject must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def say(message: str) -> None:
-    stderr.print(message)
+    stderr.print(printable(message))
 
 
 def warn(message: str) -> None:
-    stderr.print(f"Warning: {message}", style="yellow")
+    stderr.print(f"Warning: {printable(message)}", style="yellow")

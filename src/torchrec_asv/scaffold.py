@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import json5
+
 from torchrec_asv.errors import UserError
 from torchrec_asv.history.builtin import BUILT_IN
 from torchrec_asv.history.locate import is_url, open_history, without_credentials
@@ -70,3 +72,23 @@ def create_workspace(folder: Path, source: str) -> None:
                 f"Nothing was written, because {folder / name} is in use. Choose another folder."
             )
     create_files(workspace_files(folder, source))
+
+
+def config_with_stack(text: str, name: str) -> str:
+    """Edits the text of asv.conf.json in place, so that its comments stay."""
+    wanted = json5.loads(text)
+    wanted[SECTION] = {**wanted.get(SECTION, {}), "stack": name}
+    entry = f'"stack": {json.dumps(name)}'
+    edits = (
+        (r'"stack"\s*:\s*"[^"]*"', entry),
+        (rf'"{SECTION}"\s*:\s*{{\s*(?=}})', f'"{SECTION}": {{{entry}'),
+        (rf'"{SECTION}"\s*:\s*{{', f'"{SECTION}": {{{entry}, '),
+        (r"{", f'{{\n  "{SECTION}": {{{entry}}},'),
+    )
+    for pattern, replacement in edits:
+        for found in re.finditer(pattern, text):
+            edited = text[: found.start()] + replacement + text[found.end() :]
+            with suppress(ValueError):
+                if json5.loads(edited, allow_duplicate_keys=False) == wanted:
+                    return edited
+    raise UserError(f"Could not edit {CONFIG_FILE}. Set {entry} under {SECTION!r} by hand.")

@@ -26,11 +26,14 @@ class Settings(BaseSettings):
     threads: int = Field(1, ge=1)
     epoch: str = ""
     tier: Literal["core", "full"] = "core"
+    tables: list[str] = []
     instructions: bool = False
     threshold: float = Field(3.0, gt=0, lt=100)
     precision: float = Field(1.0, gt=0)
     max_pairs: int = Field(30, ge=10)
     lanes: int | None = Field(None, ge=1)
+    workers: int | None = Field(None, ge=1)
+    scheduler: str = ""
     memory_limit_gb: float = Field(8.0, ge=1)
     machine: str = Field("", pattern=r"^(\w[\w.-]*)?$")
 

@@ -1,6 +1,6 @@
 """A workspace: a folder with an asv.conf.json, and the targets that its settings name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +68,13 @@ class Workspace:
         path = self.root / ACCEPTED_FILE
         return parse_accepted(path.read_bytes()) if path.exists() else []
 
+    @property
+    def tables(self) -> list[Path]:
+        return [self.root / Path(name).expanduser() for name in self.settings.tables]
+
+    def add_tables(self, paths: Iterable[Path]) -> None:
+        self.settings.tables = [*self.settings.tables, *(str(path.resolve()) for path in paths)]
+
     @cached_property
     def history(self) -> Repository:
         return open_history(self.config["repo"], self.root, self.fetch)
@@ -102,7 +109,7 @@ class Workspace:
     def target_at(self, commit: Commit, stack: str = "") -> Target:
         if self.tracks_stacks and not stack:
             stack = (self.history.read(commit.id, STACK_FILE) or b"").decode().strip()
-        return Target(self.history.source(commit), self.stack(stack))
+        return Target(self.history.source(commit), self.stack(stack), commit.id)
 
     def target(self, spec: str, stack: str = "") -> Target:
         """`pypi:VERSION`, `stack:NAME` (its own release on it), a revision, or a folder."""

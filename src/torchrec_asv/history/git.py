@@ -94,6 +94,10 @@ class Repository:
             raise UserError(f"The range {spec} holds no commit. Write it as OLDER..NEWER.")
         return commits
 
+    def with_baseline(self, commits: list[Commit]) -> list[Commit]:
+        """With the parent of the first, so that the first can be blamed too."""
+        return [*(self.commit(parent) for parent in commits[0].parents[:1]), *commits]
+
     def merge_base(self, one: str, other: str) -> str:
         ends = self.resolve(one), self.resolve(other)
         try:

@@ -11,7 +11,6 @@ from torchrec_asv.history.builtin import BUILT_IN, built_in_repository
 from torchrec_asv.history.git import PACKAGE, Repository, git
 from torchrec_asv.programs import ProgramError
 
-
 BRANCHES = "refs/heads/*:refs/heads/*"
 
 

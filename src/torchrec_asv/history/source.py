@@ -2,9 +2,10 @@
 
 import io
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from torchrec_asv.cache import digest
@@ -21,10 +22,15 @@ class Source:
 
     def __reduce__(self) -> tuple[object, ...]:
         # Another machine has neither the repository nor the folder.
-        return Source, (self.key, self.label, partial(bytes, self.archive()))
+        return Source, (self.key, self.label, partial(zlib.decompress, _compressed(self)))
 
     def open(self) -> zipfile.ZipFile:
         return zipfile.ZipFile(io.BytesIO(self.archive()))
+
+
+@lru_cache(maxsize=16)
+def _compressed(source: Source) -> bytes:
+    return zlib.compress(source.archive(), level=1)
 
 
 def source_from_files(label: str, files: Mapping[str, bytes]) -> Source:

@@ -1,6 +1,5 @@
 """Measuring one case on a lane, on one target or on a pair of them."""
 
-import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -35,10 +34,18 @@ def measure_both(
 ) -> Measurement:
     if case.metric == "time":
         measured = time_case(lane, case, head, base, sampling)
-        if measured.base is None:
-            measured.base = _attempt(lambda: lane.primed(base, case)) or Side()
+        measured.base = measured.base or check_side(lane, case, base)
         return measured
     return Measurement(head=read_side(lane, case, head), base=read_side(lane, case, base))
+
+
+def check_side(lane: Lane, case: Case, target: Target) -> Side:
+    """Only whether the case runs there."""
+    try:
+        lane.primed(target, case)
+    except CaseError as error:
+        return error.as_side()
+    return Side()
 
 
 def read_side(lane: Lane, case: Case, target: Target) -> Side:
@@ -54,14 +61,18 @@ def read_side(lane: Lane, case: Case, target: Target) -> Side:
             return Side(values=[max(peak, MEMORY_FLOOR) for peak in peaks])
         if case.metric == "track":
             return Side(values=in_fork("subject.track"))
-        fresh = is_fresh(lane, case, target)
         if case.metric == "instructions":
-            slow = lane.under_callgrind
+            fresh, slow = is_fresh(lane, case, target), lane.under_callgrind
             dumps = str(callgrind_dumps(slow.folder))
             return Side(values=in_fork("instructions.count", slow, fresh=fresh, dumps=dumps))
-        return Side(values=[_counts(lane, case, target)[0 if fresh else 1][case.metric]])
+        return Side(values=[steady_counts(lane, case, target)[case.metric]])
     except CaseError as error:
         return error.as_side()
+
+
+def steady_counts(lane: Lane, case: Case, target: Target) -> dict[str, int]:
+    """The counts of the call that is timed."""
+    return _counts(lane, case, target)[0 if is_fresh(lane, case, target) else 1]
 
 
 def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
@@ -119,14 +130,6 @@ def _on(target: Target, action: Callable[[], Any]) -> Any:
         raise _SideError(target, error) from None
 
 
-def _attempt(action: Callable[[], object]) -> Side | None:
-    try:
-        action()
-    except CaseError as error:
-        return error.as_side()
-    return None
-
-
 def _sample(
     lane: Lane,
     case: Case,
@@ -142,7 +145,7 @@ def _sample(
         for side, target in list(enumerate(targets))[:: -1 if index % 2 else 1]:
             closer = on_error.enter_context(ExitStack())
             worker = _on(target, partial(closer.enter_context, lane.worker(target, case)))
-            start = partial(worker.call, "timing.start", fresh=fresh, seed=random.getrandbits(32))
+            start = partial(worker.call, "timing.start", fresh=fresh)
             number = _on(target, start)
             if side == 0:
                 numbers.append(number)

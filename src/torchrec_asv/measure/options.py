@@ -15,6 +15,7 @@ class Target:
 
     source: Source
     stack: Stack
+    commit: str = field(default="", compare=False)
 
     @property
     def label(self) -> str:

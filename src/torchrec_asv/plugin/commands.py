@@ -51,12 +51,6 @@ def compare(
     return original(conf, hash_1, hash_2, **options)
 
 
-def find(
-    original: Callable[..., Any], conf: Any, range_spec: str, bench: Any, **options: Any
-) -> int:
-    return 0
-
-
 def profile(original: Callable[..., Any], conf: Any, **_: Any) -> None:
     raise util.UserError("`torchrec-asv explain` and `measure --trace` take the place of this.")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from asv.util import UserError
 
-from torchrec_asv.plugin import commands, publish, run, session
+from torchrec_asv.plugin import commands, find, publish, run, session
 
 PINNED_ASV = "0.6.6"
 
@@ -39,7 +39,7 @@ PATCHES = (
     Patch("asv.environment", "get_environments", run.get_environments),
     Patch("asv.commands.check", "Check.run", commands.check),
     Patch("asv.commands.compare", "Compare.run", commands.compare),
-    Patch("asv.commands.find", "Find.run", commands.find),
+    Patch("asv.commands.find", "Find.run", find.find),
     Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
     Patch("asv.commands.setup", "Setup.run", commands.setup),
     Patch("asv.commands.publish", "Publish.run", publish.publish),

@@ -6,6 +6,7 @@ import importlib
 import marshal
 import os
 import platform
+import random
 import resource
 import sys
 from contextlib import suppress
@@ -27,6 +28,8 @@ PRELOADED = (
     "pyre_extensions",
 )
 WORKER_MODULES = ("counts", "memory", "timing")
+
+_padding: list[bytearray] = []
 
 
 def installed_versions() -> dict[str, str]:
@@ -55,6 +58,7 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
 
 
 def load_target(tree: str, suite: str, bytecode: str) -> None:
+    shuffle_heap()
     _cache_bytecode_by_content((tree, suite), Path(bytecode))
     sys.path[:0] = [tree, suite]
     os.environ["PYTHONPATH"] = tree  # For benchmarks that start an interpreter.
@@ -66,6 +70,13 @@ def load_target(tree: str, suite: str, bytecode: str) -> None:
     if torch.cuda.is_initialized():
         raise RuntimeError("importing torchrec initialised CUDA, so no worker can be forked")
     freeze_heap()
+
+
+def shuffle_heap() -> None:
+    """Give this fork a layout of its own, so that luck in placement averages out."""
+    draw = random.Random()
+    blocks = [bytearray(int(2 ** draw.uniform(3, 13))) for _ in range(draw.randrange(200, 600))]
+    _padding.extend(draw.sample(blocks, len(blocks) // 2))
 
 
 def freeze_heap() -> None:

@@ -3,7 +3,6 @@
 import ast
 import gc
 import os
-import random
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +20,6 @@ ON_CUDA = os.environ.get("TORCHREC_ASV_DEVICE") == "cuda"
 
 _setup_caches: dict[str, Any] = {}
 _selected: list["Subject"] = []
-_padding: list[object] = []
 
 
 class Subject:
@@ -111,13 +109,6 @@ def prime(suite: str, name: str, params: list[str]) -> bool:
     linux.trim_heap()
     freeze_heap()
     return linux.thread_count() <= threads and not ON_CUDA
-
-
-def shuffle_heap(seed: int) -> None:
-    """Give this fork a layout of its own, so that luck in placement averages out."""
-    draw = random.Random(seed)
-    blocks = [bytearray(int(2 ** draw.uniform(3, 13))) for _ in range(draw.randrange(200, 600))]
-    _padding.extend(draw.sample(blocks, len(blocks) // 2))
 
 
 def track() -> list[float]:

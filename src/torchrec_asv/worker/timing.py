@@ -11,7 +11,8 @@ from itertools import repeat
 import torch
 
 from . import linux
-from .subject import ON_CUDA, Subject, current, shuffle_heap, synchronize
+from .loading import shuffle_heap
+from .subject import ON_CUDA, Subject, current, synchronize
 
 SLICE_SECONDS = 0.001
 WARM_UP_SECONDS = 0.006
@@ -97,10 +98,10 @@ class Sampler:
 _sampler: list[Sampler] = []
 
 
-def start(fresh: bool, seed: int) -> int:
+def start(fresh: bool) -> int:
     linux.keep_freed_memory()
     gc.disable()
-    shuffle_heap(seed)
+    shuffle_heap()
     current().set_up()
     sampler = Sampler(current(), fresh)
     _sampler[:] = [sampler]

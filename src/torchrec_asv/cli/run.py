@@ -1,0 +1,54 @@
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchrec_asv.cli import options
+from torchrec_asv.console import say
+from torchrec_asv.report.findings import print_changes, print_gaps
+from torchrec_asv.report.text import print_line
+from torchrec_asv.scaffold import create_workspace
+from torchrec_asv.track.recorder import announce, open_recorder
+from torchrec_asv.track.run import measure_missing
+from torchrec_asv.track.sweep import Sweep
+from torchrec_asv.workspace import CONFIG_FILE, enclosing, find_workspace
+
+LARGEST_SHOWN = 8
+
+
+def run(
+    commits: Annotated[str, typer.Argument(metavar="[RANGE]")] = "HEAD~20..HEAD",
+    bench: options.BenchOption = None,
+    tier: options.TierOption = None,
+    workers: options.WorkersOption = None,
+    scheduler: options.SchedulerOption = None,
+    workspace: options.WorkspaceOption = None,
+) -> None:
+    """Set up what is missing, measure every commit of a range, and publish the site.
+
+    Example: torchrec-asv run v1.0.0..HEAD
+    """
+    from torchrec_asv.plugin.publish import publish_site
+
+    if not (workspace or enclosing(CONFIG_FILE) or enclosing("torchrec/__init__.py")):
+        create_workspace(Path.cwd(), "releases")
+        say("Made a workspace for TorchRec's releases here.")
+    place = find_workspace(workspace, tier=tier, workers=workers, scheduler=scheduler)
+    line = place.history.range(commits)
+    announce(place, line)
+    with open_recorder(place) as recorder:
+        cases = recorder.select(bench or [])
+        measure_missing(recorder, line, cases)
+        findings = Sweep(recorder, line, cases).confirm_steps()
+    publish_site(place)
+    by_size = sorted(findings.changes, key=lambda change: -abs(math.log(change.ratio)))
+    largest = [change for change in findings.changes if change in by_size[:LARGEST_SHOWN]]
+    print_line(f"The largest of {len(by_size)} changes:" if largest else "No change was found.")
+    print_changes(largest, place.history)
+    print_gaps([gap for gap in findings.gaps if gap.status != "skipped"])
+    print_line(f"Open {(place.html / 'index.html').as_uri()} in a browser.", "bold")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)

@@ -1,0 +1,94 @@
+"""Pairing two targets directly. This is what confirms a change, and what `diff` shows."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torchrec_asv.analysis.verdict import Comparison, judge
+from torchrec_asv.bench import Bench
+from torchrec_asv.measure.jobs import measure_both
+from torchrec_asv.measure.lane import Lane
+from torchrec_asv.measure.options import Sampling, Target
+from torchrec_asv.measure.profiles import explain
+from torchrec_asv.records import Case, Explanation, Measurement
+from torchrec_asv.report.progress import progress
+
+# No luck in an interpreter's layout has come near a change of this size.
+BEYOND_DOUBT = 1.25
+# A sweep pairs hundreds of commits, so each pairing is held to a stricter level.
+PAIRINGS_IN_A_SEARCH = 10
+
+
+@dataclass
+class Pair:
+    bench: Bench
+    base: Target
+    head: Target
+
+    def compare(self, cases: Sequence[Case]) -> list[Comparison]:
+        """Whatever looks slower, broken or unclear is measured again in fresh interpreters."""
+        rounds = {case.name: [m] for case, m in self._measure_all("Measuring", cases)}
+
+        def judged() -> list[Comparison]:
+            threshold = self.bench.workspace.threshold
+            return [judge(case, rounds[case.name], threshold, len(cases)) for case in cases]
+
+        doubted = [c.case for c in judged() if c.is_regression or c.verdict == "inconclusive"]
+        if doubted:
+            self.bench.engine.restart()
+            for case, measured in self._measure_all("Confirming", doubted):
+                rounds[case.name].append(measured)
+        return judged()
+
+    def measure(self, cases: Sequence[Case]) -> list[Comparison]:
+        """One round, with nothing confirmed."""
+        threshold = self.bench.workspace.threshold
+        measured = self._measure_all("Measuring", cases)
+        return [judge(case, [result], threshold, len(cases)) for case, result in measured]
+
+    def compare_one(self, case: Case, confirm: bool = True) -> Comparison:
+        """Safe beside other work on the engine, since it restarts only its own lane."""
+        threshold = self.bench.workspace.threshold
+        rounds = [self._submit(measure_both, case).result()]
+        first = judge(case, rounds, threshold, PAIRINGS_IN_A_SEARCH)
+        size = max(first.ratio.value, 1 / first.ratio.value) if first.ratio else 1
+        is_doubtful = 1 + threshold * 0.75 < size and (size < BEYOND_DOUBT or not first.has_changed)
+        if case.metric == "time" and is_doubtful and (confirm or not first.has_changed):
+            rounds.append(self._submit(_measure_afresh, case).result())
+        return judge(case, rounds, threshold, PAIRINGS_IN_A_SEARCH)
+
+    def explain(self, comparisons: Sequence[Comparison]) -> None:
+        jobs = [(comparison, self._explain(comparison)) for comparison in comparisons]
+        for comparison, job in jobs:
+            comparison.explanation = job.result()
+
+    def _explain(self, comparison: Comparison) -> Future[Explanation | None]:
+        case = comparison.case
+        seconds = sum(comparison.values) if comparison.values and case.metric == "time" else None
+        job = partial(explain, case=case, base=self.base, head=self.head, measured_seconds=seconds)
+        return self.bench.engine.submit(job, case)
+
+    def _measure_all(self, doing: str, cases: Sequence[Case]) -> list[tuple[Case, Measurement]]:
+        with progress(doing, len(cases)) as advance:
+            jobs = [(case, self._submit(measure_both, case)) for case in cases]
+            measured = []
+            for case, job in jobs:
+                measured.append((case, job.result()))
+                advance(1)
+        return measured
+
+    def _submit(self, measure: Callable[..., Measurement], case: Case) -> Future[Measurement]:
+        # "Same" needs an interval well inside the threshold.
+        sampling = self.bench.sampling
+        precision = min(sampling.precision, self.bench.workspace.threshold / 3)
+        sampling = replace(sampling, precision=precision)
+        job = partial(measure, case=case, head=self.head, base=self.base, sampling=sampling)
+        return self.bench.engine.submit(job, case)
+
+
+def _measure_afresh(
+    lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling
+) -> Measurement:
+    lane.restart()
+    return measure_both(lane, case, head, base, sampling)

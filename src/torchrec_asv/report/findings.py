@@ -1,0 +1,61 @@
+"""What a sweep or a run found: for a terminal and for a program."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+
+import msgspec
+
+from torchrec_asv.history.git import Repository
+from torchrec_asv.records import Change
+from torchrec_asv.report.causes import TOP_CAUSES, top_causes
+from torchrec_asv.report.numbers import format_interval, format_ratio
+from torchrec_asv.report.text import print_line
+from torchrec_asv.track.sweep import Findings, Gap
+
+
+def describe_place(change: Change, history: Repository) -> str:
+    commit = history.commit(change.commit)
+    merge = f" (merged by {change.merge[:8]})" if change.merge else ""
+    if change.kind == "commit":
+        return f"{commit}{merge}"
+    between = f"{history.commit(change.since).label}..{commit.label}{merge}"
+    if change.kind == "creep":
+        return f"{between}: creep, with no single commit to blame"
+    return f"{between}: one of these, since {change.reason}"
+
+
+def print_changes(changes: Sequence[Change], history: Repository) -> None:
+    for _, group in groupby(changes, key=lambda change: (change.since, change.commit)):
+        together = list(group)
+        print_line(describe_place(together[0], history), "bold")
+        for change in together:
+            word, style = ("slower", "red") if change.ratio > 1 else ("faster", "green")
+            if change.metric != "time":
+                word = "larger" if change.ratio > 1 else "smaller"
+            size = f"{format_ratio(change.ratio)} ({format_interval(change.low, change.high)})"
+            print_line(f"  {word} {size} {change.name}", style)
+            for cause in top_causes(change.explanation)[:1]:
+                print_line(f"    {cause}")
+
+
+def print_gaps(gaps: Sequence[Gap]) -> None:
+    names = defaultdict(list)
+    for gap in gaps:
+        names[gap.first, gap.last, gap.reason].append(gap.name)
+    for (first, last, reason), cases in names.items():
+        where = first[:8] if first == last else f"{first[:8]} to {last[:8]}"
+        which = cases[0] if len(cases) == 1 else f"{len(cases)} cases"
+        print_line(f"No value at {where} for {which}: {reason}", "yellow")
+
+
+def print_findings_json(findings: Findings) -> None:
+    changes = [
+        {
+            **msgspec.structs.asdict(change),
+            "explanation": change.explanation.causes[:TOP_CAUSES] if change.explanation else [],
+        }
+        for change in findings.changes
+    ]
+    content = {**vars(findings), "changes": changes}
+    print(msgspec.json.format(msgspec.json.encode(content)).decode())

@@ -1,0 +1,45 @@
+"""Users' and commits' text on a terminal and in Markdown, where it must stay text."""
+
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from torchrec_asv.console import printable
+
+# A log has no width, and a wrapped case name cannot be searched for.
+LOG_WIDTH = 240
+
+
+def stdout() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = shutil.get_terminal_size().columns if console.is_terminal else LOG_WIDTH
+    return console
+
+
+def print_line(text: str = "", style: str = "") -> None:
+    stdout().print(printable(text), style=style, soft_wrap=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
+    stdout().print(table)
+
+
+def code_span(text: str) -> str:
+    """Inside one, GitHub renders no HTML, link or mention. Safe in a table's cell too."""
+    text = printable(text).replace("\\|", "\\ |").replace("|", "\\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text or ' '}{fence}"
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -1,0 +1,64 @@
+"""Answering a search's questions by measuring."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from torchrec_asv.analysis.fingerprint import executed_code
+from torchrec_asv.analysis.verdict import Comparison
+from torchrec_asv.compare import Pair
+from torchrec_asv.history.edits import Edits
+from torchrec_asv.history.git import Commit
+from torchrec_asv.measure.jobs import check_side
+from torchrec_asv.measure.profiles import reach
+from torchrec_asv.records import Case, Reading
+from torchrec_asv.track.recorder import Recorder
+
+
+class MeasuringProbe:
+    """Without `edits`, every commit counts as one that can have changed the case."""
+
+    def __init__(self, recorder: Recorder, case: Case, edits: Edits | None = None) -> None:
+        self._recorder = recorder
+        self._workspace = recorder.workspace
+        self._case = case
+        self._edits = edits
+        self._readings: dict[str, Reading] = {}
+        self.threshold = recorder.workspace.threshold
+
+    def reading(self, commit: Commit) -> Reading:
+        if commit.id not in self._readings:
+            self._readings[commit.id] = self._recorder.reading(commit, self._case)
+        return self._readings[commit.id]
+
+    def obstacle(self, commit: Commit) -> str:
+        job = partial(check_side, case=self._case, target=self._workspace.target_at(commit))
+        return self._recorder.bench.engine.submit(job, self._case).result().reason
+
+    def compare(self, base: Commit, head: Commit, confirm: bool) -> Comparison:
+        pair = self._pair(base, head)
+        if pair.base == pair.head:
+            return Comparison(self._case, "same")
+        return pair.compare_one(self._case, confirm)
+
+    def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None:
+        self._pair(base, head).explain([comparison])
+
+    def merged_line(self, merge: Commit) -> list[Commit]:
+        history = self._workspace.history
+        line = history.log(f"{merge.parents[0]}..{merge.parents[1]}")
+        return history.with_baseline(line) if line else []
+
+    def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
+        edits = self._edits
+        if not edits or end - start == 1:
+            return start + 1
+        job = partial(reach, case=self._case, target=self._workspace.target_at(commits[start]))
+        traced = self._recorder.bench.engine.submit(job, self._case).result()
+        before = executed_code(partial(edits.read, start), traced)
+        for index in edits.touching(before.files, start, end):
+            if executed_code(partial(edits.read, index), traced).digest != before.digest:
+                return index
+        return end
+
+    def _pair(self, base: Commit, head: Commit) -> Pair:
+        return Pair(self._recorder.bench, *map(self._workspace.target_at, (base, head)))

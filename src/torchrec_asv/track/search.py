@@ -1,0 +1,141 @@
+"""Narrowing a change between two commits down to the commits that made it."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from torchrec_asv.analysis.steps import ratio_between
+from torchrec_asv.analysis.verdict import Comparison
+from torchrec_asv.history.git import Commit
+from torchrec_asv.records import Change, Reading
+
+# Readings only nominate, so they may well err on the side of suspicion.
+SUSPICIOUS_SHARE = 0.6
+# Beyond this many commits in a row that cannot run, only every second, fourth, ... is tried.
+TRIED_ONE_BY_ONE = 8
+
+
+class Probe(Protocol):
+    """What a search can find out about one case."""
+
+    threshold: float
+
+    def reading(self, commit: Commit) -> Reading: ...
+
+    def obstacle(self, commit: Commit) -> str:
+        """Why the case cannot run there, or nothing. Stores no reading."""
+
+    def compare(self, base: Commit, head: Commit, confirm: bool) -> Comparison: ...
+
+    def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None: ...
+
+    def merged_line(self, merge: Commit) -> list[Commit]:
+        """The commits that a merge brought in, after the one that they started from."""
+
+    def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
+        """The first commit after `start` that edits code which the case reaches, or `end`."""
+
+
+class Search:
+    """Commits are addressed by position. Off the main line no readings are stored."""
+
+    def __init__(self, probe: Probe, commits: Sequence[Commit], is_main_line: bool = True) -> None:
+        self.probe = probe
+        self.commits = commits
+        self._is_main_line = is_main_line
+
+    def obstacle(self, index: int) -> str:
+        if not self._is_main_line:
+            return self.probe.obstacle(self.commits[index])
+        reading = self.probe.reading(self.commits[index])
+        return "" if reading.status == "ok" else reading.reason or reading.status
+
+    def is_suspicious(self, low: int, high: int) -> bool:
+        if not self._is_main_line:
+            return True
+        before, after = (self.probe.reading(self.commits[index]) for index in (low, high))
+        if not (ratio := ratio_between(before, after)):
+            return before.value != after.value
+        is_unpaired = bool(before.raw_wall) and not (before.paired and after.paired)
+        size = max(ratio.value, 1 / ratio.value) - 1
+        return is_unpaired or size > SUSPICIOUS_SHARE * self.probe.threshold
+
+    def locate(self, low: int, high: int) -> list[Change]:
+        return self.narrow(low, high) if low < high and self.is_suspicious(low, high) else []
+
+    def narrow(self, low: int, high: int) -> list[Change]:
+        """Both ends can run."""
+        whole = self.compare(low, high, confirm=high - low == 1)
+        if not whole.has_changed:
+            return []
+        if high - low == 1:
+            return self._inside_merge(high, whole) or [self.change("commit", low, high, whole)]
+        middle = self._runnable_near_middle(low, high)
+        if middle is None:
+            reason = f"the commits between cannot run: {self.obstacle(low + 1)}"
+            return self.confirmed("range", low, high, reason)
+        halves = (low, middle), (middle, high)
+        likely = [half for half in halves if self.is_suspicious(*half)] or halves
+        found = [change for half in likely for change in self.narrow(*half)]
+        return found or self.confirmed("creep", low, high)
+
+    def compare(self, low: int, high: int, confirm: bool) -> Comparison:
+        return self.probe.compare(self.commits[low], self.commits[high], confirm)
+
+    def confirmed(
+        self, kind: Literal["range", "creep"], low: int, high: int, reason: str = ""
+    ) -> list[Change]:
+        whole = self.compare(low, high, confirm=True)
+        return [self.change(kind, low, high, whole, reason)] if whole.has_changed else []
+
+    def change(
+        self,
+        kind: Literal["commit", "range", "creep"],
+        low: int,
+        high: int,
+        comparison: Comparison,
+        reason: str = "",
+    ) -> Change:
+        assert comparison.ratio
+        self.probe.explain(self.commits[low], self.commits[high], comparison)
+        return Change(
+            kind=kind,
+            commit=self.commits[high].id,
+            since=self.commits[low].id,
+            name=comparison.case.name,
+            metric=comparison.case.metric,
+            version=comparison.case.benchmark.version,
+            ratio=comparison.ratio.value,
+            low=comparison.ratio.low,
+            high=comparison.ratio.high,
+            confirmed=True,
+            reason=reason,
+            explanation=comparison.explanation,
+        )
+
+    def runnable_ends(self) -> tuple[int, int] | None:
+        indices = range(len(self.commits))
+        low = next((index for index in indices if not self.obstacle(index)), None)
+        if low is None:
+            return None
+        high = next(index for index in reversed(indices) if not self.obstacle(index))
+        return (low, high) if low < high else None
+
+    def _runnable_near_middle(self, low: int, high: int) -> int | None:
+        middle = (low + high) // 2
+        far = (TRIED_ONE_BY_ONE * 2**power for power in range((high - low).bit_length()))
+        near = [middle + sign * d for d in (*range(TRIED_ONE_BY_ONE), *far) for sign in (1, -1)]
+        inside = (index for index in [*near, low + 1, high - 1] if low < index < high)
+        return next((index for index in inside if not self.obstacle(index)), None)
+
+    def _inside_merge(self, index: int, whole: Comparison) -> list[Change]:
+        """Nothing, where the merge itself made the change."""
+        merge = self.commits[index]
+        if len(merge.parents) < 2:
+            return []
+        branch = Search(self.probe, self.probe.merged_line(merge), is_main_line=False)
+        ends = branch.runnable_ends()
+        found = branch.narrow(*ends) if ends else []
+        for change in found:
+            change.merge = merge.id
+        is_explained = any((change.ratio > 1) == (whole.verdict == "slower") for change in found)
+        return found if is_explained else []
