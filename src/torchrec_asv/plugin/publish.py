@@ -1,17 +1,75 @@
-"""`asv publish` and `asv preview`."""
+"""`asv publish`, `asv gh-pages` and `asv preview`."""
 
-from collections.abc import Callable
+import copy
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+from asv import util
+from asv.console import log
+
+from torchrec_asv.console import say
+from torchrec_asv.errors import UserError
+from torchrec_asv.plugin.explorer import adapt_explorer
+from torchrec_asv.plugin.long_history import long_history_patches
+from torchrec_asv.report.site.load import load_history
+from torchrec_asv.report.site.pages import write_pages
+from torchrec_asv.report.site.server import serve_site
+from torchrec_asv.report.site.staging import WORK_FOLDER, staged
+from torchrec_asv.report.site.text import web_url
 from torchrec_asv.workspace import Workspace
 
 
-def publish(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
-    return original(conf, **options)
+def publish(
+    original: Callable[..., Any], conf: Any, range_spec: str | None = None, pull: bool = True
+) -> None:
+    """`pull` has been seen to: the workspace fetches its history when it opens it."""
+    workspace: Workspace = conf.workspace
+    html = Path(conf.html_dir).absolute()
+    ids = [commit.id for commit in workspace.history.range(range_spec)] if range_spec else None
+    with staged(html) as stage, _without_collector():
+        # Before asv reads them, since this sets damaged files aside.
+        history = load_history(workspace, None if ids is None else set(ids))
+        if not history.series:
+            where = f"in {range_spec}" if range_spec else "on the branch"
+            raise UserError(
+                f"There is nothing to publish: no commit {where} has results in "
+                f"{workspace.results}. Measure some with `torchrec-asv run` or `asv run`."
+            )
+        for_asv = copy.copy(conf)
+        for_asv.html_dir = str(stage)
+        for_asv.project_url = web_url(conf.project_url) or "#"
+        for_asv.show_commit_url = web_url(conf.show_commit_url) or "#"
+        with long_history_patches():
+            original(for_asv, range_spec=ids, pull=False)
+        adapt_explorer(stage)
+        write_pages(workspace, history, stage)
+    log.flush()
+    say(f"Published. Open {html / 'index.html'}")
 
 
-def preview(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
-    return original(conf, **options)
+def gh_pages(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
+    """asv adds the site to a repository of its own, where html/.gitignore would hide all of it."""
+    check_call = util.check_call
+
+    def adding_ignored(command: list[str], **keywords: Any) -> Any:
+        if command[1:] == ["add", "--all", "."]:
+            command = [*command, "--force", ":!.gitignore", f":!{WORK_FOLDER}"]
+        return check_call(command, **keywords)
+
+    with patch.object(util, "check_call", adding_ignored):
+        return original(conf, **options)
+
+
+def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: bool = False) -> None:
+    """asv's own server listens on every interface."""
+    try:
+        serve_site(Path(conf.html_dir), port, browser)
+    except UserError as error:
+        raise util.UserError(str(error)) from None
 
 
 def publish_site(workspace: Workspace) -> None:
@@ -22,4 +80,17 @@ def publish_site(workspace: Workspace) -> None:
     from torchrec_asv.plugin.session import asv_config
 
     setup()
-    Publish.run(conf=asv_config(workspace))
+    try:
+        Publish.run(conf=asv_config(workspace))
+    except util.UserError as error:
+        raise UserError(str(error)) from None
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """It would walk millions of live objects again and again, and none of them is in a cycle."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

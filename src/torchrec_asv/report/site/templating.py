@@ -10,6 +10,7 @@ from torchrec_asv.records import COUNT_UNITS
 from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.site import text
 from torchrec_asv.report.site.flame import flame_boxes
+from torchrec_asv.report.site.model import operation, parameters, short_name
 
 PACKAGE = "torchrec_asv.report.site"
 STATIC = files(PACKAGE) / "static"
@@ -32,8 +33,11 @@ def _environment() -> Environment:
         "amount": text.format_amount,
         "day": text.format_day,
         "difference": text.format_difference,
+        "operation": operation,
+        "parameters": parameters,
         "plural": text.plural,
         "ratio": format_ratio,
+        "short_name": short_name,
         "without_paths": text.without_paths,
     }
     environment.globals |= {

@@ -1,0 +1,221 @@
+"""From the changes of every series to one entry for each commit that is to blame, or to thank."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from torchrec_asv.analysis.accepted import Accepted, find_accepted
+from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.series import History, Series
+from torchrec_asv.analysis.steps import ratio_between, settled_positions, suggested_changes
+from torchrec_asv.history.git import Commit
+from torchrec_asv.records import Change
+
+State = Literal["open", "accepted", "fixed", "improvement"]
+STATES: tuple[State, ...] = get_args(State)
+
+
+@dataclass(eq=False)
+class Effect:
+    """A change of one case on one line, and what has become of it.
+
+    `fixed_by` is the change that undid it. Where the readings came back with no such change,
+    `recovered_at` is the commit from which they have. `remaining` is the ratio that later changes
+    have left of an open one.
+    """
+
+    series: Series
+    change: Change
+    stretch: range
+    state: State = "improvement"
+    fixed_by: "Effect | None" = None
+    recovered_at: Commit | None = None
+    accepted: Accepted | None = None
+    remaining: float | None = None
+
+    @property
+    def is_slower(self) -> bool:
+        return self.change.ratio > 1
+
+    @property
+    def culprit_id(self) -> str:
+        change = self.change
+        if change.kind == "commit":
+            return change.commit[:12]
+        return f"{change.kind}-{change.since[:12]}-{change.commit[:12]}"
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return STATES.index(self.state), -abs(math.log(self.change.ratio))
+
+
+@dataclass(eq=False)
+class Culprit:
+    """A commit, or a range that ends in it, with its effects, the worst first.
+
+    `id` is the same in every run, and safe in a file name. `merge` brought in a commit that lies
+    off the main line. `fixes` holds the regressions that this one undid.
+    """
+
+    id: str
+    commit: Commit
+    since: Commit
+    merge: Commit | None
+    effects: list[Effect]
+    fixes: list["Culprit"] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        return self.effects[0].change.kind
+
+    @property
+    def state(self) -> State:
+        return self.effects[0].state
+
+    @property
+    def leading(self) -> list[Effect]:
+        """The effects that give the culprit its state."""
+        return [effect for effect in self.effects if effect.state == self.state]
+
+    @property
+    def confirmed(self) -> bool:
+        return any(effect.change.confirmed for effect in self.leading)
+
+    @property
+    def command(self) -> str:
+        """Measures the worst case again."""
+        ends = (_revision(end) for end in (self.since, self.commit))
+        pattern = "^" + re.escape(self.effects[0].change.name).replace("\\ ", " ") + "$"
+        # A dot matches a quote too, and spares the shell's '"'"'.
+        return shlex.join(["torchrec-asv", "diff", *ends, "-b", pattern.replace("'", ".")])
+
+
+def find_culprits(
+    history: History, threshold: float, accepted: Sequence[Accepted] = ()
+) -> list[Culprit]:
+    """Open ones first, then accepted, fixed and improvements; the largest first in each."""
+    effects: list[Effect] = []
+    for lines in history.by_case.values():
+        if lines[0].case.decides:
+            effects += _effects_of_case(history, lines, threshold, accepted)
+    culprits: dict[str, Culprit] = {}
+    for effect in sorted(effects, key=lambda effect: effect.rank):
+        id_, change = effect.culprit_id, effect.change
+        commit, since = history.find(change.commit), history.find(change.since)
+        assert commit and since
+        culprit = Culprit(id_, commit, since, history.find(change.merge), [])
+        culprits.setdefault(id_, culprit).effects.append(effect)
+    for culprit in culprits.values():
+        for id_ in {effect.fixed_by.culprit_id for effect in culprit.effects if effect.fixed_by}:
+            culprits[id_].fixes.append(culprit)
+    return list(culprits.values())
+
+
+def _effects_of_case(
+    history: History, lines: Sequence[Series], threshold: float, accepted: Sequence[Accepted]
+) -> list[Effect]:
+    found = [effect for series in lines for effect in _effects_of(history, series, threshold)]
+    effects = [one for one in found if not any(_pins_down(other, one) for other in found)]
+    for series in lines:
+        timeline = _timeline(history, series, effects)
+        for effect in effects:
+            if effect.series is series and effect.is_slower:
+                _follow(history, effect, timeline, threshold)
+                change = effect.change
+                if effect.state == "open":
+                    covering = (
+                        find_accepted(accepted, change.name, change.ratio, commit)
+                        for commit in (change.commit, change.merge)
+                    )
+                    effect.accepted = next(filter(None, covering), None)
+                    effect.state = "accepted" if effect.accepted else "open"
+    return effects
+
+
+def _effects_of(history: History, series: Series, threshold: float) -> Iterator[Effect]:
+    def placed(changes: Iterable[Change]) -> list[Effect]:
+        return [Effect(series, c, stretch) for c in changes if (stretch := history.stretch(c))]
+
+    stored = placed(series.changes)
+    readings = [(history.commits[index].id, point) for index, point in series.points.items()]
+    steps = suggested_changes(
+        readings, series.case.metric, history.position, threshold, series.spans
+    )
+    # What was paired directly speaks for its stretch, also where it found less than the readings.
+    closely_seen = [effect for effect in stored if effect.change.kind != "creep"]
+    suggested = [one for one in placed(steps) if not any(_overlap(one, o) for o in closely_seen)]
+    for effect in stored + suggested:
+        if effect.change.ratio > 0 and abs(math.log(effect.change.ratio)) > math.log1p(threshold):
+            yield effect
+
+
+def _overlap(one: Effect, other: Effect) -> bool:
+    return one.stretch.start < other.stretch.stop and other.stretch.start < one.stretch.stop
+
+
+def _pins_down(narrow: Effect, wide: Effect) -> bool:
+    """Whether a range is better known from a closer look, on any line."""
+    return (
+        wide.change.kind == "range"
+        and narrow.change.kind != "creep"
+        and narrow.is_slower == wide.is_slower
+        and narrow.change.confirmed >= wide.change.confirmed
+        and narrow.stretch[0] in wide.stretch
+        and narrow.stretch[-1] in wide.stretch
+        and (len(narrow.stretch) < len(wide.stretch) or narrow.change.kind == "commit")
+    )
+
+
+def _timeline(history: History, series: Series, effects: Sequence[Effect]) -> list[Effect]:
+    """The series' own changes and, where it did not look, those of other lines, oldest first.
+
+    A runner of another model, or a later epoch, may be the only one that saw the fix.
+    """
+    timeline = [effect for effect in effects if effect.series is series]
+    others = [effect for effect in effects if effect.series is not series]
+    if timeline and others:
+        valued = set(series.valued)
+        seen = settled_positions(series.spans, history.position)
+        seen |= {position for position in valued if position - 1 in valued}
+        for effect in sorted(others, key=lambda e: (not e.change.confirmed, len(e.stretch))):
+            if not seen.issuperset(effect.stretch) and not any(
+                _overlap(effect, known) for known in timeline
+            ):
+                timeline.append(effect)
+    return sorted(timeline, key=lambda effect: effect.stretch[-1])
+
+
+def _follow(history: History, effect: Effect, timeline: list[Effect], threshold: float) -> None:
+    """A regression is fixed once the case is back where it was, within the threshold."""
+    change = effect.change
+    # Without this, a wide interval alone would close a small regression.
+    half_undone = math.sqrt(change.ratio)
+    left = _interval(change)
+    for later in timeline[timeline.index(effect) + 1 :]:
+        step = _interval(later.change)
+        left = left.over(Interval(1 / step.value, 1 / step.high, 1 / step.low))
+        if not later.is_slower and left.low <= 1 + threshold and left.value < half_undone:
+            effect.state, effect.fixed_by = "fixed", later
+            return
+    points = effect.series.points
+    if before := points.get(effect.stretch.start - 1):
+        for position in reversed(effect.series.valued):
+            now = ratio_between(before, points[position])
+            is_back = now and now.value <= min(1 + threshold, half_undone) and now.high < change.low
+            if position <= effect.stretch[-1] or not is_back:
+                break
+            effect.recovered_at = history.commits[position]
+    effect.state = "fixed" if effect.recovered_at else "open"
+    if effect.state == "open" and 1 < left.value < change.ratio / (1 + threshold):
+        effect.remaining = left.value
+
+
+def _interval(change: Change) -> Interval:
+    return Interval(change.ratio, change.low, change.high)
+
+
+def _revision(commit: Commit) -> str:
+    return commit.tags[0] if commit.tags else commit.id[:12]

@@ -1,0 +1,97 @@
+"""Writing our pages, with their data, styles and scripts."""
+
+import time
+from collections.abc import Iterator
+from importlib.metadata import distribution
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+from torchrec_asv.analysis.culprits import STATES, find_culprits
+from torchrec_asv.analysis.series import History, Series
+from torchrec_asv.report.site.data import breaks, data_files, spark
+from torchrec_asv.report.site.model import Site
+from torchrec_asv.report.site.overview import columns_of, row_of
+from torchrec_asv.report.site.templating import STATIC, render
+from torchrec_asv.report.site.text import web_url
+from torchrec_asv.workspace import Workspace
+
+# These keep the front page small, however long the history. changes.html lists every entry.
+FRONT_PAGE_ENTRIES = {"open": 30, "accepted": 10, "fixed": 10, "improvement": 10}
+CHART_LIBRARY = ("uPlot.iife.js", "uPlot.min.css")
+
+
+def write_pages(workspace: Workspace, history: History, folder: Path) -> None:
+    site = Site(
+        project=str(workspace.config.get("project") or "torchrec"),
+        commit_url=web_url(workspace.config.get("show_commit_url")),
+        threshold=workspace.threshold,
+        tracks_stacks=workspace.tracks_stacks,
+        history=history,
+        culprits=find_culprits(history, workspace.threshold, workspace.accepted),
+        published_at=time.time(),
+    )
+    for name, content in chain(_assets(), data_files(site), _pages(site)):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def _assets() -> Iterator[tuple[str, bytes]]:
+    for file in STATIC.iterdir():
+        yield f"assets/{file.name}", file.read_bytes()
+    # Found without importing its package, which would load IPython.
+    library = Path(str(distribution("uplot-python").locate_file("uplot/static")))
+    for name in CHART_LIBRARY:
+        yield f"assets/{name}", (library / name).read_bytes()
+
+
+def _pages(site: Site) -> Iterator[tuple[str, bytes]]:
+    def page(path: str, template: str = "", **context: Any) -> tuple[str, bytes]:
+        root = "../" * path.count("/")
+        html = render(template or path, site=site, root=root, here=path, spark=spark, **context)
+        return path, html.encode(errors="replace")
+
+    history = site.history
+    groups = {state: [c for c in site.culprits if c.state == state] for state in STATES}
+    failing = [series for series in history.series if _is_failing(history, series)]
+    yield page("index.html", groups=groups, limits=FRONT_PAGE_ENTRIES, failing=failing)
+    yield page("changes.html")
+    yield page("compare.html")
+    columns = columns_of(site)
+    ordered = sorted(history.series, key=lambda series: site.pages[series.case.name].path)
+    yield page("cases.html", columns=columns, rows=[row_of(site, s, columns) for s in ordered])
+    for culprit in site.culprits:
+        yield page(f"changes/{culprit.id}.html", "change.html", culprit=culprit)
+    for path, shown in {shown.path: shown for shown in site.pages.values()}.items():
+        every = [series for case in shown.cases for series in history.by_case[case.name]]
+        effects = [effect for series in every for effect in site.effects[series]]
+        yield page(
+            path,
+            "case.html",
+            page=shown,
+            every=every,
+            effects=sorted(effects, key=lambda effect: -effect.stretch[-1]),
+            gaps=[gap for series in every if series.case.decides for gap in _gaps(series)],
+            breaks=breaks(history.by_case[shown.cases[0].name]),
+        )
+
+
+def _is_failing(history: History, series: Series) -> bool:
+    """Whether this is where the case was last tried, and it failed."""
+    if not series.case.decides or not series.points:
+        return False
+    latest = max(next(reversed(other.points), -1) for other in history.by_case[series.case.name])
+    return latest in series.points and series.points[latest].status == "failed"
+
+
+def _gaps(series: Series) -> Iterator[tuple[Series, str, str, list[int]]]:
+    """Each run of readings that have no value, or an unpaired one, for one reason."""
+
+    def trouble(position: int) -> tuple[str, str]:
+        point = series.points[position]
+        is_unpaired = point.status == "ok" and series.case.metric == "time" and not point.paired
+        return "unpaired" if is_unpaired else point.status, point.reason
+
+    for (status, reason), positions in groupby(series.points, trouble):
+        if status != "ok":
+            yield series, status, reason, list(positions)

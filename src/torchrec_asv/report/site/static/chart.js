@@ -1,0 +1,157 @@
+// The history of one case: a line and a band for each machine and epoch, with what happened marked.
+const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
+const FONT = "system-ui, sans-serif";
+const lineColour = (line) => site.colour(`line-${line % DASHES.length}`);
+
+// Writes labels along the plot, and leaves out one that would cover another.
+function labeller(plot, y) {
+  const taken = [];
+  return (text, x, colour) => {
+    const half = plot.ctx.measureText(text).width / 2 + 3 * devicePixelRatio;
+    const centre = Math.min(Math.max(x, half), plot.ctx.canvas.width - half);
+    if (taken.some(([other, reach]) => Math.abs(centre - other) < half + reach)) return false;
+    taken.push([centre, half]);
+    plot.ctx.fillStyle = colour;
+    plot.ctx.fillText(text, centre, y);
+    return true;
+  };
+}
+
+function annotate(plot, chart) {
+  const { ctx, bbox } = plot;
+  const pixel = devicePixelRatio;
+  const isShown = ([position]) => position >= plot.scales.x.min && position <= plot.scales.x.max;
+  const at = (position) => plot.valToPos(position, "x", true);
+  const rule = (position, colour, dash) => {
+    ctx.strokeStyle = colour;
+    ctx.setLineDash(dash.map((length) => length * pixel));
+    ctx.beginPath();
+    ctx.moveTo(at(position), bbox.top);
+    ctx.lineTo(at(position), bbox.top + bbox.height);
+    ctx.stroke();
+  };
+  ctx.save();
+  Object.assign(ctx, { font: `600 ${12 * pixel}px ${FONT}`, textAlign: "center", textBaseline: "middle", lineWidth: pixel });
+  const above = labeller(plot, bbox.top - 10 * pixel);
+  for (const [position, isSlower, size] of chart.marks.filter(isShown).reverse()) {
+    const [colour, sign] = isSlower ? [site.colour("worse"), "▲"] : [site.colour("better"), "▼"];
+    rule(position, colour + "80", []);
+    if (!above(`${sign} ${size}`, at(position), colour)) above(sign, at(position), colour);
+  }
+  const inside = labeller(plot, bbox.top + 10 * pixel);
+  for (const [position, why] of chart.breaks.filter(isShown)) {
+    rule(position, site.colour("muted"), [4, 4]);
+    inside(why, at(position), site.colour("muted"));
+  }
+  const below = labeller(plot, bbox.top + bbox.height - 8 * pixel);
+  for (const line of chart.lines) {
+    for (const [position, note] of Object.entries(line.notes).filter(isShown)) {
+      below(note === "unpaired" ? "○" : "×", at(position), site.colour(note === "failed" ? "worse" : "muted"));
+    }
+  }
+  ctx.restore();
+}
+
+// Ticks fall on releases where there are some, and on commits elsewhere.
+function commitTicks(plot, history, low, high) {
+  const room = (high - low) * (72 * devicePixelRatio) / plot.bbox.width;
+  const within = [];
+  for (let position = Math.floor(high); position >= Math.ceil(low); position--) {
+    if (history.commits[position]) within.push(position);
+  }
+  const tagged = within.filter((position) => history.commits[position][3].length);
+  const ticks = [];
+  for (const position of tagged.length > 2 ? tagged : [...tagged, ...within]) {
+    if (ticks.every((tick) => Math.abs(tick - position) >= room)) ticks.push(position);
+  }
+  return ticks.sort((a, b) => a - b);
+}
+
+function describe(chart, history, position) {
+  const commit = site.commit(history, position);
+  const parts = chart.lines.flatMap((line) => {
+    const index = line.x.indexOf(position);
+    if (index < 0) return [];
+    const [value, low, high] = [line.value, line.low, line.high].map((column) => column?.[index]);
+    const show = (number) => site.amount(number, chart.unit);
+    const remarks = [
+      low !== high && `${show(low)} to ${show(high)}`,
+      line.notes[position],
+      chart.lines.length > 1 && history.lines[line.line],
+    ].filter(Boolean).join(", ");
+    return [site.element("b", {}, value === null ? "no value" : show(value)), remarks ? ` (${remarks}) ` : " "];
+  });
+  return [...parts, "at ", commit.link(), ` · ${site.day(commit.date)} · ${commit.subject}`];
+}
+
+function drawChart(box, chart, history, isLog) {
+  const readout = box.nextElementSibling;
+  const data = uPlot.join(chart.lines.map((line) => [line.x, line.value, line.low ?? line.value, line.high ?? line.value]));
+  const edge = { stroke: "transparent", width: 0, points: { show: false } };
+  const axis = { stroke: () => site.colour("muted"), font: `12px ${FONT}`, ticks: { show: false } };
+  const grid = { stroke: () => site.colour("rule"), width: 1 };
+  const isSmall = box.classList.contains("small");
+  const show = (index) => readout.replaceChildren(...describe(chart, history, data[0][index]));
+  const plot = new uPlot({
+    width: box.clientWidth,
+    height: box.clientHeight,
+    padding: [isSmall ? 10 : 24, 28, 0, 0],
+    legend: { show: false },
+    cursor: { y: false, sync: { key: "case" }, points: { size: (_, index) => (index % 3 === 1 ? 8 : 0) } },
+    scales: {
+      x: { time: false, range: (_, low, high) => (high - low < 1 || data[0].length < 2 ? [data[0][0] - 1, data[0].at(-1) + 1] : [low, high]) },
+      y: isLog
+        ? { distr: 3, range: (_, low, high) => [(low ?? 1) / 1.3, (high ?? 1) * 1.3] }
+        : { range: (_, low, high) => [Math.min(0, low ?? 0), high > 0 ? high * 1.15 : 1] },
+    },
+    axes: [
+      {
+        ...axis, size: 28, grid: isSmall ? { show: false } : grid,
+        splits: (self, _, low, high) => commitTicks(self, history, low, high),
+        values: (_, ticks) => ticks.map((position) => site.commit(history, position).name),
+      },
+      {
+        ...axis, size: 66, grid, space: isSmall ? 28 : 44,
+        splits: (_, __, low, high) => valueTicks(low, high, chart.unit, isLog, isSmall ? 3 : 5),
+        filter: (_, ticks) => ticks,
+        values: (_, ticks) => ticks.map((tick) => site.amount(tick, chart.unit)),
+      },
+    ],
+    series: [{}, ...chart.lines.flatMap(({ line, x }) => [{
+      stroke: () => lineColour(line),
+      width: x.length > 500 ? 1 : 1.75,
+      dash: DASHES[line % DASHES.length].map((length) => length * devicePixelRatio),
+      points: { show: x.length <= 120 || undefined, size: isSmall ? 4 : 5, fill: () => lineColour(line) },
+    }, edge, edge])],
+    bands: chart.lines.map(({ line }, index) => ({ series: [3 * index + 3, 3 * index + 2], fill: () => lineColour(line) + "38" })),
+    hooks: {
+      draw: [(self) => annotate(self, chart)],
+      setCursor: [(self) => self.cursor.idx !== null && show(self.cursor.idx)],
+    },
+  }, data, box);
+  let chosen = data[0].length - 1;
+  show(chosen);
+  box.onkeydown = (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -50, PageDown: 50, Home: -Infinity, End: Infinity }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    chosen = Math.min(Math.max(chosen + step, 0), data[0].length - 1);
+    plot.setCursor({ left: plot.valToPos(data[0][chosen], "x"), top: 0 }, false, true);
+    show(chosen);
+  };
+  site.keepFitted(plot, box);
+  return plot;
+}
+
+// Round numbers in the unit that is shown, which for bytes is a power of two.
+function valueTicks(low, high, unit, isLog, wanted) {
+  const base = unit === "bytes" && !isLog ? 1024 ** Math.max(0, Math.floor(Math.log2(high) / 10)) : 1;
+  const power = Math.floor(Math.log10(high / base));
+  const round = Array.from({ length: 12 }, (_, index) => power + index - 11)
+    .flatMap((exponent) => [1, 2, 5].map((digit) => digit * 10 ** exponent * base));
+  const spread = round.filter((tick) => tick >= low && tick <= high);
+  if (isLog && spread.length > 2) return spread.filter((_, index) => index % Math.ceil(spread.length / 7) === 0);
+  const step = round.find((size) => (high - low) / size <= wanted + 1) ?? high;
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, index) => (first + index) * step);
+}

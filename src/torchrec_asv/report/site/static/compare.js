@@ -1,0 +1,145 @@
+// Two commits side by side. A commit that was not measured never gets a value.
+const form = document.querySelector("#choice");
+const result = document.querySelector("#result");
+const { element } = site;
+const VERDICTS = {
+  slower: ["▲ slower", "open"], faster: ["▼ faster", "improvement"],
+  higher: ["▲ higher", ""], lower: ["▼ lower", ""],
+  inconclusive: ["? inconclusive", "caution"], missing: ["– not comparable", ""], same: ["= no change", ""],
+};
+
+// The rule of analysis/steps.py, so that this page agrees with the front page.
+function judgeReadings(base, head, decides, rules) {
+  const [[old, oldLow, oldHigh, oldNote], [now, nowLow, nowHigh, nowNote]] = [base, head]
+    .map((cell) => [cell].flat()).map(([value, low, high, note]) => [value, low ?? value, high ?? value, note]);
+  const [up, down] = decides ? ["slower", "faster"] : ["higher", "lower"];
+  if (oldLow <= 0 || nowLow <= 0) return { verdict: now === old ? "same" : now > old ? "higher" : "lower" };
+  const ratio = now / old;
+  const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old));
+  const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow));
+  const margin = decides ? 1 + rules.threshold : 1;
+  const limit = oldNote || nowNote ? rules.unpairedSwing : margin;
+  let verdict = !(oldNote || nowNote) && ratio <= margin && ratio >= 1 / margin ? "same" : "inconclusive";
+  if (verdict === "same" && Math.max(below, above) > 2 * rules.threshold) verdict = "inconclusive";
+  if (ratio / Math.exp(rules.widening * below) > limit) verdict = up;
+  if (ratio * Math.exp(rules.widening * above) < 1 / limit) verdict = down;
+  const note = below + above > 0 && `${site.ratio(ratio / Math.exp(below))} to ${site.ratio(ratio * Math.exp(above))}`;
+  return { verdict, ratio, note };
+}
+
+// Where a sweep has settled the whole stretch, its confirmed changes speak for it.
+function judgeSweep(line, index, base, head, threshold) {
+  const [first, last] = [Math.min(base, head), Math.max(base, head)];
+  let reached = first;
+  for (const [from, to] of line.settled[index]) if (from <= reached) reached = Math.max(reached, to);
+  const changes = line.changes[index].filter(([from, to]) => to > first && from < last);
+  if (first === last || reached < last || changes.some(([from, to]) => from < first || to > last)) {
+    return { verdict: "missing" };
+  }
+  if (!changes.length) return { verdict: "same", note: "a sweep found none" };
+  const ratio = changes.reduce((product, change) => product * change[2], 1) ** (base < head ? 1 : -1);
+  const verdict = ratio > 1 + threshold ? "slower" : ratio < 1 / (1 + threshold) ? "faster" : "same";
+  return { verdict, ratio, note: `from ${changes.length} change${changes.length > 1 ? "s" : ""} in a sweep` };
+}
+
+function locate(history, text) {
+  const tagged = history.commits.findIndex(([, , , tags]) => tags.includes(text));
+  if (tagged >= 0 || text.length < 4) return tagged;
+  return history.commits.findIndex(([id]) => id.startsWith(text.toLowerCase().slice(0, id.length)));
+}
+
+function valueCell(cell, unit) {
+  if (cell === undefined || typeof cell === "string") return element("span", { className: "muted" }, cell ?? "not measured");
+  const [value, , , note] = [cell].flat();
+  return [site.amount(value, unit), note && element("small", {}, note)];
+}
+
+function rowOf({ entry, cells, verdict, ratio, note }) {
+  const [text, look] = VERDICTS[verdict];
+  const detail = element("small", {}, element("b", {}, entry.metric), entry.params && ` · ${entry.params}`);
+  const name = entry.title.split(/(?<=\.)/).flatMap((part) => [part, element("wbr")]);
+  return [
+    [element("a", { className: "case", href: entry.page }, ...name), detail],
+    element("span", { className: `badge ${look}` }, text),
+    [ratio && element("b", {}, site.ratio(ratio)), note && element("small", {}, note)],
+    ...cells.map((cell) => valueCell(cell, entry.unit)),
+  ];
+}
+
+function report(history, line, ends, rows) {
+  const order = Object.keys(VERDICTS);
+  const size = (row) => Math.abs(Math.log(row.ratio ?? 1));
+  rows.sort((a, b) => order.indexOf(a.verdict) - order.indexOf(b.verdict) || size(b) - size(a));
+  const tally = order.map((verdict) => [rows.filter((row) => row.verdict === verdict).length, VERDICTS[verdict][0].slice(2)])
+    .filter(([count]) => count).map(([count, text]) => `${count} ${text === "no change" ? "unchanged" : text}`);
+  const fact = (name, ...content) => element("div", {}, element("dt", {}, name), element("dd", {}, ...content));
+  const commits = ends.map((position) => site.commit(history, position));
+  const headings = [["Case"], ["Verdict"], ["Change", "number"], ...commits.map(({ name }) => [name, "number"])];
+  return [
+    element("h2", { role: "status" }, tally.join(", ")),
+    element("dl", { className: "facts" },
+      ...commits.map((commit, side) => fact(["Base", "Head"][side], commit.link(), ` ${commit.subject}`))),
+    element("dl", { className: "facts" }, fact("Stack", line.stack), fact("Machine", line.machine), fact("Reference", line.reference)),
+    site.table(headings, rows.map(rowOf), "Comparison"),
+  ];
+}
+
+async function compare() {
+  const address = location.hash;
+  const [history, data] = await Promise.all([site.load("history"), site.load("comparison")]);
+  const choice = new URLSearchParams(address.slice(1));
+  const named = history.lines.indexOf(choice.get("line"));
+  const asked = ["base", "head"].map((name) => choice.get(name)?.trim());
+  const wanted = asked.filter(Boolean).map((text) => locate(history, text));
+  const merit = ({ measured }) => wanted.filter((at) => measured.includes(at)).length * 1e9 + (measured.at(-1) ?? -1);
+  const number = named >= 0 ? named : data.lines.reduce((best, line, index) => (merit(line) >= merit(data.lines[best]) ? index : best), 0);
+  const line = data.lines[number];
+  const say = (text) => result.replaceChildren(element("p", { role: "status" }, text));
+  form.elements.line.selectedIndex = number;
+  form.elements.counts.checked = choice.has("counts");
+  document.querySelector("#commits").replaceChildren(...line.measured.toReversed().map((position) => {
+    const { name, subject } = site.commit(history, position);
+    return element("option", { value: name, label: subject });
+  }));
+  if (!line.measured.length) return say("No commit has been measured here.");
+  const texts = [line.measured[0], line.measured.at(-1)].map((position, side) => asked[side] || site.commit(history, position).name);
+  [form.elements.base.value, form.elements.head.value] = texts;
+  const ends = texts.map((text) => locate(history, text));
+  if (ends.includes(-1)) return say(`“${texts[ends.indexOf(-1)]}” is not a tag or a commit of this history.`);
+  const blocks = await Promise.all(ends.map((position) =>
+    (line.measured.includes(position) ? site.load(`values/${Math.floor(position / data.commitsPerBlock)}`) : {})));
+  if (address !== location.hash) return undefined;
+  const rows = data.cases.flatMap((entry, index) => {
+    if (!(index in line.settled) || !(entry.decides || choice.has("counts"))) return [];
+    const cells = ends.map((position, side) => blocks[side][`${number}/${index}`]?.[position]);
+    let judged = { verdict: "missing" };
+    if (!cells.some((cell) => typeof cell === "string")) {
+      judged = cells.includes(undefined)
+        ? judgeSweep(line, index, ...ends, data.threshold)
+        : judgeReadings(...cells, entry.decides, data);
+    }
+    return [{ entry, cells, ...judged }];
+  });
+  return result.replaceChildren(...report(history, line, ends, rows));
+}
+
+function storeChoice() {
+  location.hash = new URLSearchParams(new FormData(form));
+}
+
+form.addEventListener("change", storeChoice);
+form.addEventListener("submit", (event) => event.preventDefault());
+document.querySelector("#swap").addEventListener("click", () => {
+  const { base, head } = form.elements;
+  [base.value, head.value] = [head.value, base.value];
+  storeChoice();
+});
+// A browser offers only the options that match what is typed, which would be the present one.
+for (const input of form.querySelectorAll("[list]")) {
+  input.addEventListener("pointerdown", () => {
+    if (document.activeElement !== input) [input.placeholder, input.value] = [input.value, ""];
+  });
+  input.addEventListener("blur", () => (input.value ||= input.placeholder));
+}
+addEventListener("hashchange", compare);
+compare();

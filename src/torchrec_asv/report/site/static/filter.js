@@ -1,0 +1,31 @@
+// Search and filters over the rows of a page. The address holds the choice.
+const form = document.querySelector("[data-filter]");
+const fields = [...form.querySelectorAll("[name]")];
+const rows = [...document.querySelectorAll("[data-search]")];
+const texts = rows.map((row) => `${row.dataset.search} ${row.querySelector("td, :scope > div:last-child").textContent}`.toLowerCase());
+
+function applyFilters() {
+  const words = form.elements.search.value.toLowerCase().split(/\s+/);
+  const chosen = fields.filter((field) => field.name !== "search" && field.value);
+  rows.forEach((row, index) => {
+    row.hidden = !words.every((word) => texts[index].includes(word))
+      || !chosen.every(({ name, value }) => row.dataset[name].split(" ").includes(value));
+  });
+  const shown = rows.filter((row) => !row.hidden).length;
+  form.querySelector("output").textContent = `${shown} of ${rows.length}`;
+  document.querySelector("[data-empty]").hidden = shown > 0;
+}
+
+function readAddress() {
+  const stored = new URLSearchParams(location.hash.slice(1));
+  for (const field of fields) field.value = stored.get(field.name) ?? field.value;
+  applyFilters();
+}
+
+form.addEventListener("submit", (event) => event.preventDefault());
+form.addEventListener("input", () => {
+  history.replaceState(null, "", `#${new URLSearchParams(new FormData(form))}`);
+  applyFilters();
+});
+addEventListener("hashchange", readAddress);
+readAddress();

@@ -1,0 +1,96 @@
+// What the pages share: loading data, building elements, and numbers as text.
+const site = (() => {
+  const loading = new Map();
+  const receivers = new Map();
+  const SCALES = {
+    seconds: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]],
+    bytes: [[2 ** 30, "GB"], [2 ** 20, "MB"], [2 ** 10, "kB"], [1, "B"]],
+  };
+  const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most });
+  const rounded = (value, most) => (Math.abs(value) >= 1000 ? Math.round(value).toLocaleString("en-US") : digits(value, most));
+
+  // Text only ever becomes a text node.
+  function element(tag, properties = {}, ...children) {
+    const made = Object.assign(document.createElement(tag), properties);
+    made.append(...children.filter((child) => child || child === 0));
+    return made;
+  }
+
+  function load(name) {
+    if (!loading.has(name)) {
+      loading.set(name, new Promise((resolve) => {
+        receivers.set(name, resolve);
+        const src = `${document.documentElement.dataset.folder}/${name}.js`;
+        document.head.append(element("script", { src, onerror: showStale }));
+      }));
+    }
+    return loading.get(name);
+  }
+
+  function showStale() {
+    const text = "Some data could not be loaded. The site may have been published again: reload the page.";
+    if (!document.querySelector("#stale")) {
+      document.querySelector("main").prepend(element("p", { id: "stale", className: "panel worse", role: "alert" }, text));
+    }
+  }
+
+  // amount and ratio write what report/numbers.py writes.
+  function amount(value, unit, most = 3) {
+    const scales = SCALES[unit];
+    if (!scales || !value) return rounded(value, most);
+    const [size, symbol] = scales.find(([size]) => Math.abs(value) >= size) ?? scales.at(-1);
+    return `${rounded(value / size, most)} ${symbol}`;
+  }
+
+  function ratio(value) {
+    if (value >= 2 || value <= 0.5) return `${rounded(value, value >= 2 ? 3 : 2)}x`;
+    const percent = 100 * (value - 1);
+    return `${percent < 0 ? "-" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 10 ? 1 : 0)}%`;
+  }
+
+  function commit(history, position) {
+    const [id, date, subject, tags] = history.commits[position];
+    const name = tags[0] ?? id.slice(0, 8);
+    const link = () => {
+      const code = element("code", {}, name);
+      return history.commitUrl ? element("a", { href: history.commitUrl + id }, code) : code;
+    };
+    return { id, date, subject, tags, name, link };
+  }
+
+  function table(headings, rows, label) {
+    const cell = (tag) => (content, index) =>
+      element(tag, { className: headings[index][1] ?? "" }, ...[content].flat());
+    const head = element("thead", {}, element("tr", {}, ...headings.map(([text]) => text).map(cell("th"))));
+    const body = element("tbody", {}, ...rows.map((row) => element("tr", {}, ...row.map(cell("td")))));
+    const properties = { className: "scroll", tabIndex: 0, role: "region", ariaLabel: label };
+    return element("div", properties, element("table", {}, head, body));
+  }
+
+  // A canvas follows neither its box nor the colour scheme by itself.
+  function keepFitted(plot, box) {
+    new ResizeObserver(() => plot.setSize({ width: box.clientWidth, height: box.clientHeight })).observe(box);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(true, true));
+  }
+
+  document.addEventListener("click", async ({ target }) => {
+    if (!target.matches("[data-copy]")) return;
+    const code = target.previousElementSibling;
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      target.textContent = "Copied";
+    } catch {
+      // Over plain http there is no clipboard.
+      getSelection().selectAllChildren(code);
+      target.textContent = "Selected";
+    }
+    setTimeout(() => (target.textContent = "Copy"), 1500);
+  });
+
+  return {
+    amount, commit, element, keepFitted, load, ratio, table,
+    colour: (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).replace(/^#(.)(.)(.)$/, "#$1$1$2$2$3$3"),
+    day: (seconds) => new Date(seconds * 1000).toLocaleDateString("en-GB", { dateStyle: "medium", timeZone: "UTC" }),
+    receive: (name, content) => receivers.get(name)(content),
+  };
+})();
