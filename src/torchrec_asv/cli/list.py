@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchrec_asv.cli.options import WorkspaceOption
+from torchrec_asv.workspace import find_workspace
+
+
+def list_cases(
+    cases: Annotated[
+        list[str] | None, typer.Argument(metavar="[CASE]...", help="Show only these.")
+    ] = None,
+    tables: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Show the case of a tables file.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Show the cases, and the values that each takes in `measure`.
+
+    Example: torchrec-asv list fbgemm_gemm
+    """
+    from torchrec_asv.adhoc.names import find_benchmarks, measurable
+    from torchrec_asv.adhoc.tables import model_modules, module_name
+    from torchrec_asv.bench import open_bench
+    from torchrec_asv.report.listing import render_listing, render_listing_json
+
+    found = find_workspace(workspace, required=False, lanes=1, threads=1)
+    with open_bench(found, [found.reference], model_modules(tables or [])) as bench:
+        names = [*(cases or []), *map(module_name, tables or [])]
+        benchmarks = find_benchmarks(measurable(bench.benchmarks), names or ["*"])
+    typer.echo((render_listing_json if as_json else render_listing)(benchmarks), nl=False)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("list")(list_cases)
