@@ -52,6 +52,17 @@ def fused_optimizers() -> Iterator[None]:
         ) from None
 
 
+@contextlib.contextmanager
+def scriptable_concat() -> Iterator[None]:
+    """Wraps the scripting of a call to `concat`, which early versions wrote for eager mode only."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "'concat' is being compiled" not in str(error):
+            raise
+        raise NotImplementedError("TorchScript cannot compile this TorchRec's concat") from None
+
+
 def _takes(function: Any, argument: str) -> bool:
     return argument in inspect.signature(function).parameters
 

@@ -35,7 +35,7 @@ Builder = Callable[[Recipe], Any]
 
 def quantized(module: Any, dtype: str) -> Any:
     """The inference form of a float module, with its tables stored as `dtype`."""
-    storage = {"fp16": torch.float16, "int8": torch.qint8, "int4": torch.quint4x2}[dtype]
+    storage = {"int8": torch.qint8, "int4": torch.quint4x2}[dtype]
     module.qconfig = QConfig(
         activation=PlaceholderObserver.with_args(dtype=torch.float32),
         weight=PlaceholderObserver.with_args(dtype=storage),
@@ -71,6 +71,9 @@ class _Lookup:
     def load(self, module: Any, recipe: Recipe, batch: int, ids: str = "uniform") -> None:
         self.module, self.recipe = module, recipe
         self.data = {"uniform": lookups, "skewed": skewed_lookups}[ids](recipe.model, batch)
+        if recipe.dtype != "fp32":
+            # Older quantized kernels need ids of the same type as the offsets.
+            self.data = self.data._replace(values=self.data.values.int())
         self.weights = dense(len(self.data.values)) if recipe.bags == "weighted" else None
 
     def forward(self) -> Any:

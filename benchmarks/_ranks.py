@@ -26,7 +26,7 @@ _MEMORY_FLOOR = 2**20
 
 
 class Ranks:
-    """`world_size` forked processes in one process group, each holding `build(rank)`."""
+    """`world_size` forked processes in one process group, each with a worker from `build(rank)`."""
 
     def __init__(self, world_size: int, build: Callable[[int], object]) -> None:
         self._pids: list[int] = []
@@ -49,9 +49,9 @@ class Ranks:
         finally:
             os.close(store)
 
-    def call(self, method: str, *arguments: object) -> list[Any]:
-        """Run a method on every rank and wait for the slowest. Returns the results by rank."""
-        request = pickle.dumps((method, arguments))
+    def call(self, function: Callable[..., Any], *arguments: object) -> list[Any]:
+        """Run `function(worker, *arguments)` on all ranks at once, and list what they return."""
+        request = pickle.dumps((function, arguments))
         for pipe in self._pipes:
             # The missing reply will say which rank has died.
             with contextlib.suppress(ConnectionError):
@@ -110,8 +110,8 @@ def _serve(
             worker, result = build(rank), None
             while True:
                 pipe.send_bytes(pickle.dumps(("done", result)))
-                method, arguments = pickle.loads(pipe.recv_bytes())
-                result = getattr(worker, method)(*arguments)
+                function, arguments = pickle.loads(pipe.recv_bytes())
+                result = function(worker, *arguments)
                 if DEVICE.type == "cuda":
                     torch.cuda.synchronize()
         except NotImplementedError as reason:

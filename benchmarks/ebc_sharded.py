@@ -82,15 +82,6 @@ class _Rank:
     def train_step(self) -> None:
         self.embed().values().backward(self.upstream)
 
-    def inspect(self) -> tuple[Jagged, torch.Tensor, dict[str, torch.Tensor]]:
-        with torch.no_grad():
-            output = self.embed()
-        data = self.data._replace(values=self.data.values.cpu(), lengths=self.data.lengths.cpu())
-        # The order of the output's columns depends on the sharding.
-        columns = dict(zip(output.keys(), self.upstream.chunk(len(data.keys), 1), strict=True))
-        upstream = torch.cat([columns[key] for key in data.keys], dim=1).cpu()
-        return data, upstream, {key: output[key].cpu().clone() for key in data.keys}
-
 
 class _WeighedRank(_Rank):
     def __init__(self, *arguments: Any) -> None:
@@ -99,6 +90,17 @@ class _WeighedRank(_Rank):
 
     def memory_of(self, method: str) -> int:
         return added_bytes(getattr(self, method))
+
+
+def _inspect(rank: _Rank) -> tuple[Jagged, torch.Tensor, dict[str, torch.Tensor]]:
+    """A rank's input, the gradient that it feeds back, and its output as of now."""
+    with torch.no_grad():
+        output = rank.embed()
+    data = rank.data._replace(values=rank.data.values.cpu(), lengths=rank.data.lengths.cpu())
+    # The order of the output's columns depends on the sharding.
+    columns = dict(zip(output.keys(), rank.upstream.chunk(len(data.keys), 1), strict=True))
+    upstream = torch.cat([columns[key] for key in data.keys], dim=1).cpu()
+    return data, upstream, {key: output[key].cpu().clone() for key in data.keys}
 
 
 class _Sharded:
@@ -135,17 +137,17 @@ class Step(_Sharded):
         self.start(_Rank, *params)
 
     def time_forward(self, *_: object) -> Any:
-        return self.ranks.call("forward")
+        return self.ranks.call(_Rank.forward)
 
     def time_train_step(self, *_: object) -> Any:
-        return self.ranks.call("train_step")
+        return self.ranks.call(_Rank.train_step)
 
     def check_output_forward(self, *_: object) -> None:
-        for data, _upstream, output in self.ranks.call("inspect"):
+        for data, _upstream, output in self.ranks.call(_inspect):
             check_keyed_tensor(output, pooled_sums(self.model, data))
 
     def check_output_train_step(self, *_: object) -> None:
-        ranks = self.ranks.call("inspect")
+        ranks = self.ranks.call(_inspect)
         by_rank = [table_gradients(self.model, data, upstream) for data, upstream, _ in ranks]
         gradients = [torch.stack(table).mean(0) for table in zip(*by_rank, strict=True)]
         for data, _upstream, output in ranks:
@@ -167,7 +169,7 @@ class Memory(_Sharded):
         self.start(_WeighedRank, *params[:7])
 
     def track_forward(self, *_: object) -> Any:
-        return self.ranks.call("memory_of", "forward")[self.rank]
+        return self.ranks.call(_WeighedRank.memory_of, "forward")[self.rank]
 
     def track_train_step(self, *_: object) -> Any:
-        return self.ranks.call("memory_of", "train_step")[self.rank]
+        return self.ranks.call(_WeighedRank.memory_of, "train_step")[self.rank]

@@ -109,7 +109,7 @@ def _quantized_ebc(recipe: Recipe) -> Any:
 
 class _Quantized(_Lookup):
     param_names = [*SIZES, "dtype", "mode"]
-    choices = {"dtype": ["int8", "int4", "fp16"], "mode": ["eager", "script"]}
+    choices = {"dtype": ["int8", "int4"], "mode": ["eager", "script"]}
 
     def prepare(self, source: Any, *params: Any) -> None:
         tables, rows, width, batch, pooling, dtype, mode = params

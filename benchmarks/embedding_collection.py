@@ -43,7 +43,7 @@ class Forward(_Unpooled):
     param_names = [*SIZES, "dtype", "ids", "mode"]
     params = [[8], [1000], [128], [256], [10], ["fp32", "int8", "int4"], ["skewed"], ["eager"]]
     choices = {
-        "dtype": ["fp32", "fp16", "int8", "int4"],
+        "dtype": ["fp32", "int8", "int4"],
         "ids": ["uniform", "skewed"],
         "mode": ["eager", "script", "compile"],
     }
