@@ -25,7 +25,7 @@ TIMING_SECONDS = 0.5
 LEAST_ITERATIONS, MOST_ITERATIONS = 10, 10_000
 WARM_UP_SECONDS = 0.02
 TURN_SECONDS = 0.005
-SIZING_TIMEOUT = 10
+SIZING_TIMEOUT = 20
 
 
 def refuse_oversized(lane: Lane, cases: Sequence[Case], targets: Sequence[Target]) -> None:

@@ -78,7 +78,8 @@ def _draw(axes: Axes, rows: list[Row], quantity: Quantity) -> None:
         _draw_lines(axes, series, across)
     else:
         axes.barh(list(series), [points[0] for points in series.values()], height=0.6)
-        axes.invert_yaxis()
+        spare = max(0, 5 - len(series)) / 2  # Keeps a lone bar from filling the panel.
+        axes.set_ylim(len(series) - 0.5 + spare, -0.5 - spare)
     axis = axes.yaxis if across else axes.xaxis
     axis.set_label_text(quantity.label)
     axis.set_major_formatter(EngFormatter(unit=quantity.symbol))
