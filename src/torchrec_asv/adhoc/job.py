@@ -192,4 +192,4 @@ def _cold_sample(
             for target in targets[::step]
         ]
         sides = [partial(one_call, worker) for worker in workers[::step]]
-        return take_turns(sides, sampling.seconds_per_pair)
+        return take_turns(sides, sampling)
