@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from torchrec_asv.history.releases import RELEASES
@@ -11,6 +12,17 @@ from torchrec_asv.scaffold import create_workspace
 
 BIN = Path(sys.executable).parent
 JAGGED = "torchrec/sparse/jagged_tensor.py"
+DIAL = "torchrec/sparse/dial.py"
+DAWDLE = """
+from torchrec.sparse.dial import SPINS
+
+
+def _dawdle():
+    for _ in range(SPINS):
+        pass
+"""
+CONSTRUCTOR = "kjt_construction.Construction.time_constructor"
+CONSTRUCTOR_CASE = f"{CONSTRUCTOR}(500, 16, 5)"
 # One lane, since two test files run at once, and no more pairs than the least.
 FAST = {"TORCHREC_ASV_LANES": "1", "TORCHREC_ASV_MAX_PAIRS": "10"}
 
@@ -37,6 +49,13 @@ def cli(*arguments, **options):
 
 def asv(*arguments, **options):
     return command("asv", *arguments, **options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 class Clone:
@@ -67,6 +86,24 @@ class Clone:
         text = (self.path / name).read_text()
         assert old in text
         self.write(name, text.replace(old, new, 1))
+
+    def plant_dial(self):
+        """From here on, `turn_dial` sets how much a KJT's constructor dawdles."""
+        self.write(DIAL, "SPINS = 0\n")
+        self.append(JAGGED, DAWDLE)
+        first_line = "        self._keys: List[str] = keys\n        self._values: torch.Tensor"
+        self.replace(JAGGED, first_line, f"        _dawdle()\n{first_line}")
+        return self.commit("Add a dial")
+
+    def turn_dial(self, spins, subject=None):
+        self.write(DIAL, f"SPINS = {spins}\n")
+        return self.commit(subject or f"Spin {spins} times")
+
+    def harmless(self, count=1):
+        for _ in range(count):
+            self.append("torchrec/optim/keyed.py", "\nUNUSED = 1\n")
+            commit = self.commit("Edit something else")
+        return commit
 
     def commit(self, subject):
         self.git("add", "-A")

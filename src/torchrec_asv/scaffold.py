@@ -12,8 +12,9 @@ import json5
 from torchrec_asv.errors import UserError
 from torchrec_asv.history.builtin import BUILT_IN
 from torchrec_asv.history.locate import is_url, open_history, without_credentials
+from torchrec_asv.hosting.workflows import workflow_files
 from torchrec_asv.programs import ProgramError
-from torchrec_asv.workspace import CONFIG_FILE, SECTION
+from torchrec_asv.workspace import CONFIG_FILE, SECTION, read_config
 
 UPSTREAM = "https://github.com/meta-pytorch/torchrec"
 
@@ -57,7 +58,9 @@ def github_page(remote: str) -> str:
 
 def create_files(files: Mapping[Path, str]) -> None:
     if taken := [str(path) for path in files if path.exists()]:
-        raise UserError(f"Nothing was written, because {taken[0]} exists. Choose another folder.")
+        raise UserError(
+            f"Nothing was written, because {taken[0]} exists. Move it, or choose another folder."
+        )
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
@@ -65,13 +68,37 @@ def create_files(files: Mapping[Path, str]) -> None:
 
 
 def create_workspace(folder: Path, source: str) -> None:
+    _require_unused(folder)
+    create_files(workspace_files(folder, source))
+
+
+def create_with_workflows(
+    folder: Path, source: str | None, install_from: str | None, pages: bool
+) -> list[Path]:
+    """Makes the workspace too, unless it exists. Returns the workflows."""
+    path = folder / CONFIG_FILE
+    if not path.exists():
+        _require_unused(folder)
+        files = workspace_files(folder, source or "releases")
+        config = json.loads(files[path])
+    else:
+        files, config = {}, read_config(path)
+        if source and json.loads(workspace_files(folder, source)[path])["repo"] != config.get(
+            "repo"
+        ):
+            raise UserError(f"{path} names another source. Leave out --source, or edit its repo.")
+    workflows = workflow_files(folder, config, install_from, pages)
+    create_files(files | workflows)
+    return list(workflows)
+
+
+def _require_unused(folder: Path) -> None:
     # Results are stored in the one, and the site replaces the pages in the other.
     for name in ("benchmarks", "html", "results"):
         if any((folder / name).glob("*")) and not (folder / CONFIG_FILE).exists():
             raise UserError(
                 f"Nothing was written, because {folder / name} is in use. Choose another folder."
             )
-    create_files(workspace_files(folder, source))
 
 
 def config_with_stack(text: str, name: str) -> str:

@@ -4,23 +4,48 @@ from typing import Annotated
 
 import typer
 
-from torchrec_asv.scaffold import create_workspace
+from torchrec_asv.errors import UserError
+from torchrec_asv.scaffold import create_with_workflows, create_workspace
 
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     source: Annotated[
-        str,
+        str | None,
         typer.Option(
-            metavar="PATH_OR_URL", help='A TorchRec clone, its URL, "releases" or "stacks".'
+            metavar="PATH_OR_URL",
+            help='A TorchRec clone, its URL, "releases" (the default) or "stacks".',
         ),
-    ] = "releases",
+    ] = None,
+    workflows: Annotated[
+        bool,
+        typer.Option("--workflows", help="Write GitHub Actions workflows. DIR may exist already."),
+    ] = False,
+    pages: Annotated[
+        bool, typer.Option("--pages", help="Deploy to GitHub Pages, replacing the site there.")
+    ] = False,
+    install_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL_OR_PATH",
+            help="Where the workflows install torchrec-asv from. Default: where this copy is from.",
+        ),
+    ] = None,
 ) -> None:
     """Make a workspace. Nothing is overwritten, and a clone is only read.
 
     Example: torchrec-asv init upstream --source https://github.com/meta-pytorch/torchrec.git
     """
-    create_workspace(folder.resolve(), source)
+    if workflows:
+        for path in create_with_workflows(folder.resolve(), source, install_from, pages):
+            typer.echo(f"Wrote {path}")
+        typer.echo("Next: commit the workspace and the workflows, and push them to GitHub.")
+        if pages:
+            typer.echo("In the repository's settings, set the source of Pages to GitHub Actions.")
+        return
+    if pages or install_from:
+        raise UserError("--pages and --install-from describe the workflows. Add --workflows.")
+    create_workspace(folder.resolve(), source or "releases")
     typer.echo(f"Made a workspace. Next: torchrec-asv run --workspace {shlex.quote(str(folder))}")
 
 

@@ -151,7 +151,7 @@ def _sample(
                 numbers.append(number)
             slicers[side] = partial(_on, target, partial(worker.call, "timing.take_slice"))
             closers.append(partial(_on, target, closer.close))
-        sample = take_turns([slicers[side] for side in sorted(slicers)], sampling.seconds_per_pair)
+        sample = take_turns([slicers[side] for side in sorted(slicers)], sampling)
         for close in closers:
             close()
         return sample

@@ -97,12 +97,14 @@ class Lane:
     @contextmanager
     def worker(self, target: Target, case: Case) -> Iterator[Worker]:
         """A short-lived process in which the case is selected, but not yet set up."""
-        parent = self.primed(target, case).worker or self._target_server(target)
-        worker = self._fork(parent, case)
+        primed = self.primed(target, case).worker
+        worker = self._fork(primed or self._target_server(target), case)
         try:
-            worker.call("subject.select", **self.naming(case))
+            if not primed:
+                worker.call("subject.select", **self.naming(case))
             yield worker
             worker.call("subject.finish")
+            worker.may_have_children = False
         finally:
             worker.close()
 

@@ -1,10 +1,12 @@
 """Paired timing: two processes on one core take turns, so what the host does hits both."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from itertools import chain
+from statistics import fmean, median
 
 from torchrec_asv.analysis.estimate import pairs_needed
 from torchrec_asv.measure.options import Sampling
@@ -13,9 +15,9 @@ from torchrec_asv.measure.options import Sampling
 TakeSlice = Callable[[], Sequence[float]]
 Clock = Callable[[], float]
 
-MIN_ROUNDS = 4
-# Calls this slow average over the host's swings by themselves.
-SLOW_ROUND_SECONDS = 0.1
+MIN_ROUNDS = 6
+# A call this slow averages over the host's swings by itself, and gets as few rounds as fit.
+SLOW_CALL_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -27,29 +29,49 @@ class Sample:
     ratio: float
 
 
-def take_turns(sides: Sequence[TakeSlice], seconds: float, clock: Clock = time.monotonic) -> Sample:
-    """The order flips each round, so a steady drift favours neither side."""
+def take_turns(
+    sides: Sequence[TakeSlice], sampling: Sampling, clock: Clock = time.monotonic
+) -> Sample:
+    """The sides strictly alternate, so every slice finds the caches as the other left them."""
     order = random.sample(range(len(sides)), len(sides))
-    rounds: list[list[Sequence[float]]] = []
+    slices: list[list[Sequence[float]]] = [[] for _ in sides]
     started = clock()
     while True:
-        slices = {index: sides[index]() for index in order}
-        rounds.append([slices[index] for index in range(len(sides))])
-        order.reverse()
+        for index in order:
+            slices[index].append(sides[index]())
+        costs = [[cost for cost, _ in side] for side in slices]
+        logs = _log_ratios(costs, order[0])
         spent = clock() - started
-        is_slow = spent / len(rounds) > SLOW_ROUND_SECONDS and _slowest(rounds) > seconds
-        if is_slow or (spent >= seconds and len(rounds) >= MIN_ROUNDS and len(rounds) % 2 == 0):
+        is_slow = max(map(min, costs)) > SLOW_CALL_SECONDS
+        if (is_slow or len(costs[0]) >= MIN_ROUNDS) and _is_enough(logs, spent, sampling):
             break
-    columns = list(zip(*rounds, strict=True))
+    quarter = len(logs) // 4
     return Sample(
-        costs=[median(cost for cost, _ in column) for column in columns],
-        walls=[median(wall for _, wall in column) for column in columns],
-        ratio=median(turn[0][0] / turn[-1][0] for turn in rounds),
+        costs=[median(side) for side in costs],
+        walls=[median(wall for _, wall in side) for side in slices],
+        ratio=math.exp(fmean(logs[quarter : len(logs) - quarter])) if len(sides) > 1 else 1.0,
     )
 
 
-def _slowest(rounds: list[list[Sequence[float]]]) -> float:
-    return min(max(cost for cost, _ in turn) for turn in rounds)
+def _log_ratios(costs: list[list[float]], starter: int) -> list[float]:
+    """Each slice against both of its neighbours, which cancels a steady drift. Sorted."""
+    if len(costs) == 1:
+        return sorted(map(math.log, costs[0]))
+    head, base = costs
+    across_rounds = zip(head[1:], base, strict=False)
+    if starter == 1:
+        across_rounds = zip(head, base[1:], strict=False)
+    return sorted(math.log(a / b) for a, b in chain(zip(head, base, strict=True), across_rounds))
+
+
+def _is_enough(logs: list[float], spent: float, sampling: Sampling) -> bool:
+    shortest, longest = sampling.seconds_per_pair
+    if spent < shortest or len(logs) < MIN_ROUNDS:
+        return spent >= longest
+    quartile_range = logs[len(logs) * 3 // 4] - logs[len(logs) // 4]
+    # Neighbouring ratios share a slice, so only every second one counts as independent.
+    error = 0.8 * quartile_range / math.sqrt(len(logs) / 2)
+    return spent >= longest or error <= sampling.precision
 
 
 def sample_adaptively(

@@ -37,6 +37,7 @@ class Worker:
         self.pid = pid
         self.timeout = timeout
         self.is_alive = True
+        self.may_have_children = True
 
     def call(self, operation: str, **arguments: Any) -> Any:
         """Run `module.function` of the worker package there, and return its value."""
@@ -126,7 +127,9 @@ class _Fork(Worker):
 
     def _kill(self) -> int:
         with suppress(psutil.NoSuchProcess):
-            for process in [self._process, *self._process.children(recursive=True)]:
+            # Looking for them reads all of /proc, which is too slow for every sample.
+            children = self._process.children(recursive=True) if self.may_have_children else []
+            for process in [self._process, *children]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         try:

@@ -14,7 +14,7 @@ from torchrec_asv.stacks.table import Stack
 
 # Written last, so that a folder without it is known to be half installed.
 READY_FILE = "ready"
-LARGEST_STACK_GB = 7
+LARGEST_STACK_GB = 8
 
 
 def stack_folder(stack: Stack) -> Path:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
-from itertools import product
+from itertools import product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -45,14 +45,15 @@ def read_cells(content: dict[str, Any]) -> Iterator[Reading]:
     """A skip and a case that was never measured look alike here: both come as skipped."""
     for name in content["results"]:
         row = _row(content, name)
-        for params, cell in _cells(row).items():
+        results = row.get("result") or repeat(None)
+        for params, result in zip(product(*row["params"]), results, strict=False):
             reading = Reading(benchmark=name, params=params, version=row.get("version") or "")
-            if cell["result"] is None:
+            if result is None:
                 reading.status = "failed"
-            elif math.isnan(cell["result"]):
+            elif math.isnan(result):
                 reading.status = "skipped"
             else:
-                reading.value = cell["result"]
+                reading.value = result
             yield reading
 
 
@@ -76,10 +77,9 @@ def widest_grid(grid: list[list[str]], earlier: list[list[str]]) -> list[list[st
 
 
 def _row(content: dict[str, Any], name: str) -> dict[str, Any]:
-    return {
-        "params": [],
-        **dict(zip(content["result_columns"], content["results"][name], strict=False)),
-    }
+    row = dict(zip(content["result_columns"], content["results"][name], strict=False))
+    row.setdefault("params", [])
+    return row
 
 
 def _cells(row: dict[str, Any]) -> dict[tuple[str, ...], dict[str, Any]]:

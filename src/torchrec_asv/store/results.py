@@ -96,10 +96,10 @@ class Store:
 
     def _join(self, content: dict[str, Any]) -> dict[str, Reading]:
         ours = self._result_file(content["commit_hash"]).with_suffix(".jsonl")
-        details = {reading.name: reading for reading in read_records(ours, Reading)}
+        details = {(r.benchmark, r.params): r for r in read_records(ours, Reading)}
         joined = {}
         for cell in asv_format.read_cells(content):
-            detail = details.get(cell.name)
+            detail = details.get((cell.benchmark, cell.params))
             if detail and (detail.version, detail.value) == (cell.version, cell.value):
                 joined[cell.name] = detail
             elif cell.status != "skipped":

@@ -8,7 +8,8 @@ from itertools import pairwise
 from torchrec_asv.records import Change
 from torchrec_asv.track.search import Search
 
-LONGEST_LEAP = 256
+# Among commits that cannot run, a shorter stretch that can may be missed.
+LONGEST_LEAP = 16
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def select(suite: str, name: str, params: list[str]) -> None:
 def prime(suite: str, name: str, params: list[str]) -> bool:
     """Run the case once and check it. True if this process can then be forked.
 
-    Its forks inherit lazy imports and compiled code, but none of the case's data.
+    Its forks inherit lazy imports, compiled code and a new instance, but none of the case's data.
     """
     os.chdir(tempfile.mkdtemp(dir="."))
     threads = linux.thread_count()
@@ -105,6 +105,7 @@ def prime(suite: str, name: str, params: list[str]) -> bool:
     finally:
         subject.tear_down()
     del subject
+    select(suite, name, params)
     gc.collect()
     linux.trim_heap()
     freeze_heap()

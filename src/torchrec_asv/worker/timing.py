@@ -15,7 +15,9 @@ from .loading import shuffle_heap
 from .subject import ON_CUDA, Subject, current, synchronize
 
 SLICE_SECONDS = 0.001
-WARM_UP_SECONDS = 0.006
+MOST_WARM_UP_SLICES = 16
+LONGEST_WARM_UP_SECONDS = 0.25
+STRAY_FAULTS = 8
 
 
 class Stopwatch:
@@ -33,7 +35,7 @@ class Stopwatch:
     def time(self, call: Callable[[], object], number: int) -> tuple[float, float]:
         """The cost and the wall time of that many calls."""
         wall_clock = self._own_timer or time.perf_counter
-        queued, blocks = self._queued(), _times_blocked()
+        queued, blocks = self._queued(), _usage().ru_nvcsw
         cpu, wall = time.thread_time(), wall_clock()
         for _ in repeat(None, number):
             call()
@@ -41,7 +43,7 @@ class Stopwatch:
         wall, cpu = wall_clock() - wall, time.thread_time() - cpu
         if self._own_timer or self._is_parallel:
             return wall, wall
-        if _times_blocked() == blocks:
+        if _usage().ru_nvcsw == blocks:
             return min(cpu, wall), wall
         return max(cpu, wall - (self._queued() - queued)), wall
 
@@ -51,8 +53,8 @@ class Stopwatch:
         return int(os.pread(self._scheduler_stats, 128, 0).split()[1]) / 1e9
 
 
-def _times_blocked() -> int:
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+def _usage() -> resource.struct_rusage:
+    return resource.getrusage(resource.RUSAGE_THREAD)
 
 
 class Sampler:
@@ -64,14 +66,17 @@ class Sampler:
         self.number = 1
 
     def warm_up(self) -> None:
-        """Also chooses how many calls fill a slice."""
-        self.take_slice()  # Pays for the pages that the fork has yet to copy.
-        deadline = time.perf_counter() + WARM_UP_SECONDS
-        while time.perf_counter() < deadline:
-            before = time.thread_time()
+        """Until a slice has its length, and the fork has copied or mapped the pages it uses."""
+        started = time.perf_counter()
+        for done in range(1, MOST_WARM_UP_SLICES):
+            before, faults = time.thread_time(), _usage().ru_minflt
             cost, _ = self.take_slice()
-            with_setup = (time.thread_time() - before) / self.number
-            self.number = max(1, round(SLICE_SECONDS / max(cost, with_setup, 1e-8)))
+            with_setup = (time.thread_time() - before) / (self.number + (self.number > 1))
+            number = max(1, round(SLICE_SECONDS / max(cost, with_setup, 1e-8)))
+            is_steady = _usage().ru_minflt - faults <= STRAY_FAULTS and number < 1.5 * self.number
+            self.number = number
+            if (done > 2 and is_steady) or time.perf_counter() - started > LONGEST_WARM_UP_SECONDS:
+                return
 
     def take_slice(self) -> tuple[float, float]:
         """Cost and wall time per call."""

@@ -1,0 +1,1 @@
+"""Benchmarks of torchrec-asv itself. docs/method.md holds their results."""

@@ -1,0 +1,46 @@
+"""The same suite under asv with no plugin, on the same stack, with its fork server."""
+
+import json
+import shutil
+from pathlib import Path
+
+from accuracy.rig import Rig
+from torchrec_asv.history.git import Repository
+from torchrec_asv.measure.suite import installed_suite
+from torchrec_asv.stacks.install import ensure_installed
+from torchrec_asv.store.asv_format import read_cells
+from torchrec_asv.workspace import find_workspace
+
+
+class PlainAsv:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._folder = rig.workspace.parent / "plain"
+        shutil.copytree(installed_suite(), self._folder / "benchmarks")
+        config = {
+            "version": 1,
+            "project": "torchrec",
+            "repo": str(rig.clone),
+            "branches": ["HEAD"],
+            "environment_type": "existing",
+            "launch_method": "forkserver",
+        }
+        (self._folder / "asv.conf.json").write_text(json.dumps(config))
+        self._options = "--config", str(self._folder / "asv.conf.json")
+        self._env = {"HOME": str(self._folder), "OMP_NUM_THREADS": "1"}
+        self._python = ensure_installed(find_workspace(rig.workspace).stack())
+        rig.asv("machine", "--yes", *self._options, **self._env)
+
+    def run(self, commit: str, benchmarks: list[str]) -> dict[str, float]:
+        history, tree = Repository(self._rig.clone), self._folder / commit
+        history.source(history.commit(commit)).open().extractall(tree)
+        selection = [f"--bench=^{name}" for name in benchmarks]
+        environment = f"--environment=existing:{self._python}", f"--set-commit-hash={commit}"
+        env = {**self._env, "ASV_PYTHONPATH": str(tree)}
+        self._rig.asv("run", *self._options, *environment, *selection, **env)
+        (path,) = Path(self._folder, "results").glob(f"*/{commit[:8]}-*.json")
+        cells = read_cells(json.loads(path.read_bytes()))
+        return {cell.name: cell.value for cell in cells if cell.value}
+
+    def flagged(self, base: str, head: str) -> list[str]:
+        return self._rig.flagged(base, head, *self._options, **self._env)

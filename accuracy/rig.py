@@ -1,0 +1,130 @@
+"""What the checks share: a scratch history, the commands, and a rival for the cores."""
+
+import json
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchrec_asv.history.git import git
+from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.scaffold import create_workspace
+
+JAGGED = "torchrec/sparse/jagged_tensor.py"
+
+# Adds a share of the function's own time, so that the truth is known on any machine.
+SLOWDOWN = """
+
+import functools as _functools
+import time as _time
+
+_plain = {owner}.{method}
+
+
+@_functools.wraps(_plain)  # TorchScript then compiles the original.
+def _slowed(*args, **kwargs):
+    started = _time.thread_time()
+    result = _plain(*args, **kwargs)
+    extra = {share} * (_time.thread_time() - started)
+    {delay}
+    return result
+
+
+{owner}.{method} = _slowed
+"""
+DELAYS = {
+    "computing": "until = _time.thread_time() + extra\n    while _time.thread_time() < until: pass",
+    "sleeping": "_time.sleep(extra)",
+}
+
+
+class Rig:
+    """A history of edited releases, with a workspace beside it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.clone = folder / "clone"
+        self.workspace = folder / "workspace"
+        self.clone.mkdir(parents=True)
+        git(self.clone, "init", "--quiet")
+
+    def commit_release(self, version: str, appended: str = "") -> str:
+        git(self.clone, "rm", "-rqf", "--ignore-unmatch", "torchrec")
+        files = RELEASES[version].files()
+        files[JAGGED] += appended.encode()
+        for name, content in files.items():
+            (self.clone / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.clone / name).write_bytes(content)
+        git(self.clone, "add", "--all")
+        identity = "-c", "user.name=accuracy", "-c", "user.email=", "-c", "commit.gpgsign=false"
+        git(self.clone, *identity, "commit", "--quiet", "--allow-empty", "-m", version)
+        if not self.workspace.exists():
+            create_workspace(self.workspace, str(self.clone))
+        return git(self.clone, "rev-parse", "HEAD").decode().strip()
+
+    def commit_harmless(self, version: str, number: int) -> str:
+        """Another tree, with another layout in memory, in which nothing that runs differs."""
+        unused = "".join(f"\n\ndef _unused_{i}():\n    return {i}\n" for i in range(number + 1))
+        return self.commit_release(version, unused)
+
+    def commit_slowdown(self, version: str, share: float, by: str, number: int) -> str:
+        patch = SLOWDOWN.format(
+            owner="KeyedJaggedTensor", method="to_dict", share=share, delay=DELAYS[by]
+        )
+        return self.commit_release(version, f"{patch}# {number}\n")
+
+    def run(self, module: str, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [sys.executable, "-m", module, *arguments],
+            cwd=self.workspace,
+            env=os.environ | env,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    def asv(self, *arguments: str, **env: str) -> str:
+        done = self.run("asv", *arguments, **env)
+        if done.returncode:
+            raise RuntimeError(done.stdout + done.stderr)
+        return done.stdout
+
+    def flagged(self, base: str, head: str, *options: str, **env: str) -> list[str]:
+        rows = self.asv("compare", base, head, *options, **env).splitlines()
+        return [row for row in rows if row.startswith(("| +", "| -", "| !"))]
+
+    def diff(self, *arguments: str) -> tuple[int, list[dict[str, object]]]:
+        done = self.run("torchrec_asv", "diff", "--format=json", *arguments)
+        if not done.stdout:
+            raise RuntimeError(done.stderr)
+        return done.returncode, json.loads(done.stdout)["cases"]
+
+
+def _bursts(core: int) -> None:
+    os.sched_setaffinity(0, {core})
+    draw = random.Random(core)
+    buffer = bytearray(8 * 2**20)
+    while multiprocessing.parent_process().is_alive():  # type: ignore[union-attr]
+        until = time.monotonic() + draw.expovariate(1 / 0.3)
+        while time.monotonic() < until:
+            sum(range(20_000))
+            buffer[: 2**20] = buffer[-(2**20) :]
+        time.sleep(draw.expovariate(1 / 0.6))
+
+
+@contextmanager
+def bursty_load(is_on: bool) -> Iterator[None]:
+    """On every core, bursts of 0.3 s on average and pauses of 0.6 s."""
+    cores = os.sched_getaffinity(0) if is_on else ()
+    rivals = [multiprocessing.Process(target=_bursts, args=(core,), daemon=True) for core in cores]
+    for rival in rivals:
+        rival.start()
+    try:
+        yield
+    finally:
+        for rival in rivals:
+            rival.kill()

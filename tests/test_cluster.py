@@ -1,0 +1,65 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import psutil
+from helpers import BIN, CONSTRUCTOR, FAST, Clone, cli, make_workspace, wait_until
+
+from torchrec_asv.store.results import all_stores
+
+CASES = ("-b", CONSTRUCTOR, "-b", "VariableBatch.time_constructor")
+
+
+def start(cleanup, *command, **options):
+    process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **options)
+    cleanup.callback(process.wait)
+    cleanup.callback(process.kill)
+    return process
+
+
+def test_a_killed_worker_loses_no_result_and_duplicates_none(tmp_path):
+    clone = Clone(tmp_path / "clone")
+    first = clone.plant_dial()
+    slower, _, faster = clone.turn_dial(30_000), clone.harmless(2), clone.turn_dial(0)
+    workspace = make_workspace(tmp_path / "workspace", clone.path, threshold=30)
+    info = tmp_path / "scheduler.json"
+    common = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    with ExitStack() as cleanup:
+        start(cleanup, BIN / "dask", "scheduler", *common, "--port", "0", "--scheduler-file", info)
+        wait_until(lambda: info.exists() and info.read_text().endswith("}"))
+        address = json.loads(info.read_text())["address"]
+        command = BIN / "dask", "worker", address, *common, "--no-nanny", "--nthreads", "1"
+        workers = [start(cleanup, *command, cwd=tmp_path) for _ in range(2)]
+        sweep = start(
+            cleanup,
+            *(BIN / "torchrec-asv", "sweep", f"{first}..HEAD", *CASES, "--format", "json"),
+            *("--scheduler", address, "--workers", "2"),
+            cwd=workspace,
+            env=os.environ | FAST,
+            stdout=subprocess.PIPE,
+        )
+        victim = psutil.Process(workers[0].pid)
+        # Four levels of processes below it mean that it is in the middle of a sample.
+        wait_until(lambda: len(victim.children(recursive=True)) >= 6)
+        victim.kill()
+        changes = json.loads(sweep.communicate(timeout=400)[0])["changes"]
+    assert [change["commit"] for change in changes] == [slower, slower, faster, faster]
+    (store,) = all_stores(workspace / "results")
+    assert {r.status for _, found in store.all_readings() for r in found.values()} == {"ok"}
+    for path in store.folder.glob(f"{slower[:8]}-*.jsonl"):
+        assert len(path.read_text().splitlines()) == 1 + len(store.readings(slower))
+
+
+def test_a_local_cluster(tmp_path):
+    workspace = make_workspace(tmp_path)
+    done = cli("run", "v1.0.0^!", "-b", CONSTRUCTOR, "--workers", "1", cwd=workspace)
+    assert "Measuring on 1 Dask workers" in done.stderr
+    ((_, readings),) = all_stores(workspace / "results")[0].all_readings()
+    assert [reading.paired for reading in readings.values()] == [True]
+
+
+def test_the_controller_imports_neither_dask_nor_torch():
+    script = "import sys, torchrec_asv.cli; print({'distributed', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

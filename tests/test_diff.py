@@ -1,0 +1,101 @@
+import json
+
+import pytest
+from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, DIAL, JAGGED, Clone, cli, make_workspace
+
+from torchrec_asv.report.text import code_span
+
+# Wide, so that a busy test machine cannot leave a verdict open.
+SELECT = ("-b", CONSTRUCTOR, "--threshold", "30%")
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """`topic` adds a comment, while main moves on to a slowdown."""
+    clone = Clone(tmp_path_factory.mktemp("diff") / "clone")
+    clone.plant_dial()
+    clone.git("branch", "topic")
+    clone.turn_dial(3000)
+    clone.git("checkout", "-q", "topic")
+    clone.append(JAGGED, "# A comment\n")
+    clone.commit("Comment")
+    return clone
+
+
+@pytest.fixture
+def dirty(clone):
+    yield clone
+    clone.git("checkout", "-q", ".")
+
+
+def test_three_dots_compare_from_the_merge_base(clone):
+    done = cli("diff", "main...HEAD", *SELECT, cwd=clone.path)
+    assert done.stdout == "No regression: 1 the same within 30%.\n"
+
+
+def test_an_uncommitted_slowdown_fails_and_is_explained(dirty):
+    dirty.write(DIAL, "SPINS = 3000\n")
+    done = cli("diff", "HEAD", *SELECT, "--format", "json", cwd=dirty.path / "torchrec", status=1)
+    (case,) = json.loads(done.stdout)["cases"]
+    assert (case["name"], case["metric"], case["verdict"]) == (CONSTRUCTOR_CASE, "time", "slower")
+    assert 1 < case["low"] < case["ratio"] < case["high"]
+    assert (case["causes"][0]["name"], case["causes"][0]["file"]) == ("_dawdle", JAGGED)
+    assert dirty.git("status", "--porcelain", "--ignored") == f"M {DIAL}"
+
+
+def test_an_accepted_slowdown_passes_and_is_listed(clone, tmp_path):
+    workspace = make_workspace(tmp_path, clone.path)
+    entry = f'[[accept]]\ncase = "{CONSTRUCTOR}"\nratio = 500\nreason = "<b>@all</b> | safer"\n'
+    (workspace / "accepted.toml").write_text(entry)
+    done = cli("diff", "topic", "main", *SELECT, "--format", "markdown", "--workspace", workspace)
+    assert f"| slower (accepted) | `{CONSTRUCTOR_CASE}` |" in done.stdout
+    assert r"- `accepted up to 500x: <b>@all</b> \| safer`" in done.stdout
+    assert not (workspace / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "status", "reason"),
+    [("SPINS = None", 1, "TypeError"), ("from torch import SPINS", 2, "needs a newer stack")],
+)
+def test_a_case_that_stops_running(dirty, edit, status, reason):
+    dirty.write(DIAL, edit)
+    done = cli("diff", "HEAD", *SELECT, cwd=dirty.path, status=status)
+    assert f"only on the head: {reason}" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nope"], "Unknown revision 'nope'"),
+        (["pypi:1.8"], "Did you mean '1.8.0'"),
+        (["HEAD", "./absent"], "holds no torchrec/__init__.py"),
+        (["HEAD", "--threshold", "0"], "threshold is 0"),
+        (["HEAD", "-b", "nothing_here"], "No case to run matches"),
+    ],
+)
+def test_bad_input_decides_nothing(clone, arguments, message):
+    done = cli("diff", *arguments, cwd=clone.path, status=2)
+    assert (done.stdout, message in done.stderr) == ("", True)
+
+
+def test_explain_leads_to_the_edited_function_and_its_operator(dirty, tmp_path):
+    dirty.replace(JAGGED, "for _ in range(SPINS):\n        pass", "torch.ones(200_000).sort()")
+    page = tmp_path / "why.html"
+    done = cli("explain", "HEAD", "-b", CONSTRUCTOR, "-o", page, cwd=dirty.path)
+    rows = done.stdout.split("\u2500\n")[1].splitlines()
+    assert "aten::sort" in rows[0]
+    assert "0 -> 1" in rows[0]
+    assert " MB " in rows[0]
+    assert any("_dawdle" in row and f"{JAGGED}:" in row and "edited" in row for row in rows)
+    assert "_dawdle" in page.read_text()
+
+
+def test_doctor_measures_the_reference_against_itself(tmp_path):
+    done = cli("doctor", "-b", CONSTRUCTOR, cwd=tmp_path, env={"NO_COLOR": "1"})
+    assert "fbgemm-gpu-cpu 1.8.0" in done.stdout
+    (row,) = (line for line in done.stdout.splitlines() if line.startswith(CONSTRUCTOR_CASE))
+    assert row.count("%") == 2
+
+
+def test_text_cannot_leave_a_code_span():
+    assert code_span("a`b\n<i>|") == r"`` a`b <i>\| ``"

@@ -1,0 +1,143 @@
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import psutil
+import pytest
+from helpers import make_workspace
+
+from torchrec_asv.analysis.readings import to_reading
+from torchrec_asv.bench import open_bench
+from torchrec_asv.errors import UserError
+from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.history.source import source_from_files
+from torchrec_asv.measure.jobs import measure_cases
+from torchrec_asv.measure.options import Sampling
+from torchrec_asv.workspace import find_workspace
+
+MB = 2**20
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    own = {"own.py": (Path(__file__).parent / "own_benchmarks.py").read_text()}
+    folder = make_workspace(tmp_path_factory.mktemp("engine"), benchmarks=own, lanes=1)
+    workspace = find_workspace(folder)
+    with open_bench(workspace, [workspace.reference]) as bench:
+        yield bench
+
+
+def measure(bench, pattern, head=None, base=None):
+    cases = bench.select([pattern], kernels=False)
+    head = head or bench.workspace.reference
+    job = partial(measure_cases, cases=cases, head=head, base=base, sampling=Sampling(max_pairs=10))
+    return bench.engine.submit(job).result()
+
+
+def values(measured):
+    return [median(item.head.values) for item in measured]
+
+
+def with_init(bench, text):
+    files = RELEASES["1.8.0"].files()
+    files["torchrec/__init__.py"] += text.encode()
+    return replace(bench.workspace.reference, source=source_from_files("edited", files))
+
+
+def test_a_cached_result_is_never_timed_and_a_short_call_is_looped(bench):
+    keys, to_dict = measure(bench, "own.Caching.time", base=bench.workspace.target("pypi:1.0.0"))
+    assert (to_dict.fresh, keys.fresh) == (True, False)
+    assert keys.number > 1
+    assert len(to_dict.ratios) == len(to_dict.base.values) == 10
+    assert values(measure(bench, "own.Caching.track_to_dict_operator_calls"))[0] > 100
+
+
+def test_memory_is_what_the_call_adds(bench):
+    eight, sixteen, stray = values(measure(bench, "own.Memory"))
+    assert (round(eight / MB), round(sixteen / MB), stray) == (8, 16, MB)
+
+
+def test_sleeping_counts(bench):
+    assert values(measure(bench, "own.time_sleep"))[0] >= 0.002
+
+
+def test_counts_are_exact_and_repeat_in_fresh_interpreters(bench):
+    assert values(measure(bench, "own.Tensors.track")) == [3, 2, 2000, 1000]
+    first = values(measure(bench, r"kjt_to_dict.ToDict.track"))
+    bench.engine.restart()
+    assert values(measure(bench, r"kjt_to_dict.ToDict.track")) == first
+
+
+def test_setup_cache_and_parameters_of_any_type(bench):
+    assert values(measure(bench, "own.Classic")) == [10]
+
+
+def test_what_the_reference_cannot_run_is_measured_unpaired(bench):
+    old = bench.workspace.target("pypi:0.2.0")
+    (case,) = bench.select(["own.NewApi.time"], kernels=False)
+    (measured,) = measure(bench, "own.NewApi.time", base=old)
+    reading = to_reading(case, measured, None, 1)
+    assert (reading.status, reading.paired, len(reading.samples)) == ("ok", False, 10)
+    assert "it has no unsync" in reading.reason
+    (skipped,) = measure(bench, "own.NewApi.time", head=old)
+    assert (skipped.head.status, skipped.head.reason) == ("skipped", "it has no unsync")
+
+
+def test_a_broken_case_fails_with_its_reason_and_the_next_one_runs(bench):
+    measured = measure(bench, "own.Broken.time")
+    assert {item.head.status for item in measured} == {"failed"}
+    assert [item.head.reason for item in measured] == [
+        "wrong output: 1 is not 2",
+        "crashed the interpreter with SIGSEGV",
+        "gave no answer in 3 s",
+        "ran out of memory (see memory_limit_gb)",
+        "ended the interpreter with status 3",
+    ]
+    assert ["sleep", "987"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
+    assert values(measure(bench, "own.Classic")) == [10]
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "reason"),
+    [
+        ("1 / 0", "failed", "cannot be imported: ZeroDivisionError"),
+        ("import os; os.abort()", "failed", "cannot be imported: crashed the interpreter"),
+        ("from fbgemm_gpu import tomorrow", "needs_stack", "needs a newer stack"),
+        ("import torch; torch.ops.fbgemm.tomorrow", "needs_stack", "needs a newer stack"),
+    ],
+)
+def test_a_commit_that_cannot_be_imported(bench, text, status, reason):
+    (measured,) = measure(bench, "own.Classic", head=with_init(bench, f"\n{text}\n"))
+    assert measured.head.status == status
+    assert measured.head.reason.startswith(reason)
+    assert "site-packages" not in measured.head.reason
+
+
+def test_the_suites_check_refuses_a_commit_that_drops_keys(bench):
+    patch = "\nKeyedJaggedTensor.to_dict = lambda self: {}\n"
+    (measured,) = measure(bench, r"ToDict.time_to_dict.*eager", head=with_init(bench, patch))
+    assert measured.head.reason.startswith("wrong output")
+
+
+def test_workers_that_something_else_killed_are_started_again(bench):
+    for child in psutil.Process().children():
+        if "torchrec_asv.worker" in child.cmdline():
+            child.kill()
+            child.wait()
+    assert values(measure(bench, "own.Classic")) == [10]
+
+
+def test_without_valgrind_the_message_says_how_to_get_it(bench, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UserError, match="apt install valgrind"):
+        bench.select(["_instructions"], kernels=False)
+
+
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
+def test_instructions_repeat(bench):
+    pattern = r"\.Construction.track_(constructor|then_to_dict)_instructions"
+    first, second = (values(measure(bench, pattern)) for _ in range(2))
+    assert second == pytest.approx(first, rel=0.001)
+    assert 1000 < first[0] < first[1] / 100

@@ -1,0 +1,109 @@
+import pytest
+
+from torchrec_asv.analysis.fingerprint import benchmark_version, executed_code
+
+SUITE = {
+    "benchmarks/a.py": '''
+from ._inputs import draw, unrelated
+
+class A:
+    """Why."""
+    params = [1, 2]
+    size = 10
+
+    def setup(self, n):
+        self.data = draw(n, self.size)  # A comment.
+
+    def time_sum(self, n):
+        return sum(self.data)
+
+    def check_output(self, output, n):
+        assert output == unrelated(n)
+''',
+    "benchmarks/_inputs.py": """
+SEED = 3
+
+def draw(n, size):
+    unrelated = [SEED] * n
+    return unrelated * size
+
+def unrelated(n):
+    return 30 * n
+""",
+}
+
+TORCHREC = {
+    "torchrec/__init__.py": "from torchrec.tensor import Tensor\n",
+    "torchrec/limits.py": "LIMIT = 4\nOTHER = 1\n\ndef logged(f):\n    return f\n",
+    "torchrec/tensor.py": """
+from torchrec import limits
+from torchrec.limits import logged
+
+class Tensor:
+    @logged
+    def run(self):
+        return limits.LIMIT
+
+    def idle(self):
+        return 1
+""",
+}
+
+
+def edited(files, old, new):
+    assert sum(old in text for text in files.values()) == 1
+    return {path: text.replace(old, new) for path, text in files.items()}
+
+
+def reader(files):
+    return {path: text.encode() for path, text in files.items()}.get
+
+
+def version(files):
+    functions = [("benchmarks/a.py", "A.setup"), ("benchmarks/a.py", "A.time_sum")]
+    return benchmark_version(reader(files), functions, [("benchmarks/a.py", "A")])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "starts_anew"),
+    [
+        ("# A comment.", "# Another.", False),
+        ("Why.", "Because.", False),
+        ("sum(self.data)", "sum(\n            self.data,\n        )", False),
+        ("def draw(n, size)", "def draw(n: int, size: int) -> list", False),
+        ("[1, 2]", "[1, 2, 3]", False),
+        ("assert output ==", "assert output >=", False),
+        ("30 * n", "31 * n", False),
+        ("sum(self.data)", "max(self.data)", True),
+        ("size = 10", "size = 11", True),
+        ("unrelated * size", "unrelated * size * 2", True),
+        ("SEED = 3", "SEED = 0", True),
+    ],
+)
+def test_a_version_follows_the_workload(old, new, starts_anew):
+    assert (version(edited(SUITE, old, new)) != version(SUITE)) == starts_anew
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_candidate"),
+    [
+        ("return 1", "return 2", False),
+        ("OTHER = 1", "OTHER = 2", False),
+        ("class Tensor:", "class Tensor:  # A comment.", False),
+        ("    def idle", "    def spare(self): ...\n    def idle", False),
+        ("return limits.LIMIT", "return limits.LIMIT + 1", True),
+        ("LIMIT = 4", "LIMIT = 5", True),
+        ("    return f", "    return lambda self: f(self)", True),
+        ("    def idle", "    def __getattribute__(self, name): ...\n    def idle", True),
+        ("import Tensor\n", "import Tensor\nimport torchrec.patches\n", True),
+        ("        return 1\n", "        return 1\nTensor.run = Tensor.idle\n", True),
+        ("class Tensor:", "class Tensor(:", True),
+    ],
+)
+def test_a_commit_is_a_candidate_if_it_edits_what_runs(old, new, is_candidate):
+    before, after = (
+        executed_code(reader(files), [("torchrec/tensor.py", "Tensor.run")])
+        for files in (TORCHREC, edited(TORCHREC, old, new))
+    )
+    assert (before.digest != after.digest) == is_candidate
+    assert set(TORCHREC) <= before.files

@@ -1,0 +1,116 @@
+"""The sweep's search, on histories whose costs are made up and so known."""
+
+from dataclasses import replace
+from itertools import accumulate
+from operator import mul
+
+from fakes import TIMED, commit, paired, reading
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torchrec_asv.analysis.verdict import judge
+from torchrec_asv.track.search import Search
+from torchrec_asv.track.walk import find_creep, walk
+
+
+class KnownCosts:
+    """A cost of None cannot run. `edits` are the commits that touch what the case reaches."""
+
+    threshold = 0.03
+
+    def __init__(self, costs, edits=()):
+        self.commits = [commit(index) for index in range(len(costs))]
+        self.costs = {item.id: cost for item, cost in zip(self.commits, costs, strict=True)}
+        self.edits = sorted(edits)
+        self.measured = set()
+        self.branch = []
+
+    def reading(self, at):
+        self.measured.add(at.id)
+        if reason := self.obstacle(at):
+            return reading(TIMED, None, status="failed", reason=reason)
+        return reading(TIMED, self.costs[at.id])
+
+    def obstacle(self, at):
+        return "" if self.costs[at.id] else "it is broken"
+
+    def compare(self, base, head, confirm):
+        ratio = self.costs[head.id] / self.costs[base.id]
+        return judge(TIMED, [paired([ratio, ratio * 1.0001] * 5)], self.threshold, 1)
+
+    def explain(self, base, head, comparison):
+        pass
+
+    def merged_line(self, merge):
+        return self.branch
+
+    def next_candidate(self, commits, start, end):
+        return next((index for index in self.edits if start < index <= end), end)
+
+
+def number(commit_id):
+    return int(commit_id[:8])
+
+
+def sweep(probe):
+    hops = list(walk(Search(probe, probe.commits), 0, len(probe.commits) - 1))
+    assert [hop.low for hop in hops] == [0] + [hop.high for hop in hops[:-1]]
+    return [change for hop in hops for change in hop.changes]
+
+
+def places(changes):
+    return [(change.kind, number(change.since), number(change.commit)) for change in changes]
+
+
+def with_steps(length, steps):
+    return list(accumulate((steps.get(index, 1) for index in range(length)), mul))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    st.dictionaries(st.integers(1, 999), st.sampled_from([0.5, 0.9, 1.1, 2]), max_size=8),
+    st.sets(st.integers(1, 999), max_size=8),
+)
+def test_every_step_in_reached_code_is_pinned_with_few_measurements(steps, harmless):
+    probe = KnownCosts(with_steps(1000, steps), {*steps, *harmless})
+    assert places(sweep(probe)) == [("commit", at - 1, at) for at in sorted(steps)]
+    assert len(probe.measured) <= 2 + 2 * len(steps) + len(harmless)
+
+
+def test_a_step_that_no_edit_foretells_is_bisected():
+    probe = KnownCosts(with_steps(1000, {333: 1.5, 700: 2}), edits=[700])
+    assert places(sweep(probe)) == [("commit", 332, 333), ("commit", 699, 700)]
+    assert len(probe.measured) < 16
+
+
+def test_a_step_among_broken_commits_is_a_range_with_the_reason():
+    (change,) = sweep(KnownCosts([1] * 40 + [None] * 5 + [2] * 40))
+    assert places([change]) == [("range", 39, 45)]
+    assert "it is broken" in change.reason
+
+
+def test_broken_commits_hide_nothing_around_them():
+    costs = [None] * 300 + [1] * 10 + [2] * 10 + [None] * 3 + [2] * 5 + [4] * 5 + [None] * 9
+    probe = KnownCosts(costs, edits=[310, 321, 328])
+    assert places(sweep(probe)) == [("commit", 309, 310), ("commit", 327, 328)]
+
+
+def test_creep_is_reported_without_blaming_a_commit():
+    probe = KnownCosts([1.01**index for index in range(20)], edits=range(20))
+    assert sweep(probe) == []
+    (change,) = find_creep(Search(probe, probe.commits), range(20))
+    assert places([change]) == [("creep", 0, 19)]
+    assert 1.2 < change.ratio < 1.22
+
+
+def test_a_blamed_merge_is_searched_inside():
+    probe = KnownCosts([1, 1, 3])
+    probe.commits[2] = replace(probe.commits[2], parents=("one", "other"))
+    probe.branch = [commit(number) for number in range(100, 110)]
+    probe.costs |= {item.id: 3 if number(item.id) >= 107 else 1 for item in probe.branch}
+    (change,) = sweep(probe)
+    assert (number(change.commit), number(change.merge)) == (107, 2)
+    assert not probe.measured & {item.id for item in probe.branch}
+
+    probe.costs |= {item.id: 1 for item in probe.branch}
+    assert places(sweep(probe)) == [("commit", 1, 2)]

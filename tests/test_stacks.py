@@ -1,0 +1,116 @@
+"""No second torch is installed: another stack is the default's interpreter under another name."""
+
+import json
+import sys
+
+import json5
+import pytest
+from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
+
+from torchrec_asv.errors import UserError
+from torchrec_asv.history.builtin import STACK_FILE
+from torchrec_asv.scaffold import config_with_stack
+from torchrec_asv.stacks.install import ensure_installed, stack_folder
+from torchrec_asv.stacks.table import DEFAULT_STACK, MATCHED_STACKS, StackSpec, find_stack
+from torchrec_asv.store.results import all_stores
+from torchrec_asv.workspace import find_workspace
+
+
+@pytest.fixture
+def own():
+    return {"own": {"python": str(ensure_installed(find_stack(DEFAULT_STACK, "cpu", {})))}}
+
+
+def test_a_mismatched_pair_is_named_with_the_pair_that_works():
+    added = {"odd": StackSpec(torch="2.13.0", fbgemm="1.9.0")}
+    message = r"fbgemm 1.9.0 does not load on torch 2.13.0.*torch 2.13.0 with fbgemm 1.8.0"
+    with pytest.raises(UserError, match=message):
+        find_stack("odd", "cpu", added)
+
+
+def test_a_half_installed_stack_is_never_used_and_space_is_checked_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path))
+    stack = find_stack("1.0", "cpu", {})
+    python = stack_folder(stack) / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.touch()
+    assert "half installed" in cli("stack", "list", cwd=tmp_path).stdout
+    monkeypatch.setenv("TORCHREC_ASV_MIN_FREE_GB", "1e9")
+    with pytest.raises(UserError, match="GB free"):
+        ensure_installed(stack)
+
+    monkeypatch.setenv("TORCHREC_ASV_MIN_FREE_GB", "0")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    with pytest.raises(UserError, match=r"Could not install stack 1\.0"):
+        ensure_installed(stack)
+    assert not stack_folder(stack).exists()
+
+
+def test_prune_keeps_the_workspaces_own_stack(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path))
+    folders = [stack_folder(find_stack(name, "cpu", {})) for name in (DEFAULT_STACK, "1.0")]
+    for folder in folders:
+        (folder / "bin").mkdir(parents=True)
+        (folder / "bin" / "python").touch()
+        (folder / "ready").touch()
+    assert cli("stack", "prune", cwd=tmp_path).stdout == "Removed stack 1.0.\n"
+    assert [folder.exists() for folder in folders] == [True, False]
+
+
+def test_an_interpreter_without_torch_is_a_broken_stack(tmp_path):
+    workspace = make_workspace(tmp_path, stack="bare", stacks={"bare": {"python": sys.executable}})
+    done = cli("diff", "v1.0.0", "v1.1.0", cwd=workspace, status=2)
+    assert "Stack bare is broken: ModuleNotFoundError: No module named 'torch'" in done.stderr
+
+
+def test_each_commit_of_the_stack_history_runs_on_its_own_stack(tmp_path):
+    workspace = find_workspace(make_workspace(tmp_path, "stacks"))
+    targets = [workspace.target_at(commit) for commit in workspace.history.log("HEAD")]
+    assert [target.stack.name for target in targets] == list(MATCHED_STACKS)
+
+
+def test_a_history_of_stacks_tracks_kernels(tmp_path, own):
+    clone = Clone(tmp_path / "clone")
+    clone.write(STACK_FILE, "own\n")
+    clone.commit("Another stack")
+    workspace = make_workspace(tmp_path / "workspace", clone.path, stacks=own)
+    asv("run", "HEAD", "-b", r"fbgemm_sparse.*time_.*cumsum", cwd=workspace)
+    ((_, readings),) = all_stores(workspace / "results")[0].all_readings()
+    assert readings
+    assert all(reading.paired for reading in readings.values())
+
+
+def test_diff_across_stacks_splits_the_change(tmp_path, own):
+    workspace = make_workspace(tmp_path, stacks=own)
+    sides = "pypi:0.8.0", "stack:own"
+    done = cli("diff", *sides, "-b", CONSTRUCTOR, "--format", "json", cwd=workspace)
+    (case,) = json.loads(done.stdout)["cases"]
+    shares = case["shares"]
+    assert case["verdict"] == "faster"
+    assert shares["torchrec"] * shares["stack"] == pytest.approx(case["ratio"])
+    assert shares["torchrec"] < shares["stack"] / 2
+
+
+def test_stack_use_measures_an_overlap_and_keeps_the_old_epoch(tmp_path, own):
+    workspace = make_workspace(tmp_path, stacks=own)
+    asv("run", "v1.0.0^!", "-b", CONSTRUCTOR, cwd=workspace)
+    cli("stack", "use", "own", "-b", CONSTRUCTOR, cwd=workspace)
+    assert find_workspace(workspace).settings.stack == "own"
+    old, new = (dict(store.all_readings()) for store in all_stores(workspace / "results"))
+    assert old.keys() == new.keys()
+    assert all(found[CONSTRUCTOR_CASE].paired for found in new.values())
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "",
+        '"torchrec_asv": {}',
+        '"torchrec_asv": {"tier": "full"}',
+        '"torchrec_asv": {"stack": "1"}',
+    ],
+)
+def test_changing_the_stack_keeps_comments(section):
+    edited = config_with_stack(f'{{\n  // "stack": "old" {{\n  "repo": "x", {section}\n}}', "1.9")
+    assert json5.loads(edited)["torchrec_asv"]["stack"] == "1.9"
+    assert '// "stack": "old" {' in edited

@@ -1,0 +1,184 @@
+import math
+import random
+from statistics import fmean
+
+import pytest
+from fakes import TIMED, benchmark, paired, reading
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torchrec_asv.analysis.accepted import find_accepted, parse_accepted
+from torchrec_asv.analysis.estimate import Interval, estimate
+from torchrec_asv.analysis.steps import suggested_changes
+from torchrec_asv.analysis.verdict import exit_status, judge, verdict_of
+from torchrec_asv.errors import UserError
+from torchrec_asv.measure.options import Sampling
+from torchrec_asv.measure.pairing import Sample, sample_adaptively, take_turns
+from torchrec_asv.records import Case, Measurement, Side, Span
+
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+samples = st.lists(st.floats(1e-3, 1e3), min_size=10, max_size=30)
+
+
+class Host:
+    """A fake clock, on a machine whose speed is a function of time."""
+
+    def __init__(self, slowness):
+        self.now = 0.0
+        self.slowness = slowness
+
+    def __call__(self):
+        return self.now
+
+    def side(self, cost):
+        def take_slice():
+            spent = cost * self.slowness(self.now)
+            self.now += spent
+            return spent, spent
+
+        return take_slice
+
+
+def noisy(draw, truth, spread, count=10):
+    return [truth * math.exp(draw.gauss(0, spread)) for _ in range(count)]
+
+
+@seeded
+@given(st.floats(0.3, 3), st.floats(0.02, 1), st.floats(0, 1))
+def test_the_ratio_holds_while_the_clock_swings_2x(truth, period, phase):
+    host = Host(lambda now: 1 + int(now / period + phase) % 2)
+    sample = take_turns([host.side(truth * 5e-4), host.side(5e-4)], Sampling(), host)
+    assert sample.ratio == pytest.approx(truth, rel=0.005)
+
+
+def test_a_steady_drift_favours_neither_side():
+    for _ in range(10):
+        host = Host(lambda now: 1 + 20 * now)
+        sample = take_turns([host.side(1e-3), host.side(1e-3)], Sampling(), host)
+        assert sample.ratio == pytest.approx(1, abs=0.003)
+
+
+def test_a_noisy_pair_gets_more_turns_and_a_slow_call_only_one():
+    def seconds_spent(spread, cost):
+        draw = random.Random(0)
+        host = Host(lambda now: math.exp(draw.gauss(0, spread)))
+        take_turns([host.side(cost), host.side(cost)], Sampling(), host)
+        return host.now
+
+    assert seconds_spent(0.2, 1e-3) > 3 * seconds_spent(0.001, 1e-3)
+    assert seconds_spent(0, 2) == 4
+
+
+def adaptive(draw, truth, spread):
+    def take_sample(index):
+        return Sample([1, 1], [1, 1], noisy(draw, truth, spread, 1)[0])
+
+    return [s.ratio for s in sample_adaptively(take_sample, Sampling(), clock=lambda: 0)]
+
+
+def test_the_number_of_pairs_follows_the_spread_and_not_the_effect():
+    counts = {
+        (truth, spread): len(adaptive(random.Random(1), truth, spread))
+        for truth in (1, 1.5)
+        for spread in (0.002, 0.1)
+    }
+    assert counts == {(1, 0.002): 10, (1.5, 0.002): 10, (1, 0.1): 30, (1.5, 0.1): 30}
+
+
+@pytest.mark.parametrize("spread", [0.005, 0.02, 0.1])
+def test_intervals_cover_the_truth_after_adaptive_stopping(spread):
+    draw = random.Random(2)
+    intervals = [estimate(adaptive(draw, 1.2, spread), shared_error=0) for _ in range(600)]
+    assert 0.91 <= fmean(item.low <= 1.2 <= item.high for item in intervals) <= 0.98
+
+
+@seeded
+@given(samples, st.floats(0.01, 100))
+def test_an_estimate_scales_and_inverts_with_its_samples(values, factor):
+    plain = estimate(values)
+    assert plain.low <= plain.value <= plain.high
+    assert estimate([factor * value for value in values]).low == pytest.approx(factor * plain.low)
+    assert estimate([1 / value for value in values]).high == pytest.approx(1 / plain.low)
+
+
+def test_one_wild_pair_does_not_move_the_estimate():
+    values = noisy(random.Random(3), 1, 0.005, 9)
+    assert estimate([*values, 50]).high < 1.02
+
+
+@pytest.mark.parametrize(
+    ("interval", "verdict"),
+    [
+        ((1.05, 1.03, 1.07), "slower"),
+        ((0.95, 0.93, 0.97), "faster"),
+        ((1.01, 0.99, 1.029), "same"),
+        ((1.00, 0.96, 1.04), "inconclusive"),
+        ((1.20, 1.00, 1.44), "inconclusive"),
+        ((1.025, 1.02, 1.031), "inconclusive"),
+    ],
+)
+def test_verdicts(interval, verdict):
+    assert verdict_of(Interval(*interval), 0.03) == verdict
+
+
+def test_many_noisy_cases_raise_no_false_alarm():
+    draw = random.Random(4)
+    runs = (
+        [judge(TIMED, [paired(noisy(draw, 1, 0.05))], 0.03, 16).verdict for _ in range(16)]
+        for _ in range(100)
+    )
+    assert sum("slower" in verdicts for verdicts in runs) <= 2
+
+
+def test_a_regression_that_fresh_interpreters_lack_is_not_believed():
+    first, second = paired([1.3, 1.301] * 15), paired([1.0, 1.001] * 5)
+    assert judge(TIMED, [first], 0.03, 1).verdict == "slower"
+    assert judge(TIMED, [first, second], 0.03, 1).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"), [(8, 16, "slower"), (16, 16.004, "same"), (1, 1, "same")]
+)
+def test_memory_verdicts(before, after, verdict):
+    sides = [Side(values=[size * 2**20] * 3) for size in (after, before)]
+    case = Case(benchmark(metric="memory"), ())
+    assert judge(case, [Measurement(head=sides[0], base=sides[1])], 0.03, 1).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "beside_a_good_case", "alone"),
+    [
+        ("ok", "failed", 1, 1),
+        ("ok", "skipped", 1, 1),
+        ("ok", "needs_stack", 2, 2),
+        ("failed", "failed", 0, 2),
+        ("skipped", "ok", 0, 2),
+    ],
+)
+def test_exit_status(base, head, beside_a_good_case, alone):
+    broken = judge(TIMED, [Measurement(head=Side(status=head), base=Side(status=base))], 0.03, 1)
+    good = judge(TIMED, [paired([1.0, 1.001] * 5)], 0.03, 1)
+    assert (exit_status([broken, good]), exit_status([broken])) == (beside_a_good_case, alone)
+
+
+def test_readings_suggest_steps_unless_settled_or_unpaired():
+    position = {name: index for index, name in enumerate("abcde")}
+
+    def steps(settled=(), **fields):
+        series = [(c, reading(TIMED, v, **fields)) for c, v in [("a", 1), ("b", 2), ("e", 1)]]
+        found = suggested_changes(series, "time", position, 0.03, settled)
+        return [(change.commit, change.kind, change.confirmed) for change in found]
+
+    assert steps() == [("b", "commit", False), ("e", "range", False)]
+    assert steps([Span(TIMED.name, "v1", 0.03, "b", "e")]) == [("b", "commit", False)]
+    assert steps(paired=False) == []
+
+
+def test_an_acceptance_names_a_case_and_has_a_limit():
+    text = '\ufeff[[accept]]\r\ncase = "a.A.time_x(5,eager)"\r\nratio = 2\r\nreason = "Why"\r\n'
+    entries = parse_accepted(text.encode())
+    assert find_accepted(entries, "a.A.time_x(5, 'eager')", 1.9).reason == "Why"
+    assert not find_accepted(entries, "a.A.time_x(5, 'eager')", 2.1)
+    assert not find_accepted(entries, "a.A.time_x(5, 'script')", 1.9)
+    with pytest.raises(UserError, match="reason"):
+        parse_accepted(b'[[accept]]\ncase = "a"\nratio = 2\n')

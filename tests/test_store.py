@@ -1,0 +1,124 @@
+import math
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from asv.results import Results
+from fakes import EPOCH, MACHINE, TIMED, benchmark, commit, reading
+
+from torchrec_asv.errors import UserError
+from torchrec_asv.store.catalog import read_catalog, write_catalog
+from torchrec_asv.store.lock import lock_results
+from torchrec_asv.store.results import Store, all_stores
+
+FIRST = commit(1)
+SIZES = benchmark("a.A.time_sizes", params=[["1", "2", "3"]])
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store(tmp_path, MACHINE, EPOCH)
+    store.describe({"torch": "2.13.0"})
+    store.save(FIRST, [(TIMED, reading(TIMED, 2.0, calibration=store.calibration(TIMED, 4.0)))])
+    return store
+
+
+def as_asv_sees(store, grid):
+    (path,) = store.folder.glob(f"{FIRST.id[:8]}-*.json")
+    return Results.load(str(path), MACHINE.name).get_result_value(SIZES.name, grid)
+
+
+def test_asv_reads_values_failures_and_gaps(store):
+    one, two, three = SIZES.cases
+    store.save(FIRST, [(one, reading(one, 5.0)), (two, reading(two, None, status="failed"))])
+    value, failed, missing = as_asv_sees(store, SIZES.params)
+    assert (value, failed, math.isnan(missing)) == (5.0, None, True)
+    assert three.name not in store.readings(FIRST.id)
+
+
+def test_other_parameters_neither_overwrite_nor_hide(store, tmp_path):
+    other = benchmark(SIZES.name, params=[["9"]])
+    for each in (SIZES, other):
+        write_catalog(tmp_path, [each], {each.name})
+        store.save(FIRST, [(case, reading(case, float(case.params[0]))) for case in each.cases])
+    (listed,) = read_catalog(tmp_path)
+    assert as_asv_sees(store, listed.params) == [9, 1, 2, 3]
+
+
+def test_another_selection_hides_no_benchmark_even_if_the_list_was_lost(store, tmp_path):
+    write_catalog(tmp_path, [TIMED.benchmark, SIZES], {SIZES.name})
+    assert [item.name for item in read_catalog(tmp_path)] == [TIMED.name, SIZES.name]
+
+
+@pytest.mark.parametrize("suffix", ["json", "jsonl"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:-9], lambda text: "", lambda text: f"<<<<<<< HEAD\n{text}=======\n"],
+)
+def test_a_damaged_file_is_named_set_aside_and_measured_again(store, capsys, suffix, damage):
+    store.save(commit(2), [(TIMED, reading(TIMED, 3.0))])
+    (path,) = store.folder.glob(f"{FIRST.id[:8]}-*.{suffix}")
+    path.write_text(damaged := damage(path.read_text()))
+    assert store.readings(FIRST.id) == {}
+    assert path.name in capsys.readouterr().err
+    assert [kept.read_text() for kept in store.folder.glob("*.damaged-*")] == [damaged]
+    assert store.readings(commit(2).id)[TIMED.name].value == 3.0
+
+
+def test_the_calibration_is_taken_once_and_outlives_its_file(store, tmp_path):
+    assert store.calibration(TIMED, 7.0) == 4.0
+    next(store.folder.glob("calibration-*")).write_text("<<<<<<<")
+    assert Store(tmp_path, MACHINE, EPOCH).calibration(TIMED, 7.0) == 4.0
+
+
+def test_lost_descriptions_lose_no_result(store, tmp_path):
+    for path in (store.folder / "machine.json", *store.folder.glob("epoch-*")):
+        path.write_text("{")
+    (found,) = all_stores(tmp_path)
+    assert (found.machine, found.readings(FIRST.id)[TIMED.name].value) == (MACHINE, 2.0)
+
+
+def test_a_full_disk_leaves_earlier_results_whole(store):
+    (path,) = store.folder.glob(f"{FIRST.id[:8]}-*.json")
+    path.with_name(f".{path.name}.partial").symlink_to("/dev/full")
+    case = SIZES.cases[0]
+    with pytest.raises(UserError, match="No space left"):
+        store.save(FIRST, [(case, reading(case, 1.0))])
+    assert list(store.readings(FIRST.id)) == [TIMED.name]
+    store.save(FIRST, [(case, reading(case, 1.0))])
+    assert list(store.readings(FIRST.id)) == [TIMED.name, case.name]
+
+
+def test_a_file_of_a_later_release_is_refused_and_left_alone(store):
+    (path,) = store.folder.glob(f"{FIRST.id[:8]}-*.jsonl")
+    path.write_text(path.read_text().replace('"version":1', '"version":2', 1))
+    with pytest.raises(UserError, match="Upgrade"):
+        store.readings(FIRST.id)
+    assert path.exists()
+
+
+def test_a_second_writer_is_told_the_first_ones_process(tmp_path):
+    with (
+        lock_results(tmp_path),
+        pytest.raises(UserError, match=f"Process {os.getpid()} "),
+        lock_results(tmp_path),
+    ):
+        pass
+
+
+def test_results_of_format_1_open_whole(tmp_path):
+    shutil.copytree(Path(__file__).parent / "samples" / "format-1", tmp_path / "results")
+    (store,) = all_stores(tmp_path / "results")
+    assert store.epoch.versions["fbgemm-gpu-cpu"] == "1.8.0"
+    readings = [item for _, found in store.all_readings() for item in found.values()]
+    assert {item.status for item in readings} == {"ok", "skipped"}
+    times = [item for item in readings if item.paired]
+    assert times
+    assert all(len(item.raw) == len(item.raw_reference) >= 10 for item in times)
+    cases = {c.name: c for b in read_catalog(tmp_path / "results") for c in b.cases}
+    assert all(store.known_calibration(cases[item.name]) == item.calibration for item in times)
+    assert all(change.explanation.causes for change in store.changes())
+    assert store.changes()
+    assert store.spans()
+    assert not list(tmp_path.rglob("*.damaged-*"))
