@@ -1,0 +1,1 @@
+"""Running unattended: workflows, the results branch, the nightly cycle and its issues."""

@@ -1,0 +1,77 @@
+"""What the nightly cycle remembers beside the results. docs/hosting.md describes the records."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from torchrec_asv.cache import digest
+from torchrec_asv.history.git import Commit
+from torchrec_asv.store.files import read_records, write_records
+
+JOURNAL_FILE = "nightly.jsonl"
+
+
+def fingerprint(commit: Commit) -> str:
+    """Unlike a commit's id, this survives a rebase."""
+    return digest(commit.author, commit.date, commit.subject)
+
+
+class Night(Struct, frozen=True, tag="night"):
+    """A sweep from `first` to `tip`."""
+
+    first: str
+    tip: str
+    started_at: float
+    finished: bool = False
+
+
+class Backfill(Struct, frozen=True, tag="backfill"):
+    """What arrived up to `tip` is history, and gets no issue."""
+
+    tip: str
+    fingerprint: str
+
+
+class Reported(Struct, frozen=True, tag="reported"):
+    """A culprit that needs no further issue. `issue` is 0 for one that the backfill found.
+
+    `since` and `commit` are its ends on the main line, and `cases` are digests of case names.
+    """
+
+    kind: str
+    since: str
+    commit: str
+    fingerprint: str
+    cases: tuple[str, ...]
+    issue: int = 0
+
+
+Entry = Night | Backfill | Reported
+
+
+class Journal:
+    """Entries are only ever added, so two copies merge into their union."""
+
+    def __init__(self, results: Path) -> None:
+        self._path = results / JOURNAL_FILE
+        self.entries: list[Entry] = read_records(self._path, Entry)
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        joined = list(dict.fromkeys([*self.entries, *entries]))
+        if joined != self.entries:
+            write_records(self._path, "nightly", joined)
+            self.entries = joined
+
+    @property
+    def last_night(self) -> Night | None:
+        nights = (entry for entry in self.entries if isinstance(entry, Night))
+        return max(nights, key=lambda night: (night.started_at, night.finished), default=None)
+
+    @property
+    def backfills(self) -> list[Backfill]:
+        return [entry for entry in self.entries if isinstance(entry, Backfill)]
+
+    @property
+    def reported(self) -> list[Reported]:
+        return [entry for entry in self.entries if isinstance(entry, Reported)]

@@ -1,0 +1,117 @@
+"""The two halves of a night. Only the first runs measured code; only the second needs to write."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+
+from torchrec_asv.console import say, warn
+from torchrec_asv.errors import UserError
+from torchrec_asv.hosting.branch import ResultsBranch
+from torchrec_asv.hosting.github import GitHub
+from torchrec_asv.hosting.issues import open_issues
+from torchrec_asv.hosting.journal import Journal, Night
+from torchrec_asv.hosting.plan import begin_night, start_of_case
+from torchrec_asv.records import Case
+from torchrec_asv.report.site.load import load_history
+from torchrec_asv.store.lock import lock_results
+from torchrec_asv.store.results import all_stores
+from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.track.sweep import Sweep
+from torchrec_asv.workspace import Workspace
+
+
+class _OutOfTime(KeyboardInterrupt):
+    """Unwinds as Ctrl-C does, which every part of measuring already survives."""
+
+
+def require_whole_history(workspace: Workspace) -> None:
+    """In a shallow clone the previous tip is missing, which would pass for a rewrite."""
+    if workspace.history.text("rev-parse", "--is-shallow-repository") == "true":
+        raise UserError(
+            f"{workspace.history.path} is a shallow clone. Run `git fetch --unshallow` in it, "
+            "or check it out with `fetch-depth: 0`."
+        )
+
+
+def measure_night(
+    workspace: Workspace, patterns: Sequence[str], backfill: int, minutes: float
+) -> None:
+    history = load_history(workspace)
+    with lock_results(workspace.results):
+        night = begin_night(Journal(workspace.results), history, backfill)
+    if not night:
+        say(f"No new commit since {history.commits[-1].label}.")
+        return
+    announce(workspace, history.commits[history.position[night.first] :])
+    try:
+        with _time_limit(minutes), open_recorder(workspace) as recorder:
+            _sweep(recorder, night, recorder.select(patterns))
+            Journal(workspace.results).add([msgspec.structs.replace(night, finished=True)])
+    except _OutOfTime:
+        warn(f"Stopped after {minutes:g} minutes. The next night resumes from here.")
+
+
+def push_results(workspace: Workspace, branch: ResultsBranch) -> None:
+    if night := Journal(workspace.results).last_night:
+        state = "" if night.finished else " in part"
+        branch.push(f"Sweep {night.first[:8]}..{night.tip[:8]}{state}")
+
+
+def report_night(
+    workspace: Workspace, branch: ResultsBranch, github: GitHub | None, wants_issues: bool
+) -> None:
+    from torchrec_asv.plugin.publish import publish_site
+
+    night = Journal(workspace.results).last_night
+    if not night:
+        raise UserError("No night has been measured. Run `torchrec-asv nightly` without --only.")
+    if all_stores(workspace.results):
+        publish_site(workspace)
+    if not wants_issues:
+        return
+    if not night.finished:
+        say("Issues wait for the sweep to finish, since a later commit may hold the fix.")
+        return
+    try:
+        with lock_results(workspace.results):
+            open_issues(workspace, Journal(workspace.results), github)
+    finally:
+        branch.push("Note the regressions that are reported")
+
+
+def _sweep(recorder: Recorder, night: Night, cases: Sequence[Case]) -> None:
+    # Loaded again, since selecting has stored today's version of each benchmark.
+    history = load_history(recorder.workspace)
+    first, tip = history.position[night.first], history.position[night.tip]
+    by_start = defaultdict(list)
+    for case in cases:
+        if case.decides and (start := start_of_case(history, case.name, first)) < tip:
+            by_start[start].append(case)
+    # A reading from an earlier runner is taken again. The sweep takes those that this line lacks.
+    previous = history.commits[first]
+    earlier = recorder.stored(previous, by_start[first])
+    list(recorder.measure([(previous, [c for c in by_start[first] if c.name in earlier])]))
+    for start, together in sorted(by_start.items()):
+        if together:
+            Sweep(recorder, history.commits[start : tip + 1], together).find_changes()
+
+
+@contextmanager
+def _time_limit(minutes: float) -> Iterator[None]:
+    """No limit for 0. A runner's SIGTERM becomes Ctrl-C, so that results are still pushed."""
+
+    def expire(*_: object) -> None:
+        raise _OutOfTime
+
+    on_alarm = signal.signal(signal.SIGALRM, expire)
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 60 * minutes)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, on_alarm)
+        signal.signal(signal.SIGTERM, on_terminate)
