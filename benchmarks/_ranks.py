@@ -7,7 +7,6 @@ import os
 import pickle
 import re
 import signal
-import statistics
 import time
 import traceback
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from ._inputs import DEVICE
 
 _PR_SET_PDEATHSIG = 1
 _M_MMAP_THRESHOLD = -3
+_M_PERTURB = -6
 _MEMORY_FLOOR = 2**20
 
 
@@ -154,6 +154,8 @@ def rank_device(rank: int) -> torch.device:
 def prepare_for_weighing() -> None:
     """Make this rank's resident memory follow its live tensors. It spoils all timings."""
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
+    # Filling new blocks makes a receive buffer count at once, not as its data trickles in.
+    ctypes.CDLL(None).mallopt(_M_PERTURB, 1)
     finish = torch.distributed.Work.wait
 
     def finish_and_pause(work: Any, *arguments: Any, **options: Any) -> Any:
@@ -168,7 +170,8 @@ def prepare_for_weighing() -> None:
 def added_bytes(step: Callable[[], object]) -> int:
     """How far `step` raises this rank's memory, after `prepare_for_weighing`."""
     measure = _added_on_gpu if DEVICE.type == "cuda" else _added_on_host
-    return max(statistics.median_low(measure(step) for _ in range(5)), _MEMORY_FLOOR)
+    # Exchanges that happen to overlap can only add to the peak.
+    return max(min(measure(step) for _ in range(5)), _MEMORY_FLOOR)
 
 
 def _added_on_gpu(step: Callable[[], object]) -> int:
