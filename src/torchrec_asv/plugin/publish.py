@@ -30,9 +30,10 @@ def publish(
     workspace: Workspace = conf.workspace
     html = Path(conf.html_dir).absolute()
     ids = [commit.id for commit in workspace.history.range(range_spec)] if range_spec else None
+    only = set(ids) if ids else None
     with staged(html) as stage, _without_collector():
         # Before asv reads them, since this sets damaged files aside.
-        history = load_history(workspace, None if ids is None else set(ids))
+        history = load_history(workspace, only)
         if not history.series:
             where = f"in {range_spec}" if range_spec else "on the branch"
             raise UserError(
@@ -43,7 +44,7 @@ def publish(
         for_asv.html_dir = str(stage)
         for_asv.project_url = web_url(conf.project_url) or "#"
         for_asv.show_commit_url = web_url(conf.show_commit_url) or "#"
-        with long_history_patches():
+        with long_history_patches(for_asv, only):
             original(for_asv, range_spec=ids, pull=False)
         adapt_explorer(stage)
         write_pages(workspace, history, stage)

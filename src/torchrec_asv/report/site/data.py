@@ -98,10 +98,11 @@ def _chart(site: Site, lines: list[Series], number: dict[Line, int]) -> object:
             },
         }
 
+    effects = (effect for series in lines for effect in site.effects[series])
+    # Where lines differ at one commit, the worst comes last and stays.
     marks = {
         effect.stretch[-1]: (effect.is_slower, format_ratio(effect.change.ratio))
-        for series in lines
-        for effect in site.effects[series]
+        for effect in sorted(effects, key=lambda effect: effect.rank, reverse=True)
     }
     return {
         "unit": lines[0].case.benchmark.unit,
@@ -149,14 +150,9 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
     for series in history.series:
         line, index = lines[number[series.line]], site.case_index[series.case.name]
         line["measured"].update(series.points)
-        spans = (
-            (history.position.get(s.first), history.position.get(s.last), s) for s in series.spans
-        )
-        line["settled"][index] = sorted(
-            (first, last, span.threshold)
-            for first, last, span in spans
-            if first is not None and last is not None
-        )
+        spans = ((span.first, span.last) for span in series.spans)
+        known = (ends for ends in spans if all(end in history.position for end in ends))
+        line["settled"][index] = sorted([history.position[end] for end in ends] for ends in known)
         line["changes"][index] = [
             (stretch.start - 1, stretch[-1], change.ratio)
             for change in series.changes

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from torchrec_asv.analysis.series import Series
-from torchrec_asv.analysis.steps import settled_positions
+from torchrec_asv.analysis.steps import is_step, settled_positions
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.report.site.model import Site, short_name
 
@@ -68,7 +68,9 @@ def row_of(site: Site, series: Series, columns: list[Column]) -> Row:
         if stop > first:
             level = values[stop - 1] / values[0] if values[0] > 0 < values[stop - 1] else 1
             since = f"{format_ratio(level)} since the first value" if values[0] > 0 else "measured"
-            cell = Cell(_shade(level, site.threshold), text=since)
+            oldest, newest = (series.points[series.valued[index]] for index in (0, stop - 1))
+            has_moved = is_step(oldest, newest, series.case.metric, site.threshold)
+            cell = Cell(_shade(level) if has_moved else "level", text=since)
         elif statuses:
             cell = Cell("absent", "\N{EN DASH}", "skipped, or needs another stack")
         elif settled.issuperset(span):
@@ -91,8 +93,6 @@ def row_of(site: Site, series: Series, columns: list[Column]) -> Row:
     return Row(series, cells, values[-1] if values else None, overall, flags)
 
 
-def _shade(level: float, threshold: float) -> str:
-    # Twice the threshold, since both the first value and this one carry their noise.
-    limits = (1 + 2 * threshold, *SHADES)
-    depth = sum(max(level, 1 / level) > limit for limit in limits)
-    return f"{'up' if level > 1 else 'down'}{depth}" if depth else "level"
+def _shade(level: float) -> str:
+    depth = 1 + sum(max(level, 1 / level) > limit for limit in SHADES)
+    return f"{'up' if level > 1 else 'down'}{depth}"

@@ -58,11 +58,13 @@ def _pages(site: Site) -> Iterator[tuple[str, bytes]]:
     yield page("changes.html")
     yield page("compare.html")
     columns = columns_of(site)
-    ordered = sorted(history.series, key=lambda series: site.pages[series.case.name].path)
-    yield page("cases.html", columns=columns, rows=[row_of(site, s, columns) for s in ordered])
+    case_pages = dict(sorted({shown.path: shown for shown in site.pages.values()}.items()))
+    cases = (case for shown in case_pages.values() for case in shown.cases)
+    rows = [row_of(site, series, columns) for c in cases for series in history.by_case[c.name]]
+    yield page("cases.html", columns=columns, rows=rows)
     for culprit in site.culprits:
         yield page(f"changes/{culprit.id}.html", "change.html", culprit=culprit)
-    for path, shown in {shown.path: shown for shown in site.pages.values()}.items():
+    for path, shown in case_pages.items():
         every = [series for case in shown.cases for series in history.by_case[case.name]]
         effects = [effect for series in every for effect in site.effects[series]]
         yield page(

@@ -45,7 +45,7 @@ def staged(html: Path) -> Iterator[Path]:
 def _move_in(stage: Path, html: Path, manifest: Path) -> None:
     """Data goes before the pages that load it, and what is stale goes last.
 
-    So even after `kill -9` in these few milliseconds, every page is whole and finds its data.
+    So even after `kill -9` in this last step, every page is whole and finds its data.
     """
     fresh = {path.relative_to(stage) for path in stage.rglob("*") if path.is_file()}
     listed = map(Path, manifest.read_text("utf-8").splitlines() if manifest.exists() else ())

@@ -41,7 +41,8 @@ function annotate(plot, chart) {
   const inside = labeller(plot, bbox.top + 10 * pixel);
   for (const [position, why] of chart.breaks.filter(isShown)) {
     rule(position, site.colour("muted"), [4, 4]);
-    inside(why, at(position), site.colour("muted"));
+    const beside = ctx.measureText(why).width / 2 + 5 * pixel;
+    inside(why, at(position) + (at(position) + 2 * beside < ctx.canvas.width ? beside : -beside), site.colour("muted"));
   }
   const below = labeller(plot, bbox.top + bbox.height - 8 * pixel);
   for (const line of chart.lines) {
@@ -88,7 +89,7 @@ function drawChart(box, chart, history, isLog) {
   const readout = box.nextElementSibling;
   const data = uPlot.join(chart.lines.map((line) => [line.x, line.value, line.low ?? line.value, line.high ?? line.value]));
   const edge = { stroke: "transparent", width: 0, points: { show: false } };
-  const axis = { stroke: () => site.colour("muted"), font: `12px ${FONT}`, ticks: { show: false } };
+  const axis = { stroke: () => site.colour("muted"), font: `12px ${FONT}`, ticks: { stroke: "transparent", size: 3 } };
   const grid = { stroke: () => site.colour("rule"), width: 1 };
   const isSmall = box.classList.contains("small");
   const show = (index) => readout.replaceChildren(...describe(chart, history, data[0][index]));

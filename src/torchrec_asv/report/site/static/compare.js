@@ -4,20 +4,24 @@ const result = document.querySelector("#result");
 const { element } = site;
 const VERDICTS = {
   slower: ["▲ slower", "open"], faster: ["▼ faster", "improvement"],
+  larger: ["▲ larger", "open"], smaller: ["▼ smaller", "improvement"],
   higher: ["▲ higher", ""], lower: ["▼ lower", ""],
   inconclusive: ["? inconclusive", "caution"], missing: ["– not comparable", ""], same: ["= no change", ""],
 };
 
+const directions = ({ decides, unit }) =>
+  (!decides ? ["higher", "lower"] : unit === "seconds" ? ["slower", "faster"] : ["larger", "smaller"]);
+
 // The rule of analysis/steps.py, so that this page agrees with the front page.
-function judgeReadings(base, head, decides, rules) {
+function judgeReadings(base, head, entry, rules) {
   const [[old, oldLow, oldHigh, oldNote], [now, nowLow, nowHigh, nowNote]] = [base, head]
     .map((cell) => [cell].flat()).map(([value, low, high, note]) => [value, low ?? value, high ?? value, note]);
-  const [up, down] = decides ? ["slower", "faster"] : ["higher", "lower"];
+  const [up, down] = directions(entry);
   if (oldLow <= 0 || nowLow <= 0) return { verdict: now === old ? "same" : now > old ? "higher" : "lower" };
   const ratio = now / old;
   const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old));
   const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow));
-  const margin = decides ? 1 + rules.threshold : 1;
+  const margin = entry.decides ? 1 + rules.threshold : 1;
   const limit = oldNote || nowNote ? rules.unpairedSwing : margin;
   let verdict = !(oldNote || nowNote) && ratio <= margin && ratio >= 1 / margin ? "same" : "inconclusive";
   if (verdict === "same" && Math.max(below, above) > 2 * rules.threshold) verdict = "inconclusive";
@@ -28,7 +32,7 @@ function judgeReadings(base, head, decides, rules) {
 }
 
 // Where a sweep has settled the whole stretch, its confirmed changes speak for it.
-function judgeSweep(line, index, base, head, threshold) {
+function judgeSweep(line, index, base, head, entry, threshold) {
   const [first, last] = [Math.min(base, head), Math.max(base, head)];
   let reached = first;
   for (const [from, to] of line.settled[index]) if (from <= reached) reached = Math.max(reached, to);
@@ -38,7 +42,8 @@ function judgeSweep(line, index, base, head, threshold) {
   }
   if (!changes.length) return { verdict: "same", note: "a sweep found none" };
   const ratio = changes.reduce((product, change) => product * change[2], 1) ** (base < head ? 1 : -1);
-  const verdict = ratio > 1 + threshold ? "slower" : ratio < 1 / (1 + threshold) ? "faster" : "same";
+  const [up, down] = directions(entry);
+  const verdict = ratio > 1 + threshold ? up : ratio < 1 / (1 + threshold) ? down : "same";
   return { verdict, ratio, note: `from ${changes.length} change${changes.length > 1 ? "s" : ""} in a sweep` };
 }
 
@@ -109,14 +114,16 @@ async function compare() {
   const blocks = await Promise.all(ends.map((position) =>
     (line.measured.includes(position) ? site.load(`values/${Math.floor(position / data.commitsPerBlock)}`) : {})));
   if (address !== location.hash) return undefined;
+  // The defaults move with each publish, and a shared link must not.
+  if (!asked.every(Boolean)) window.history.replaceState(null, "", `#${new URLSearchParams(new FormData(form))}`);
   const rows = data.cases.flatMap((entry, index) => {
     if (!(index in line.settled) || !(entry.decides || choice.has("counts"))) return [];
     const cells = ends.map((position, side) => blocks[side][`${number}/${index}`]?.[position]);
     let judged = { verdict: "missing" };
     if (!cells.some((cell) => typeof cell === "string")) {
       judged = cells.includes(undefined)
-        ? judgeSweep(line, index, ...ends, data.threshold)
-        : judgeReadings(...cells, entry.decides, data);
+        ? judgeSweep(line, index, ...ends, entry, data.threshold)
+        : judgeReadings(...cells, entry, data);
     }
     return [{ entry, cells, ...judged }];
   });

@@ -25,4 +25,11 @@ function drawSpark(box) {
   site.keepFitted(plot, box);
 }
 
-document.querySelectorAll("[data-spark]").forEach(drawSpark);
+// Only those near the screen, so that a long page is ready at once.
+const nearby = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    nearby.unobserve(target);
+    drawSpark(target);
+  }
+}, { rootMargin: "1200px" });
+document.querySelectorAll("[data-spark]").forEach((box) => nearby.observe(box));
