@@ -3,7 +3,7 @@ import json
 import pytest
 from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, DIAL, JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.report.text import code_span
+from torchrec_asv.report.text import code_span, markdown_table
 
 # Wide, so that a busy test machine cannot leave a verdict open.
 SELECT = ("-b", CONSTRUCTOR, "--threshold", "30%")
@@ -49,7 +49,7 @@ def test_an_accepted_slowdown_passes_and_is_listed(clone, tmp_path):
     (workspace / "accepted.toml").write_text(entry)
     done = cli("diff", "topic", "main", *SELECT, "--format", "markdown", "--workspace", workspace)
     assert f"| slower (accepted) | `{CONSTRUCTOR_CASE}` |" in done.stdout
-    assert r"- `accepted up to 500x: <b>@all</b> \| safer`" in done.stdout
+    assert r"- `accepted up to 500x: <b>@all</b> | safer`" in done.stdout
     assert not (workspace / "results").exists()
 
 
@@ -98,4 +98,5 @@ def test_doctor_measures_the_reference_against_itself(tmp_path):
 
 
 def test_text_cannot_leave_a_code_span():
-    assert code_span("a`b\n<i>|") == r"`` a`b <i>\| ``"
+    assert code_span("a`b\n<i>|") == "`` a`b <i>| ``"
+    assert markdown_table(["a"], [["`x|y`"]]).endswith(r"| `x\|y` |")

@@ -20,6 +20,11 @@ UPSTREAM = "https://github.com/meta-pytorch/torchrec"
 
 
 def workspace_files(folder: Path, source: str) -> dict[Path, str]:
+    if source.startswith("http") and source != without_credentials(source):
+        raise UserError(
+            f"The URL would be written to {CONFIG_FILE} with its credentials. "
+            "Leave them out, and let a git credential helper supply them."
+        )
     repo, remote = source, source
     if source not in BUILT_IN:
         history = open_history(source, Path.cwd())
@@ -43,9 +48,7 @@ def workspace_files(folder: Path, source: str) -> dict[Path, str]:
     }
     return {
         folder / CONFIG_FILE: json.dumps(config, indent=2, ensure_ascii=False) + "\n",
-        folder
-        / "benchmarks"
-        / "__init__.py": '"""Benchmarks that add to the installed suite."""\n',
+        folder / "benchmarks/__init__.py": '"""Benchmarks that add to the installed suite."""\n',
         folder / "html" / "README.md": "`asv publish` writes the site here. Open index.html.\n",
         folder / "html" / ".gitignore": "*\n!README.md\n!.gitignore\n!CNAME\n",
     }

@@ -42,5 +42,5 @@ class Sampling:
     min_pairs: int = 10
     max_pairs: int = 30
     precision: float = 0.01
-    seconds_per_pair: tuple[float, float] = (0.025, 0.15)
+    seconds_per_pair: tuple[float, float] = (0.025, 0.1)
     extra_seconds: float = 1.5

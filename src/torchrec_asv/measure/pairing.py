@@ -39,9 +39,11 @@ def take_turns(
     while True:
         for index in order:
             slices[index].append(sides[index]())
+        spent = clock() - started
+        if spent < sampling.seconds_per_pair[0]:
+            continue
         costs = [[cost for cost, _ in side] for side in slices]
         logs = _log_ratios(costs, order[0])
-        spent = clock() - started
         is_slow = max(map(min, costs)) > SLOW_CALL_SECONDS
         if (is_slow or len(costs[0]) >= MIN_ROUNDS) and _is_enough(logs, spent, sampling):
             break
@@ -65,8 +67,8 @@ def _log_ratios(costs: list[list[float]], starter: int) -> list[float]:
 
 
 def _is_enough(logs: list[float], spent: float, sampling: Sampling) -> bool:
-    shortest, longest = sampling.seconds_per_pair
-    if spent < shortest or len(logs) < MIN_ROUNDS:
+    _, longest = sampling.seconds_per_pair
+    if len(logs) < MIN_ROUNDS:
         return spent >= longest
     quartile_range = logs[len(logs) * 3 // 4] - logs[len(logs) // 4]
     # Neighbouring ratios share a slice, so only every second one counts as independent.

@@ -35,11 +35,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
 
 
 def code_span(text: str) -> str:
-    """Inside one, GitHub renders no HTML, link or mention. Safe in a table's cell too."""
-    text = printable(text).replace("\\|", "\\ |").replace("|", "\\|")
+    """Inside one, GitHub renders no HTML, link or mention."""
+    text = printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text or ' '}{fence}"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(text: str) -> str:
+    return text.replace("\\|", "\\ |").replace("|", "\\|")

@@ -162,7 +162,7 @@ class Sweep:
     def _save(self, changes: Sequence[Change], *settled: Span) -> None:
         self._store.save_findings(changes, settled)
         for change in changes:
-            where = change.commit[:8] if change.kind == "commit" else f"up to {change.commit[:8]}"
+            where = f"{change.since[:8]}.." * (change.kind != "commit") + change.commit[:8]
             say(f"Found {format_ratio(change.ratio)} in {change.name} at {where}")
 
     def _spans(self, case: Case) -> list[Span]:

@@ -39,6 +39,7 @@ def installed_versions() -> dict[str, str]:
 
 
 def load_stack(threads: int, device: str, memory_limit: int) -> None:
+    gc.disable()  # Imports make little garbage, and much to search through.
     import torch
 
     torch.set_num_threads(threads)
@@ -58,6 +59,7 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
 
 
 def load_target(tree: str, suite: str, bytecode: str) -> None:
+    gc.disable()
     shuffle_heap()
     _cache_bytecode_by_content((tree, suite), Path(bytecode))
     sys.path[:0] = [tree, suite]
@@ -82,6 +84,7 @@ def shuffle_heap() -> None:
 def freeze_heap() -> None:
     """Keep the collector off inherited objects, where it would copy every page."""
     gc.freeze()
+    gc.enable()
 
 
 def exit_status(pid: int) -> int:
