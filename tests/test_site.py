@@ -179,7 +179,7 @@ def test_a_comparison_after_a_sweep_invents_no_value(page, project):
     visit(page, project, "compare.html", f"#base=v1.1&head={project.commits[7].id}")
     cells = {
         "to_dict": ["faster", "from 1 change in a sweep", "not measured", "not measured"],
-        "forward": ["no change", "a sweep found none", "not measured", "not measured"],
+        "forward": ["no change", "a sweep found none over 3%", "not measured", "not measured"],
         "Odd": ["not comparable", "not measured", "150 µs"],
     }
     for name, texts in cells.items():
@@ -206,6 +206,15 @@ def test_a_quiet_history_says_so(page, tmp_path):
     expect(page.locator(".readout")).to_contain_text("100 µs")
     assert page.locator(".readout a").count() == 0
     assert "javascript" not in (project.html / "index.json").read_text()
+
+
+def test_a_slow_drift_is_not_called_quiet(page, tmp_path):
+    project = Project(tmp_path, 5)
+    project.line().record(BUILD, [1, 1.04, 1.08, 1.12, 1.16])
+    asv("publish", cwd=project.root)
+    visit(page, project, "index.html")
+    expect(page.locator("h1")).to_have_text("No open regressions")
+    expect(page.locator(".drifted li")).to_contain_text("▲ +16%")
 
 
 @pytest.mark.parametrize("command", [("torchrec-asv", "serve"), ("asv", "preview", "-o", "outer")])

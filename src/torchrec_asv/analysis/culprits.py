@@ -141,9 +141,9 @@ def _effects_of(history: History, series: Series, threshold: float) -> Iterator[
 
     stored = placed(series.changes)
     readings = [(history.commits[index].id, point) for index, point in series.points.items()]
-    steps = suggested_changes(
-        readings, series.case.metric, history.position, threshold, series.spans
-    )
+    # A sweep with a larger threshold has not settled what is now wanted.
+    spans = [span for span in series.spans if span.threshold <= threshold]
+    steps = suggested_changes(readings, series.case.metric, history.position, threshold, spans)
     # What was paired directly speaks for its stretch, also where it found less than the readings.
     closely_seen = [effect for effect in stored if effect.change.kind != "creep"]
     suggested = [one for one in placed(steps) if not any(_overlap(one, o) for o in closely_seen)]

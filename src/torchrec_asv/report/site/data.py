@@ -150,9 +150,11 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
     for series in history.series:
         line, index = lines[number[series.line]], site.case_index[series.case.name]
         line["measured"].update(series.points)
-        spans = ((span.first, span.last) for span in series.spans)
-        known = (ends for ends in spans if all(end in history.position for end in ends))
-        line["settled"][index] = sorted([history.position[end] for end in ends] for ends in known)
+        line["settled"][index] = sorted(
+            (history.position[span.first], history.position[span.last], span.threshold)
+            for span in series.spans
+            if span.first in history.position and span.last in history.position
+        )
         line["changes"][index] = [
             (stretch.start - 1, stretch[-1], change.ratio)
             for change in series.changes

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from torchrec_asv.analysis.culprits import STATES, find_culprits
+from torchrec_asv.analysis.estimate import Interval
 from torchrec_asv.analysis.series import History, Series
+from torchrec_asv.analysis.steps import is_step, ratio_between
 from torchrec_asv.report.site.data import breaks, data_files, spark
 from torchrec_asv.report.site.model import Site
 from torchrec_asv.report.site.overview import columns_of, row_of
@@ -54,7 +56,14 @@ def _pages(site: Site) -> Iterator[tuple[str, bytes]]:
     history = site.history
     groups = {state: [c for c in site.culprits if c.state == state] for state in STATES}
     failing = [series for series in history.series if _is_failing(history, series)]
-    yield page("index.html", groups=groups, limits=FRONT_PAGE_ENTRIES, failing=failing)
+    yield page(
+        "index.html",
+        groups=groups,
+        limits=FRONT_PAGE_ENTRIES,
+        failing=failing,
+        drifted=sorted(_drifted(site), key=lambda drift: -drift[1].value),
+        swept_at=max((span.threshold for s in history.series for span in s.spans), default=0),
+    )
     yield page("changes.html")
     yield page("compare.html")
     columns = columns_of(site)
@@ -84,6 +93,20 @@ def _is_failing(history: History, series: Series) -> bool:
         return False
     latest = max(next(reversed(other.points), -1) for other in history.by_case[series.case.name])
     return latest in series.points and series.points[latest].status == "failed"
+
+
+def _drifted(site: Site) -> Iterator[tuple[Series, Interval]]:
+    """The cases that end clearly worse than they began, though no step accounts for it."""
+    for lines in site.history.by_case.values():
+        effects = (effect for series in lines for effect in site.effects[series])
+        if not lines[0].case.decides or any(e.state in ("open", "accepted") for e in effects):
+            continue
+        for series in filter(lambda series: series.valued, lines):
+            first, last = (series.points[series.valued[end]] for end in (0, -1))
+            ratio = ratio_between(first, last)
+            has_moved = is_step(first, last, series.case.metric, site.threshold)
+            if ratio and ratio.value > 1 and has_moved:
+                yield series, ratio
 
 
 def _gaps(series: Series) -> Iterator[tuple[Series, str, str, list[int]]]:

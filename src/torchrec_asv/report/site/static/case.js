@@ -14,7 +14,7 @@ async function showChart(box) {
     return;
   }
   const [least, most] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
-  const isWide = least > 0 && most / least > LOG_FROM;
+  const isWide = toggle !== null && least > 0 && most / least > LOG_FROM;
   let plot = drawChart(box, chart, history, isWide);
   if (!toggle) return;
   Object.assign(toggle, { checked: isWide, disabled: least <= 0 });

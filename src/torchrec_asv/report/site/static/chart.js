@@ -1,5 +1,6 @@
 // The history of one case: a line and a band for each machine and epoch, with what happened marked.
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
+const RIGHT_MARGIN = 34;
 const FONT = "system-ui, sans-serif";
 const lineColour = (line) => site.colour(`line-${line % DASHES.length}`);
 
@@ -55,7 +56,8 @@ function annotate(plot, chart) {
 
 // Ticks fall on releases where there are some, and on commits elsewhere.
 function commitTicks(plot, history, low, high) {
-  const room = (high - low) * (72 * devicePixelRatio) / plot.bbox.width;
+  const commitsPerPixel = (high - low) * devicePixelRatio / plot.bbox.width;
+  const reach = (position) => 4 * site.commit(history, position).name.length * commitsPerPixel;
   const within = [];
   for (let position = Math.floor(high); position >= Math.ceil(low); position--) {
     if (history.commits[position]) within.push(position);
@@ -63,7 +65,9 @@ function commitTicks(plot, history, low, high) {
   const tagged = within.filter((position) => history.commits[position][3].length);
   const ticks = [];
   for (const position of tagged.length > 2 ? tagged : [...tagged, ...within]) {
-    if (ticks.every((tick) => Math.abs(tick - position) >= room)) ticks.push(position);
+    const isClear = (tick) => Math.abs(tick - position) >= reach(tick) + reach(position) + 16 * commitsPerPixel;
+    const fits = position + reach(position) <= high + RIGHT_MARGIN * commitsPerPixel;
+    if (fits && ticks.every(isClear)) ticks.push(position);
   }
   return ticks.sort((a, b) => a - b);
 }
@@ -96,7 +100,7 @@ function drawChart(box, chart, history, isLog) {
   const plot = new uPlot({
     width: box.clientWidth,
     height: box.clientHeight,
-    padding: [isSmall ? 10 : 24, 28, 0, 0],
+    padding: [isSmall ? 10 : 24, RIGHT_MARGIN, 0, 0],
     legend: { show: false },
     cursor: { y: false, sync: { key: "case" }, points: { size: (_, index) => (index % 3 === 1 ? 8 : 0) } },
     scales: {

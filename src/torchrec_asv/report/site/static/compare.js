@@ -40,7 +40,11 @@ function judgeSweep(line, index, base, head, entry, threshold) {
   if (first === last || reached < last || changes.some(([from, to]) => from < first || to > last)) {
     return { verdict: "missing" };
   }
-  if (!changes.length) return { verdict: "same", note: "a sweep found none" };
+  if (!changes.length) {
+    const crossed = line.settled[index].filter(([from, to]) => to > first && from < last);
+    const coarsest = Math.max(...crossed.map((span) => span[2]));
+    return { verdict: "same", note: `a sweep found none over ${site.amount(100 * coarsest)}%` };
+  }
   const ratio = changes.reduce((product, change) => product * change[2], 1) ** (base < head ? 1 : -1);
   const [up, down] = directions(entry);
   const verdict = ratio > 1 + threshold ? up : ratio < 1 / (1 + threshold) ? down : "same";

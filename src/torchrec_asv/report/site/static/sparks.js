@@ -5,7 +5,8 @@ function drawSpark(box) {
   const mark = (plot) => {
     const [left, right] = [from, to].map((position) => plot.valToPos(position, "x", true));
     plot.ctx.fillStyle = site.colour(tone) + "30";
-    plot.ctx.fillRect(left, 0, Math.max(right - left, 3 * devicePixelRatio), plot.ctx.canvas.height);
+    const width = Math.max(right - left, 10 * devicePixelRatio);
+    plot.ctx.fillRect((left + right - width) / 2, 0, width, plot.ctx.canvas.height);
   };
   const plot = new uPlot({
     width: box.clientWidth,
