@@ -35,6 +35,8 @@ def unrelated(n):
 TORCHREC = {
     "torchrec/__init__.py": "from torchrec.tensor import Tensor\n",
     "torchrec/limits.py": "LIMIT = 4\nOTHER = 1\n\ndef logged(f):\n    return f\n",
+    "torchrec/patches.py": "from torchrec import Tensor as T\nT.run = None\n",
+    "torchrec/extras.py": "import torch\ntorch.fx.wrap('len')\n",
     "torchrec/tensor.py": """
 from torchrec import limits
 from torchrec.limits import logged
@@ -91,6 +93,7 @@ def test_a_version_follows_the_workload(old, new, starts_anew):
         ("OTHER = 1", "OTHER = 2", False),
         ("class Tensor:", "class Tensor:  # A comment.", False),
         ("    def idle", "    def spare(self): ...\n    def idle", False),
+        ("import Tensor\n", "import Tensor\nimport torchrec.extras\n", False),
         ("return limits.LIMIT", "return limits.LIMIT + 1", True),
         ("LIMIT = 4", "LIMIT = 5", True),
         ("    return f", "    return lambda self: f(self)", True),
@@ -106,4 +109,4 @@ def test_a_commit_is_a_candidate_if_it_edits_what_runs(old, new, is_candidate):
         for files in (TORCHREC, edited(TORCHREC, old, new))
     )
     assert (before.digest != after.digest) == is_candidate
-    assert set(TORCHREC) <= before.files
+    assert {"torchrec/limits.py", "torchrec/__init__.py"} <= before.files

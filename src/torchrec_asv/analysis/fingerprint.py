@@ -36,8 +36,8 @@ def benchmark_version(
 
 
 def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
-    walk = _Walk(read)
     places = sorted(traced)
+    walk = _TracedWalk(read)
     methods = {name.split(".")[1] for _, name in places if "." in name}
     for path, qualified_name in places:
         walk.visit_function(path, qualified_name)
@@ -47,7 +47,7 @@ def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
     files = {path for path, _ in places} | {"torchrec/__init__.py"}
     packages = {f"{top}/__init__.py" for path in files for top in PurePosixPath(path).parents[:-1]}
     for path in files | packages:
-        walk.visit_import_effects(path)
+        walk.visit_patches(path)
     return walk.fingerprint()
 
 
@@ -74,14 +74,6 @@ class _Walk:
         for found in self.outline(path).classes.get(top, []):
             self.visit_member(path, found, rest.partition(".")[0])
 
-    def visit_import_effects(self, path: str) -> None:
-        file = self.outline(path)
-        self.visit_definitions(path, file.effects)
-        for imported in (item for items in file.imports.values() for item in items):
-            if imported.level or imported.module.split(".")[0] == path.split("/")[0]:
-                module = self.module_path(path, imported, imported.name)
-                self.texts.add(f"{path} imports {module or imported.module}")
-
     def visit_name(self, path: str, name: str) -> None:
         if not self.is_new(path, name):
             return
@@ -96,11 +88,7 @@ class _Walk:
                 self.visit_name(module, name)
 
     def visit_class(self, path: str, name: str, found: Class) -> None:
-        """Which of its methods run, the trace says. A new special method runs unasked."""
-        self.visit_definitions(path, [found.header])
-        self.texts.update(f"{name} has {m}" for m in found.methods if m.startswith("__"))
-        for values in found.values.values():
-            self.visit_definitions(path, values)
+        raise NotImplementedError
 
     def visit_member(self, path: str, found: Class, name: str) -> None:
         self.visit_definitions(path, found.methods.get(name, []) + found.values.get(name, []))
@@ -119,13 +107,17 @@ class _Walk:
     def visit_definition(self, path: str, definition: Definition) -> None:
         self.texts.add(definition.text)
         for name in definition.names:
-            self.visit_name(path, name)
+            if self.may_use(path, definition, name):
+                self.visit_name(path, name)
         for imported in definition.imports:
             self.visit_import(path, imported)
         for name, attribute in definition.dotted:
             for imported in self.outline(path).imports.get(name, []):
                 if module := self.module_path(path, imported, imported.name):
                     self.visit_name(module, attribute)
+
+    def may_use(self, path: str, user: Definition, name: str) -> bool:
+        return True
 
     def module_path(self, importer: str, imported: Import, submodule: str = "") -> str | None:
         """The file of a module of the importer's own package."""
@@ -142,6 +134,47 @@ class _Walk:
         known = key in self._seen
         self._seen.add(key)
         return not known
+
+
+class _TracedWalk(_Walk):
+    """Which functions and methods run, the trace says."""
+
+    def visit_class(self, path: str, name: str, found: Class) -> None:
+        self.visit_definitions(path, [found.header])
+        # A new special method runs without being named anywhere.
+        self.texts.update(f"{name} has {m}" for m in found.methods if m.startswith("__"))
+        for values in found.values.values():
+            self.visit_definitions(path, values)
+
+    def may_use(self, path: str, user: Definition, name: str) -> bool:
+        if user.run_on_import is None or name in user.run_on_import:
+            return True
+        file = self.outline(path)
+        for imported in file.imports.get(name, []):
+            if module := self.module_path(path, imported):
+                file, name = self.outline(module), imported.name
+        definitions = file.definitions.get(name, [])
+        # A function that TorchScript compiled on import runs without a trace.
+        return not definitions or any(
+            item.run_on_import is None or "script" in item.attributes for item in definitions
+        )
+
+    def visit_patches(self, path: str) -> None:
+        """What the file, and each file that it imports, does to other code when it is imported."""
+        imports = (item for items in self.outline(path).imports.values() for item in items)
+        modules = (
+            self.module_path(path, item, item.name) or self.module_path(path, item)
+            for item in imports
+        )
+        for module in {path, *filter(None, modules)}:
+            file = self.outline(module)
+            self.texts.update([module] if file.is_broken else [])
+            for effect in file.effects:
+                calls_own_code = any(
+                    f"func=Name(id={n!a})" in effect.text for n in file.definitions
+                )
+                if effect.assigns_attribute or calls_own_code:
+                    self.visit_definitions(module, [effect])
 
 
 class _SuiteWalk(_Walk):

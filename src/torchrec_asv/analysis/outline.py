@@ -28,6 +28,9 @@ class Definition:
     dotted: frozenset[tuple[str, str]]
     attributes: frozenset[str]
     imports: frozenset[Import]
+    # For a function, the names in its decorators and defaults, which run on import.
+    run_on_import: frozenset[str] | None
+    assigns_attribute: bool
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Outline:
     imports: dict[str, list[Import]] = field(default_factory=lambda: defaultdict(list))
     # What the file does on import, beside defining names.
     effects: list[Definition] = field(default_factory=list)
+    is_broken: bool = False
 
 
 @lru_cache(maxsize=2048)
@@ -52,7 +56,7 @@ def outline(source: bytes) -> Outline:
     try:
         _add_statements(result, ast.parse(source).body)
     except (SyntaxError, ValueError):
-        result.effects.append(_define(ast.Constant(source)))
+        result.is_broken = True
     return result
 
 
@@ -85,7 +89,7 @@ def _add_block(result: Outline, node: ast.If | ast.Try | ast.With) -> None:
         result.classes[name] += classes
     for name, imports in inner.imports.items():
         result.imports[name] += imports
-    result.effects += inner.effects and condition + inner.effects
+    result.effects += inner.effects
 
 
 def _outline_class(node: ast.ClassDef) -> Class:
@@ -143,11 +147,12 @@ def _define(root: ast.AST) -> Definition:
 
     text = dump(root)
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    on_import = None
     if isinstance(root, Function):
-        # Defaults and decorators are evaluated outside the function, where no local hides a name.
         outside = [*root.decorator_list, *root.args.defaults, *filter(None, root.args.kw_defaults)]
-        names -= _local_names(nodes)
-        names |= {n.id for part in outside for n in ast.walk(part) if isinstance(n, ast.Name)}
+        parts = (part for expression in outside for part in ast.walk(expression))
+        on_import = frozenset(part.id for part in parts if isinstance(part, ast.Name))
+        names = names - _local_names(nodes) | on_import
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     return Definition(
@@ -156,6 +161,8 @@ def _define(root: ast.AST) -> Definition:
         frozenset((a.value.id, a.attr) for a in attributes if isinstance(a.value, ast.Name)),
         frozenset(attribute.attr for attribute in attributes),
         frozenset(imported for node in statements for _, imported in _imports(node)),
+        on_import,
+        "setattr" in names or any(isinstance(a.ctx, ast.Store) for a in attributes),
     )
 
 

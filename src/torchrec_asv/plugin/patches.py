@@ -43,6 +43,7 @@ PATCHES = (
     Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
     Patch("asv.commands.setup", "Setup.run", commands.setup),
     Patch("asv.commands.publish", "Publish.run", publish.publish),
+    Patch("asv.plugins.github", "GithubPages.run", publish.gh_pages),
     Patch("asv.commands.preview", "Preview.run", publish.preview),
     Patch("asv.util", "write_json", commands.write_json),
 )

@@ -1,5 +1,6 @@
 """Narrowing a change between two commits down to the commits that made it."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
@@ -56,8 +57,8 @@ class Search:
         if not (ratio := ratio_between(before, after)):
             return before.value != after.value
         is_unpaired = bool(before.raw_wall) and not (before.paired and after.paired)
-        size = max(ratio.value, 1 / ratio.value) - 1
-        return is_unpaired or size > SUSPICIOUS_SHARE * self.probe.threshold
+        noticeable = max(SUSPICIOUS_SHARE * self.probe.threshold, 0.75 * ratio.half_width)
+        return is_unpaired or abs(math.log(ratio.value)) > noticeable
 
     def locate(self, low: int, high: int) -> list[Change]:
         return self.narrow(low, high) if low < high and self.is_suspicious(low, high) else []

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from torchrec_asv.analysis.steps import settled_positions, suggested_changes
@@ -55,6 +55,9 @@ class Sweep:
     def find_changes(self) -> Findings:
         """Walks every stretch that no earlier sweep has settled."""
         workspace = self._recorder.workspace
+        # Readings only nominate. The extra pairs are better spent on confirming.
+        sampling = self._recorder.sampling
+        self._recorder.sampling = replace(sampling, max_pairs=sampling.min_pairs)
         work = [(case, stretches) for case in self._cases if (stretches := self._unsettled(case))]
         # Between stacks everything changes, whatever TorchRec's files say.
         can_skip = work and not workspace.tracks_stacks
