@@ -115,15 +115,7 @@ def test_gh_pages_commits_the_whole_site(project, monkeypatch):
     names = ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL")
     for name in names:
         monkeypatch.setenv(f"GIT_{name}", "test")
-    program = (
-        "from asv.plugins.github import GithubPages\n"
-        "from torchrec_asv.plugin import publish, session, setup\n"
-        "from torchrec_asv.workspace import find_workspace\n"
-        "setup()\n"
-        "conf = session.asv_config(find_workspace(None))\n"
-        "publish.gh_pages(GithubPages.run, conf, no_push=True, rewrite=False)"
-    )
-    subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True)
+    asv("gh-pages", "--no-push", cwd=project.root)
     committed = git(project.root, "ls-tree", "-r", "-z", "--name-only", "gh-pages")
     assert set(committed.strip("\0").split("\0")) == set(contents(project.html)) - {".gitignore"}
 

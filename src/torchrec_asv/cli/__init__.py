@@ -1,11 +1,23 @@
 """The `torchrec-asv` command: one thin module per subcommand."""
 
-import importlib
-import pkgutil
 import sys
 
 import typer
 
+from torchrec_asv.cli import (
+    asv,
+    diff,
+    doctor,
+    explain,
+    init,
+    measure,
+    nightly,
+    run,
+    serve,
+    stack,
+    sweep,
+)
+from torchrec_asv.cli import list as listing
 from torchrec_asv.console import stderr
 from torchrec_asv.errors import UserError
 
@@ -20,9 +32,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in pkgutil.iter_modules(__path__):
-    if module.name != "options":
-        importlib.import_module(f"{__name__}.{module.name}").register(app)
+for module in (
+    run,
+    diff,
+    explain,
+    sweep,
+    measure,
+    listing,
+    doctor,
+    init,
+    stack,
+    nightly,
+    serve,
+    asv,
+):
+    module.register(app)
 
 
 def main() -> None:

@@ -10,20 +10,27 @@ def format_value(value: float, unit: str) -> str:
     if unit not in _SCALES:
         return f"{value:,.0f}" if value == round(value) or abs(value) >= 1000 else f"{value:.3g}"
     scales = _SCALES[unit]
-    size, symbol = next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
+    # What would round up to 1000 takes the next unit.
+    size, symbol = next((s for s in scales if abs(value) >= 0.9995 * s[0]), scales[-1])
     scaled = value / size
     return f"{scaled:.0f} {symbol}" if abs(scaled) >= 100 else f"{scaled:.3g} {symbol}"
 
 
 def format_ratio(ratio: float) -> str:
     """+4.2% and -20% for small changes; 10.8x and 0.081x for large ones."""
-    if ratio >= 2:
-        return f"{ratio:.3g}x" if ratio < 1000 else f"{ratio:.0f}x"
-    if ratio <= 0.5:
-        return f"{ratio:.2g}x"
-    percent = 100 * (ratio - 1)
-    return f"{percent:+.1f}%" if abs(percent) < 10 else f"{percent:+.0f}%"
+    return _as_percent(ratio) if 0.5 < ratio < 2 else _as_factor(ratio)
 
 
 def format_interval(low: float, high: float) -> str:
-    return f"{format_ratio(low)} to {format_ratio(high)}"
+    style = _as_percent if low > 0.5 and high < 2 else _as_factor
+    return f"{style(low)} to {style(high)}"
+
+
+def _as_factor(ratio: float) -> str:
+    digits = 3 if ratio > 0.5 else 2
+    return f"{ratio:.{digits}g}x" if ratio < 999 else f"{ratio:.0f}x"
+
+
+def _as_percent(ratio: float) -> str:
+    percent = 100 * (ratio - 1)
+    return f"{percent:+.1f}%" if abs(percent) < 10 else f"{percent:+.0f}%"
