@@ -4,8 +4,13 @@ import shlex
 import pytest
 from site_fixtures import BUILD, BUILD_CALLS, BUILD_MEMORY, FORWARD, TO_DICT, Project, git
 
+from torchrec_asv.analysis.culprits import find_culprits
 from torchrec_asv.records import Side
-from torchrec_asv.report.site.load import load_culprits
+from torchrec_asv.report.site.load import load_history
+
+
+def load_culprits(workspace):
+    return find_culprits(load_history(workspace), workspace.threshold, workspace.accepted)
 
 
 @pytest.fixture

@@ -126,3 +126,11 @@ def test_an_option_wins_over_a_variable_and_that_over_the_file(tmp_path, monkeyp
     settings = find_workspace(tmp_path, threshold=None).settings
     assert (settings.threshold, settings.threads) == (5, 2)
     assert find_workspace(tmp_path, threshold=6).settings.threshold == 6
+
+
+def test_a_clone_below_a_workspace_is_its_own_history(clone, tmp_path, monkeypatch):
+    make_workspace(tmp_path)
+    clone.git("clone", "-q", ".", str(tmp_path / "below"))
+    monkeypatch.chdir(tmp_path / "below" / "torchrec")
+    assert find_workspace(None, required=False).history.path == tmp_path / "below"
+    assert find_workspace(None).root == tmp_path

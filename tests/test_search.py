@@ -44,6 +44,9 @@ class KnownCosts:
     def merged_line(self, merge):
         return self.branch
 
+    def is_brought_in(self, commit_id, merge):
+        return True
+
     def next_candidate(self, commits, start, end):
         return next((index for index in self.edits if start < index <= end), end)
 
@@ -101,6 +104,14 @@ def test_creep_is_reported_without_blaming_a_commit():
     (change,) = find_creep(Search(probe, probe.commits), range(20))
     assert places([change]) == [("creep", 0, 19)]
     assert 1.2 < change.ratio < 1.22
+
+
+def test_a_pairing_that_cannot_tell_settles_nothing():
+    probe = KnownCosts([1, 1, 2])
+    probe.compare = lambda *_: judge(TIMED, [paired([0.2, 20] * 5)], probe.threshold, 1)
+    search = Search(probe, probe.commits)
+    assert search.narrow(1, 2) == []
+    assert (search.is_decided(0, 1), search.is_decided(0, 2)) == (True, False)
 
 
 def test_a_blamed_merge_is_searched_inside():

@@ -59,6 +59,8 @@ def open_bench(
         environment=dict(environment),
     )
     with closing(_start_engine(options, settings)) as engine:
+        for target in discover_on:
+            engine.prepare(target.stack)
         found = engine.submit(partial(discover, targets=discover_on))
         # The other lanes load the stack meanwhile.
         load = partial(Lane.versions, stack=discover_on[0].stack)

@@ -33,14 +33,10 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def lock_beside(path: Path) -> FileLock:
-    return FileLock(f"{path}.lock", thread_local=False)
-
-
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Keep other processes and threads away from one entry of the cache."""
-    lock = lock_beside(path)
+    """Keep other processes and threads away from one file or folder."""
+    lock = FileLock(f"{path}.lock", thread_local=False)
     try:
         lock.acquire(timeout=2)
     except Timeout:

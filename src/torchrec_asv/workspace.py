@@ -162,13 +162,17 @@ def enclosing(marker: str) -> Path | None:
 def find_workspace(folder: Path | None, required: bool = True, **options: Any) -> Workspace:
     """With no folder named, the one around the current folder. `options` override settings."""
     root = folder.resolve() if folder else enclosing(CONFIG_FILE)
+    clone = enclosing("torchrec/__init__.py")
     if root and (root / CONFIG_FILE).exists():
-        return open_workspace(root, read_config(root / CONFIG_FILE), options)
-    if required or folder:
+        workspace = open_workspace(root, read_config(root / CONFIG_FILE), options)
+        # In a clone that merely lies below a workspace, HEAD must mean the clone's.
+        is_own_clone = (root / workspace.config["repo"]).resolve() == clone
+        if required or folder or not clone or root.is_relative_to(clone) or is_own_clone:
+            return workspace
+    elif required or folder:
         raise UserError(
             f"There is no {CONFIG_FILE} in {root or Path.cwd()}. Make a workspace with "
             "`torchrec-asv init DIR`, and name it with --workspace."
         )
-    clone = enclosing("torchrec/__init__.py")
     repo = str(clone) if clone and (clone / ".git").exists() else "releases"
     return Workspace(clone or Path.cwd(), {"repo": repo}, read_settings({}, options), exists=False)

@@ -19,12 +19,17 @@ def ratio_between(before: Reading, after: Reading) -> Interval | None:
     return new.over(old) if old and new and old.low > 0 and new.low > 0 else None
 
 
-def is_step(before: Reading, after: Reading, metric: Metric, threshold: float) -> bool:
+def is_step(
+    before: Reading,
+    after: Reading,
+    metric: Metric,
+    threshold: float,
+    unpaired_limit: float = UNPAIRED_SWING,
+) -> bool:
     if not (ratio := ratio_between(before, after)):
         return False
-    limit = 1 + threshold
-    if metric == "time" and not (before.paired and after.paired):
-        limit = UNPAIRED_SWING
+    is_unpaired = metric == "time" and not (before.paired and after.paired)
+    limit = unpaired_limit if is_unpaired else 1 + threshold
     wide = ratio.widened(WIDENING)
     return wide.low > limit or wide.high < 1 / limit
 
@@ -35,6 +40,7 @@ def suggested_changes(
     position: Mapping[str, int],
     threshold: float,
     settled: Iterable[Span] = (),
+    unpaired_limit: float = UNPAIRED_SWING,
 ) -> list[Change]:
     """`series` is one case by commit id, oldest first; `position` numbers the main line.
 
@@ -49,7 +55,8 @@ def suggested_changes(
         between = range(position[since] + 1, position[commit] + 1)
         if before.version != after.version or covered.issuperset(between):
             continue
-        if is_step(before, after, metric, threshold) and (ratio := ratio_between(before, after)):
+        ratio = ratio_between(before, after)
+        if ratio and is_step(before, after, metric, threshold, unpaired_limit):
             changes.append(
                 Change(
                     kind="commit" if len(between) == 1 else "range",

@@ -40,13 +40,17 @@ def run(
     with open_recorder(place) as recorder:
         cases = recorder.select(bench or [])
         measure_missing(recorder, line, cases)
-        findings = Sweep(recorder, line, cases).confirm_steps()
-    publish_site(place)
+        findings = Sweep(recorder, place.history.with_baseline(line), cases).confirm_steps()
     by_size = sorted(findings.changes, key=lambda change: -abs(math.log(change.ratio)))
     largest = [change for change in findings.changes if change in by_size[:LARGEST_SHOWN]]
-    print_line(f"The largest of {len(by_size)} changes:" if largest else "No change was found.")
+    print_line(
+        f"The largest of {len(by_size)} changes:"
+        if largest
+        else "No change was found between measured commits."
+    )
     print_changes(largest, place.history)
     print_gaps([gap for gap in findings.gaps if gap.status != "skipped"])
+    publish_site(place)
     print_line(f"Open {(place.html / 'index.html').as_uri()} in a browser.", "bold")
 
 

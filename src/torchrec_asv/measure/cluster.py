@@ -17,7 +17,7 @@ from torchrec_asv.measure.engine import Job
 from torchrec_asv.measure.machine import this_machine
 from torchrec_asv.measure.options import Options
 from torchrec_asv.records import Case
-from torchrec_asv.stacks.table import Device
+from torchrec_asv.stacks.table import Device, Stack
 
 T = TypeVar("T")
 
@@ -42,6 +42,9 @@ class ClusterEngine:
             self._cleanup = cleanup.pop_all()
         # A job carries its sources, so only as many are sent as can run.
         self._threads = ThreadPoolExecutor(self.lanes)
+
+    def prepare(self, stack: Stack) -> None:
+        """Each worker installs it with its first job."""
 
     def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
         return self._threads.submit(self._run, job, bool(case and case.benchmark.all_cores))

@@ -16,7 +16,8 @@ from torchrec_asv.measure.machine import this_machine
 from torchrec_asv.measure.options import Options
 from torchrec_asv.measure.workers import WorkerLost
 from torchrec_asv.records import Case, Machine
-from torchrec_asv.stacks.table import Device
+from torchrec_asv.stacks.install import ensure_installed
+from torchrec_asv.stacks.table import Device, Stack
 
 T = TypeVar("T")
 Job = Callable[[Lane], T]
@@ -30,6 +31,9 @@ class Engine(Protocol):
 
     machine: Machine
     lanes: int
+
+    def prepare(self, stack: Stack) -> None:
+        """Install the stack now, where that can be interrupted and disturbs no timing."""
 
     def submit(self, job: Job[T], case: Case | None = None) -> Future[T]: ...
 
@@ -71,6 +75,9 @@ class LocalEngine:
         self._changed = threading.Condition()
         self._turnstile = threading.Lock()
         self._threads = ThreadPoolExecutor(self.lanes)
+
+    def prepare(self, stack: Stack) -> None:
+        ensure_installed(stack)
 
     def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
         return self._threads.submit(partial(self._run, job, case))

@@ -11,6 +11,7 @@ from torchrec_asv.measure.pairing import Sample, sample_adaptively, take_turns
 from torchrec_asv.measure.stack_server import callgrind_dumps
 from torchrec_asv.measure.workers import CaseError
 from torchrec_asv.records import Case, Measurement, Side
+from torchrec_asv.worker.failures import may_be_transient
 
 # `asv compare` would call 0 kB against 4 kB a regression.
 MEMORY_FLOOR = 2**20
@@ -78,7 +79,7 @@ def steady_counts(lane: Lane, case: Case, target: Target) -> dict[str, int]:
 def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
     """Whether every call needs its own `setup`, because a second one would do other work."""
     lane.primed(target, case)
-    if case.benchmark.number or not case.benchmark.counts:
+    if case.benchmark.number == 1 or not case.benchmark.counts:
         return case.benchmark.number == 1
     first, second = _counts(lane, case, target)
     # TorchScript hides Python calls, and its optimiser moves operator counts a little.
@@ -89,7 +90,12 @@ def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
 
 
 def time_case(
-    lane: Lane, case: Case, head: Target, base: Target | None, sampling: Sampling
+    lane: Lane,
+    case: Case,
+    head: Target,
+    base: Target | None,
+    sampling: Sampling,
+    may_retry: bool = True,
 ) -> Measurement:
     """Where the base cannot run the case, the head is measured alone."""
     targets = [head, base] if base else [head]
@@ -101,6 +107,9 @@ def time_case(
     except _SideError as failure:
         if failure.target is head:
             return Measurement(head=failure.error.as_side())
+        if may_retry and may_be_transient(failure.error.reason):
+            lane.unload(failure.target)
+            return time_case(lane, case, head, base, sampling, may_retry=False)
         alone = time_case(lane, case, head, None, sampling)
         alone.base = failure.error.as_side()
         return alone

@@ -145,6 +145,8 @@ class Lane:
             shutil.rmtree(loaded.tree, ignore_errors=True)
         self._stacks.clear()
         self._targets.clear()
+        if "under_callgrind" in vars(self):
+            self.under_callgrind.restart()
 
     def close(self) -> None:
         self.restart()
@@ -178,7 +180,7 @@ class Lane:
         loaded = self._targets.pop(target, None)
         if loaded is None:
             while len(self._targets) >= TARGETS_KEPT:
-                self._unload(next(iter(self._targets)))
+                self.unload(next(iter(self._targets)))
             loaded = self._import(target)
         self._targets[target] = loaded
         return loaded
@@ -197,7 +199,7 @@ class Lane:
             return Loaded(tree, error)
         return Loaded(tree, worker)
 
-    def _unload(self, target: Target) -> None:
+    def unload(self, target: Target) -> None:
         loaded = self._targets.pop(target)
         for primed in loaded.primed.values():
             if isinstance(primed, Primed) and primed.worker:
@@ -216,7 +218,7 @@ class Lane:
                 raise WorkerLost("interrupted")
             os.sched_setaffinity(server.pid, self.cores)
             try:
-                self._versions[stack.key] = load_stack(server, stack, self.options)
+                self._versions[stack.key] = load_stack(server, stack, self.options, self.folder)
             except BaseException:
                 self._stacks.pop(stack.key).close()
                 raise

@@ -30,7 +30,6 @@ class Options:
     threads: int = 1
     timeout: float = 60.0
     memory_limit_gb: float = 8.0
-    hash_seed: int = 0
     callgrind: bool = False
     environment: dict[str, str] = field(default_factory=dict)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torchrec_asv
 from torchrec_asv.errors import UserError
 from torchrec_asv.measure.options import Options
-from torchrec_asv.measure.workers import CaseError, Interpreter
+from torchrec_asv.measure.workers import LOG_FILE, CaseError, Interpreter
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import Stack, describe_mismatch
 from torchrec_asv.worker.failures import NEEDS_STACK
@@ -46,7 +46,7 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
     env |= {
         "ASV": "true",
         "PYTHONPATH": str(link.parent),
-        "PYTHONHASHSEED": str(options.hash_seed),
+        "PYTHONHASHSEED": "0",  # Or call counts could differ between runs.
         "TORCHREC_ASV_DEVICE": stack.device,
         "OMP_NUM_THREADS": str(options.threads),
         "MKL_NUM_THREADS": str(options.threads),
@@ -60,7 +60,7 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
     return Interpreter(command, env, folder, LOAD_TIMEOUT)
 
 
-def load_stack(server: Interpreter, stack: Stack, options: Options) -> dict[str, str]:
+def load_stack(server: Interpreter, stack: Stack, options: Options, folder: Path) -> dict[str, str]:
     """Returns the versions that are really installed."""
     versions: dict[str, str] = {}
     # CUDA and Valgrind reserve far more address space than they use.
@@ -76,10 +76,13 @@ def load_stack(server: Interpreter, stack: Stack, options: Options) -> dict[str,
         fbgemm = next((found for name, found in versions.items() if "fbgemm" in name), "")
         mismatch = fbgemm and describe_mismatch(versions.get("torch", ""), fbgemm)
         remedy = (
-            "It needs torch, fbgemm-gpu, TorchRec's requirements and asv_runner==0.3.2."
+            "It needs Python 3.11+, torch, fbgemm, TorchRec's requirements and asv_runner 0.3.2."
             if stack.python
             else f"To install it anew, run `torchrec-asv stack prune {stack.name}`."
         )
-        cause = mismatch or f"{error.reason.removeprefix(NEEDS_STACK)}. {remedy}"
+        reason = error.reason.removeprefix(NEEDS_STACK)
+        if not versions:  # It never answered, so only its output can say why.
+            reason += f" ({(folder / LOG_FILE).read_text(errors='replace').strip():.200})"
+        cause = mismatch or f"{reason}. {remedy}"
         raise UserError(f"Stack {stack.name} is broken: {cause}") from None
     return versions

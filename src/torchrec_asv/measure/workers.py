@@ -13,6 +13,9 @@ import psutil
 
 from torchrec_asv.records import Side, Status
 from torchrec_asv.worker.channel import Channel
+from torchrec_asv.worker.failures import KILLED, NO_ANSWER
+
+LOG_FILE = "output.log"
 
 
 class CaseError(Exception):
@@ -65,7 +68,7 @@ class Worker:
     def _reply(self) -> Any:
         if not self._channel.wait(self.timeout):
             self._end()
-            raise CaseError("failed", f"gave no answer in {self.timeout:g} s")
+            raise CaseError("failed", f"{NO_ANSWER} {self.timeout:g} s")
         try:
             reply = self._channel.receive()
         except (EOFError, OSError):
@@ -92,7 +95,7 @@ class Interpreter(Worker):
         self, command: Sequence[str], env: Mapping[str, str], folder: Path, timeout: float
     ) -> None:
         ours, theirs = socket.socketpair()
-        with theirs, (folder / "output.log").open("ab") as log:
+        with theirs, (folder / LOG_FILE).open("ab") as log:
             self._process = subprocess.Popen(
                 [*command, "-m", "torchrec_asv.worker", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
@@ -140,7 +143,7 @@ class _Fork(Worker):
 
 def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "was killed, most likely for lack of memory"
+        return KILLED
     if status < 0:
         return f"crashed the interpreter with {signal.Signals(-status).name}"
     return f"ended the interpreter with status {status}"

@@ -15,7 +15,7 @@ import msgspec
 from asv import graph
 from asv.results import iter_results_paths
 
-from torchrec_asv.store.asv_format import read_result_file
+from torchrec_asv.store.asv_format import named_row, read_result_file
 
 THUMBNAIL_POINTS = 400
 # A value and a weight for each case of a benchmark, or one of each where it has no parameters.
@@ -109,8 +109,8 @@ def read_result_files(results: str, benchmarks: Mapping[str, Any]) -> Iterator[R
             continue
         commit, date, params = content["commit_hash"], content["date"], content["params"]
         file = ResultFile(commit, date, params, content.get("env_vars", {}), {}, {})
-        for name, stored in content["results"].items():
-            row = dict(zip(content["result_columns"], stored, strict=False))
+        for name in content["results"]:
+            row = named_row(content, name)
             benchmark = benchmarks.get(name)
             if benchmark and row.get("version") in (None, benchmark["version"]):
                 file.cells[benchmark["name"]] = _cells(row, benchmark["params"])

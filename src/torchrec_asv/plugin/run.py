@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -74,8 +75,14 @@ def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
             recorder.select([])
             return 0
         # asv skips whole benchmarks, and would never fill what a partial run left out.
-        skips = (bool(options.pop(name, False)) for name in ("skip_successful", "skip_failed"))
-        _current.set(_Run(recorder, recorder.select(options.get("bench") or []), *skips))
+        skip_all = options.pop("skip_existing_commits", False)
+        skips = (
+            options.pop(name, False) or skip_all for name in ("skip_successful", "skip_failed")
+        )
+        cases = recorder.select(options.get("bench") or [])
+        _current.set(_Run(recorder, cases, *skips))
+        if options.get("range_spec") == "NEW":
+            options["range_spec"] = _new_commits(recorder, cases)
         return original(conf, **options | {"parallel": 1, "attribute": None, "env_spec": None})
 
 
@@ -93,6 +100,17 @@ def _commits(workspace: Workspace, spec: str | list[str] | None) -> list[Commit]
         return [history.commit(revision) for revision in dict.fromkeys(reversed(spec))]
     is_asv_word = spec in ASV_RANGE_WORDS or spec.startswith("HASHFILE:")
     return [] if is_asv_word else history.range(spec)
+
+
+def _new_commits(recorder: Recorder, cases: Sequence[Case]) -> list[str]:
+    """Those after the last that has every case. Oldest first, so the same command resumes."""
+    workspace = recorder.workspace
+    new = []
+    for branch in workspace.config.get("branches", ["HEAD"]):
+        line = reversed(workspace.history.log(branch or "HEAD"))
+        lacking = takewhile(lambda commit: len(recorder.stored(commit, cases)) < len(cases), line)
+        new += [commit.id for commit in lacking]
+    return list(dict.fromkeys(reversed(new)))
 
 
 def get_environments(original: Callable[..., Any], conf: Any, *_: Any, **__: Any) -> Iterator[Any]:

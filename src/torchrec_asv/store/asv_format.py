@@ -44,7 +44,7 @@ def read_result_file(path: Path) -> dict[str, Any] | None:
 def read_cells(content: dict[str, Any]) -> Iterator[Reading]:
     """A skip and a case that was never measured look alike here: both come as skipped."""
     for name in content["results"]:
-        row = _row(content, name)
+        row = named_row(content, name)
         results = row.get("result") or repeat(None)
         for params, result in zip(product(*row["params"]), results, strict=False):
             reading = Reading(benchmark=name, params=params, version=row.get("version") or "")
@@ -59,7 +59,7 @@ def read_cells(content: dict[str, Any]) -> Iterator[Reading]:
 
 def put_cell(content: dict[str, Any], benchmark: Benchmark, reading: Reading) -> None:
     """Keeps the row's other cells, also those of parameter values that are no longer tracked."""
-    row = _row(content, benchmark.name) if benchmark.name in content["results"] else {}
+    row = named_row(content, benchmark.name) if benchmark.name in content["results"] else {}
     cells, grid = {}, benchmark.params
     if row.get("version") == benchmark.version and len(row["params"]) == len(grid):
         cells, grid = _cells(row), widest_grid(grid, row["params"])
@@ -76,7 +76,7 @@ def widest_grid(grid: list[list[str]], earlier: list[list[str]]) -> list[list[st
     return [list(dict.fromkeys(new + old)) for new, old in zip(grid, earlier, strict=True)]
 
 
-def _row(content: dict[str, Any], name: str) -> dict[str, Any]:
+def named_row(content: dict[str, Any], name: str) -> dict[str, Any]:
     row = dict(zip(content["result_columns"], content["results"][name], strict=False))
     row.setdefault("params", [])
     return row

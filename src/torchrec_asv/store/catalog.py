@@ -33,7 +33,7 @@ def write_catalog(results: Path, suite: Sequence[Benchmark], selected: set[str])
     """Lists all that was ever selected, since asv hides the results of what is not listed."""
     earlier = {benchmark.name: benchmark for benchmark in read_catalog(results)}
     listed = selected | (set(earlier) or _names_in_results(results))
-    entries = {}
+    entries = {name: as_asv_entry(benchmark) for name, benchmark in earlier.items()}
     for benchmark in suite:
         old = earlier.get(benchmark.name)
         if old and old.version == benchmark.version and len(old.params) == len(benchmark.params):

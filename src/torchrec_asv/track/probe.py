@@ -48,6 +48,9 @@ class MeasuringProbe:
         line = history.log(f"{merge.parents[0]}..{merge.parents[1]}")
         return history.with_baseline(line) if line else []
 
+    def is_brought_in(self, commit: str, merge: Commit) -> bool:
+        return bool(self._workspace.history.log("-1", f"{merge.parents[0]}..{commit}"))
+
     def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
         edits = self._edits
         if not edits or end - start == 1:

@@ -22,6 +22,7 @@ from torchrec_asv.records import Case, Epoch, Measurement, Reading
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import Store, all_stores
+from torchrec_asv.worker.failures import may_be_transient
 from torchrec_asv.workspace import Workspace
 
 Measured = list[tuple[Case, Reading]]
@@ -33,6 +34,7 @@ class Recorder:
         self.workspace = bench.workspace
         self.sampling = bench.sampling
         self.is_dry = is_dry
+        self._started_at = int(time.time())
         machine = bench.engine.machine
         if name := self.workspace.settings.machine:
             machine = msgspec.structs.replace(machine, name=name)
@@ -54,14 +56,24 @@ class Recorder:
         found = ((case, readings.get(case.name)) for case in cases)
         return {c.name: r for c, r in found if r and r.version == c.benchmark.version}
 
+    def reusable(self, commit: Commit, cases: Iterable[Case]) -> dict[str, Reading]:
+        """Without the failures that an earlier command may have owed to the machine."""
+        return {
+            name: reading
+            for name, reading in self.stored(commit, cases).items()
+            if reading.measured_at >= self._started_at or not may_be_transient(reading.reason)
+        }
+
     def measure(
         self, work: Iterable[tuple[Commit, Sequence[Case]]]
     ) -> Iterator[tuple[Commit, Measured]]:
         """Yields each workload as it is finished, and stored."""
         reference = self.workspace.reference if self.workspace.settings.pairing else None
         jobs = {}
-        for commit, cases in work:
-            target = self.workspace.target_at(commit)
+        targets = [(commit, self.workspace.target_at(commit), cases) for commit, cases in work]
+        for _, target, _ in targets:
+            self.bench.engine.prepare(target.stack)
+        for commit, target, cases in targets:
             workloads = defaultdict(list)
             for case in cases:
                 workloads[case.workload].append(case)
@@ -80,7 +92,7 @@ class Recorder:
 
     def reading(self, commit: Commit, case: Case) -> Reading:
         """The stored reading, or a new one. A new time comes with its counts, which are free."""
-        if found := self.stored(commit, [case]):
+        if found := self.reusable(commit, [case]):
             return found[case.name]
         counts = [
             Case(benchmark, case.params)

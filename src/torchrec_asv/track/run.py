@@ -14,7 +14,7 @@ def measure_missing(recorder: Recorder, commits: Sequence[Commit], cases: Sequen
     """Newest first, so that an interrupted run has the commits that matter most."""
     work = []
     for commit in reversed(commits):
-        stored = recorder.stored(commit, cases)
+        stored = recorder.reusable(commit, cases)
         if missing := [case for case in cases if case.name not in stored]:
             work.append((commit, missing))
     if len(work) < len(commits):

@@ -32,6 +32,8 @@ class Probe(Protocol):
     def merged_line(self, merge: Commit) -> list[Commit]:
         """The commits that a merge brought in, after the one that they started from."""
 
+    def is_brought_in(self, commit: str, merge: Commit) -> bool: ...
+
     def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
         """The first commit after `start` that edits code which the case reaches, or `end`."""
 
@@ -43,6 +45,8 @@ class Search:
         self.probe = probe
         self.commits = commits
         self._is_main_line = is_main_line
+        # Stretches whose ends failed to pair, or looked far apart without that being certain.
+        self.undecided: set[tuple[int, int]] = set()
 
     def obstacle(self, index: int) -> str:
         if not self._is_main_line:
@@ -75,12 +79,21 @@ class Search:
             reason = f"the commits between cannot run: {self.obstacle(low + 1)}"
             return self.confirmed("range", low, high, reason)
         halves = (low, middle), (middle, high)
-        likely = [half for half in halves if self.is_suspicious(*half)] or halves
-        found = [change for half in likely for change in self.narrow(*half)]
+        likely = [half for half in halves if self.is_suspicious(*half)]
+        found = [change for half in likely for change in self.narrow(*half)] or [
+            change for half in halves if half not in likely for change in self.narrow(*half)
+        ]
         return found or self.confirmed("creep", low, high)
 
     def compare(self, low: int, high: int, confirm: bool) -> Comparison:
-        return self.probe.compare(self.commits[low], self.commits[high], confirm)
+        whole = self.probe.compare(self.commits[low], self.commits[high], confirm)
+        size = abs(math.log(whole.ratio.value)) if whole.ratio else math.inf
+        if not whole.has_changed and whole.verdict != "same" and size > 2 * self.probe.threshold:
+            self.undecided.add((low, high))
+        return whole
+
+    def is_decided(self, low: int, high: int) -> bool:
+        return not any(low <= start and end <= high for start, end in self.undecided)
 
     def confirmed(
         self, kind: Literal["range", "creep"], low: int, high: int, reason: str = ""
@@ -136,6 +149,8 @@ class Search:
         branch = Search(self.probe, self.probe.merged_line(merge), is_main_line=False)
         ends = branch.runnable_ends()
         found = branch.narrow(*ends) if ends else []
+        # A branch that merged the main line into itself holds its old changes too.
+        found = [change for change in found if self.probe.is_brought_in(change.commit, merge)]
         for change in found:
             change.merge = merge.id
         is_explained = any((change.ratio > 1) == (whole.verdict == "slower") for change in found)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from torchrec_asv.analysis.steps import settled_positions, suggested_changes
-from torchrec_asv.console import say
+from torchrec_asv.console import say, warn
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.history.git import Commit
 from torchrec_asv.records import Case, Change, Reading, Span
@@ -49,7 +49,7 @@ class Sweep:
         self._cases = [case for case in cases if case.decides]
         self._line = recorder.workspace.history.log(commits[-1].id)
         self._position = {commit.id: index for index, commit in enumerate(self._line)}
-        self._start = self._position[commits[0].id]
+        self._start = min(self._position.get(c.id, len(self._line)) for c in commits)
         self._end = len(self._line) - 1
 
     def find_changes(self) -> Findings:
@@ -73,12 +73,12 @@ class Sweep:
                         hops.append(hop)
                         # The last hop waits for the check for creep, so a resumed sweep makes it.
                         if hop.high < high:
-                            self._settle(case, hop)
+                            self._settle(search, case, hop)
                         advance(max(0, hop.high - max(hop.low, low)))
                     self._save(hops[-1].changes)
                     self._check_creep(search, case, high)
                     if not search.obstacle(high):
-                        self._settle(case, Hop(hops[-1].low, high))
+                        self._settle(search, case, Hop(hops[-1].low, high))
 
             self._in_parallel(sweep_case, work)
         return self.findings()
@@ -95,13 +95,14 @@ class Sweep:
                 self._position,
                 self._threshold,
                 self._spans(case),
+                unpaired_limit=1 + self._threshold,
             )
         ]
         with progress("Confirming changes", len(work)) as advance:
 
             def confirm(case: Case, low: int, high: int) -> None:
                 search = Search(MeasuringProbe(self._recorder, case), self._line)
-                self._settle(case, Hop(low, high, search.narrow(low, high)))
+                self._settle(search, case, Hop(low, high, search.narrow(low, high)))
                 advance(1)
 
             self._in_parallel(confirm, sorted(work, key=lambda item: item[1]))
@@ -158,7 +159,12 @@ class Sweep:
             if not is_blamed and stretch[-1] > self._start:
                 self._save(find_creep(search, stretch))
 
-    def _settle(self, case: Case, hop: Hop) -> None:
+    def _settle(self, search: Search, case: Case, hop: Hop) -> None:
+        if not search.is_decided(hop.low, hop.high):
+            span = f"{self._line[hop.low].id[:8]}..{self._line[hop.high].id[:8]}"
+            warn(f"{case.name} could not be decided in {span}. The next call tries again.")
+            self._save(hop.changes)
+            return
         ends = self._line[hop.low].id, self._line[hop.high].id
         self._save(hop.changes, Span(case.name, case.benchmark.version, self._threshold, *ends))
 

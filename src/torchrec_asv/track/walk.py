@@ -14,20 +14,19 @@ LONGEST_LEAP = 16
 
 @dataclass(frozen=True)
 class Hop:
-    """Everything from `low` to `high` is settled. `obstacle` says why those between cannot run."""
+    """Everything from `low` to `high` is settled."""
 
     low: int
     high: int
     changes: Sequence[Change] = ()
-    obstacle: str = ""
 
 
 def walk(search: Search, start: int, end: int) -> Iterator[Hop]:
-    """A last hop with an obstacle may end on a commit that cannot run either."""
+    """Only the last hop can end on a commit that cannot run."""
     here = start
     while here < end:
         if search.obstacle(here):
-            hop = Hop(here, _next_runnable(search, here, end), obstacle=search.obstacle(here))
+            hop = Hop(here, _next_runnable(search, here, end))
         else:
             hop = _hop_from(search, here, end)
         yield hop
@@ -50,10 +49,9 @@ def _hop_from(search: Search, here: int, end: int) -> Hop:
 
 
 def _over_gap(search: Search, here: int, end: int) -> Hop:
-    obstacle = search.obstacle(here + 1)
     there = _next_runnable(search, here + 1, end)
     is_comparable = not search.obstacle(there) and search.is_suspicious(here, there)
-    return Hop(here, there, search.narrow(here, there) if is_comparable else (), obstacle)
+    return Hop(here, there, search.narrow(here, there) if is_comparable else ())
 
 
 def _next_runnable(search: Search, broken: int, end: int) -> int:

@@ -1,8 +1,8 @@
 """Reading a workspace's results into series."""
 
 from collections.abc import Collection, Mapping
+from statistics import median_high
 
-from torchrec_asv.analysis.culprits import Culprit, find_culprits
 from torchrec_asv.analysis.series import History, Line, Point, Series
 from torchrec_asv.records import Case, Change, Reading, Span
 from torchrec_asv.store.catalog import read_catalog
@@ -10,11 +10,6 @@ from torchrec_asv.store.results import Store, all_stores
 from torchrec_asv.workspace import Workspace
 
 _NO_SAMPLES: list[float] = []
-
-
-def load_culprits(workspace: Workspace) -> list[Culprit]:
-    """What the front page lists, in its order. Nothing is published."""
-    return find_culprits(load_history(workspace), workspace.threshold, workspace.accepted)
 
 
 def load_history(workspace: Workspace, only: Collection[str] | None = None) -> History:
@@ -84,4 +79,4 @@ def _point(case: Case, reading: Reading) -> Point:
 
 
 def _middle(values: list[float]) -> float | None:
-    return sorted(values)[len(values) // 2] if values else None
+    return median_high(values) if values else None

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from torchrec_asv.console import say
+from torchrec_asv.cache import exclusive
 from torchrec_asv.errors import UserError
 
 # Inside the site's folder, which may be a mount point, and which git already ignores.
@@ -20,22 +18,16 @@ def staged(html: Path) -> Iterator[Path]:
     """Gives an empty folder, whose files move into `html` if the block ends well."""
     work = html / WORK_FOLDER
     stage = work / "stage"
-    lock = FileLock(work / "lock")
     try:
         work.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            say(f"Waiting for another process that is publishing to {html}.")
-            lock.acquire()
-        try:
-            shutil.rmtree(stage, ignore_errors=True)
-            stage.mkdir()
-            yield stage
-            _move_in(stage, html, work / "files.txt")
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
-            lock.release()
+        with exclusive(stage):
+            try:
+                shutil.rmtree(stage, ignore_errors=True)
+                stage.mkdir()
+                yield stage
+                _move_in(stage, html, work / "files.txt")
+            finally:
+                shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
         raise UserError(
             f"Could not publish to {html}: {error}. The site that was there is whole."
