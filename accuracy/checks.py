@@ -30,13 +30,12 @@ def _rms_errors(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return errors
 
 
-def _unchanged(rig: Rig, version: str, count: int, plain_count: int) -> None:
+def _unchanged(rig: Rig, version: str, count: int, plain_count: int, apart: bool) -> None:
     commits = [rig.commit_harmless(version, number) for number in range(count)]
-    seconds = []
-    for commit in commits:
-        started = time.monotonic()
-        rig.asv("run", f"{commit}^!")
-        seconds.append(time.monotonic() - started)
+    started = time.monotonic()
+    for spec in [f"{commit}^!" for commit in commits] if apart else ["ALL"]:
+        rig.asv("run", spec)
+    seconds = (time.monotonic() - started) / count
     runs = [_readings(rig, commit) for commit in commits]
     values = [{name: r.value for name, r in run.items() if r.value} for run in runs]
     errors = _rms_errors(values)
@@ -63,17 +62,17 @@ def _unchanged(rig: Rig, version: str, count: int, plain_count: int) -> None:
     print(f"  rows flagged by `asv compare` in {count - 1} pairs: {len(flags)}", *flags, sep="\n")
     if plain_flags:
         print(f"  and with plain asv, in {len(plain_flags)} pairs: {sum(map(len, plain_flags))}")
-    print(f"  seconds for one `asv run` of one commit, start-up included: {median(seconds):.0f}")
+    print(f"  seconds per commit, start-up included: {seconds:.0f}")
 
 
 def near(rig: Rig, count: int) -> None:
     """Commits that change nothing that runs, on release 1.9.2, each in an `asv run` of its own."""
-    _unchanged(rig, NEAR, count, plain_count=max(3, count // 3))
+    _unchanged(rig, NEAR, count, plain_count=max(3, count // 3), apart=True)
 
 
 def far(rig: Rig, count: int) -> None:
-    """The same on release 0.8.0, which is far from the reference."""
-    _unchanged(rig, FAR, count, plain_count=0)
+    """The same on release 0.8.0, which is far from the reference, in one `asv run`."""
+    _unchanged(rig, FAR, count, plain_count=0, apart=False)
 
 
 def slowdown(rig: Rig, count: int) -> None:
