@@ -160,13 +160,31 @@ class Lane:
             os.sched_setaffinity(worker.pid, self._all_cores)
         return worker
 
-    def _prime(self, target: Target, case: Case) -> Primed:
+    def _prepared_fork(
+        self, parent: Worker, case: Case | None, operation: str, **arguments: Any
+    ) -> tuple[Worker, Any]:
+        """A fork that has run the operation, and its value.
+
+        Compiling leaves a heap so fragmented that later calls run about 6% slower. So a fork
+        that filled the bytecode cache is replaced by one that only reads it.
+        """
         with ExitStack() as on_error:
-            worker = self._fork(self._target_server(target), case)
-            on_error.callback(worker.close)
-            if not worker.call("subject.prime", **self.naming(case)):
-                return Primed(None)
+            for is_last_try in (False, True):
+                on_error.close()
+                worker = self._fork(parent, case)
+                on_error.callback(worker.close)
+                value = worker.call(operation, **arguments)
+                if not worker.call("loading.has_compiled") or is_last_try:
+                    break
             on_error.pop_all()
+        return worker, value
+
+    def _prime(self, target: Target, case: Case) -> Primed:
+        server = self._target_server(target)
+        worker, can_fork = self._prepared_fork(server, case, "subject.prime", **self.naming(case))
+        if not can_fork:
+            worker.close()
+            return Primed(None)
         with suppress(psutil.Error):
             return Primed(worker, psutil.Process(worker.pid).memory_full_info().uss)
         return Primed(worker, PRIMED_BYTES_KEPT // 10)
@@ -188,12 +206,11 @@ class Lane:
     def _import(self, target: Target) -> Loaded:
         tree = Path(tempfile.mkdtemp(dir=self.folder))
         target.source.open().extractall(tree)
-        worker = self._fork(self._stack_server(target.stack), None)
-        bytecode = str(cache_dir("bytecode"))
+        server = self._stack_server(target.stack)
+        paths = {"tree": str(tree), "suite": self.suite, "bytecode": str(cache_dir("bytecode"))}
         try:
-            worker.call("loading.load_target", tree=str(tree), suite=self.suite, bytecode=bytecode)
+            worker, _ = self._prepared_fork(server, None, "loading.load_target", **paths)
         except CaseError as error:
-            worker.close()
             if error.status != "needs_stack":
                 error = CaseError("failed", f"cannot be imported: {error.reason}")
             return Loaded(tree, error)

@@ -25,9 +25,12 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Make resident memory follow live allocations, page by page."""
-    _prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    """Make resident memory follow live allocations: a large one gets pages of its own."""
     _libc.mallopt(_M_MMAP_THRESHOLD, 64 * 1024)
+
+
+def disable_huge_pages() -> None:
+    _prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
 
 def trim_heap() -> None:

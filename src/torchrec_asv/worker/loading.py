@@ -30,6 +30,7 @@ PRELOADED = (
 WORKER_MODULES = ("counts", "memory", "timing")
 
 _padding: list[bytearray] = []
+_compiled: list[str] = []
 
 
 def installed_versions() -> dict[str, str]:
@@ -87,6 +88,13 @@ def freeze_heap() -> None:
     gc.enable()
 
 
+def has_compiled() -> bool:
+    """Whether this process has compiled source since the last such question."""
+    answer = bool(_compiled)
+    _compiled.clear()
+    return answer
+
+
 def exit_status(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
@@ -101,6 +109,7 @@ def _cache_bytecode_by_content(roots: tuple[str, ...], cache: Path) -> None:
             with suppress(OSError, EOFError, ValueError):
                 return _relocate(marshal.loads(entry.read_bytes()), self.path)
             code = compile(source, self.path, "exec", dont_inherit=True)
+            _compiled.append(fullname)
             with suppress(OSError):
                 partial = entry.with_suffix(f".{os.getpid()}")
                 partial.write_bytes(marshal.dumps(code))

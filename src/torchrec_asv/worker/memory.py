@@ -10,6 +10,7 @@ from .subject import ON_CUDA, current, synchronize
 
 def added_peak() -> list[float]:
     linux.return_freed_memory()
+    linux.disable_huge_pages()
     subject = current()
     subject.set_up()
     subject.call()  # Maps the code that the call runs.

@@ -97,6 +97,8 @@ def prime(suite: str, name: str, params: list[str]) -> bool:
     Its forks inherit lazy imports, compiled code and a new instance, but none of the case's data.
     """
     os.chdir(tempfile.mkdtemp(dir="."))
+    # A large hole in the heap would serve a fork's allocations, and keep their pages once freed.
+    linux.return_freed_memory()
     threads = linux.thread_count()
     subject = Subject(suite, name, params)
     try:
