@@ -50,7 +50,7 @@ def releases(tmp_path_factory):
 
 def test_a_run_says_what_it_runs_on(releases):
     workspace, done = releases
-    first = done.stderr.splitlines()
+    first = done.stderr[done.stderr.index("Workspace:") :].splitlines()
     assert str(workspace) in first[0]
     assert "not upstream's commits" in first[1]
     assert ("<v0.8.0>" in first[2], "<v1.0.0>" in first[3]) == (True, True)

@@ -49,7 +49,7 @@ def publish(
         adapt_explorer(stage)
         write_pages(workspace, history, stage)
     log.flush()
-    say(f"Published. Open {html / 'index.html'}")
+    say(f"Published {html / 'index.html'}")
 
 
 def gh_pages(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
