@@ -47,17 +47,19 @@ class Construction(_Construction):
 class LargeBatch(_Construction):
     """At a large batch, a needless pass over the data or a copy of it outweighs all else."""
 
+    # At ten times this batch, the time depends on where the buffers lie, by 4% between runs.
+    params = [[128], [1024], [10]]
+
+    time_from_lengths_sync = Construction.time_from_lengths_sync
+
+
+class Memory(_Construction):
+    """Building a KJT should allocate offsets, and nothing the size of the ids."""
+
     params = [[128], [10240], [1]]
 
-    def time_from_lengths_sync(self, *_: object) -> Any:
-        return KeyedJaggedTensor.from_lengths_sync(
-            keys=self.keys, values=self.values, lengths=self.lengths
-        )
-
-    peakmem_from_lengths_sync = time_from_lengths_sync
-
-    def peakmem_then_to_dict(self, *_: object) -> Any:
-        return KeyedJaggedTensor(keys=self.keys, values=self.values, lengths=self.lengths).to_dict()
+    peakmem_from_lengths_sync = Construction.time_from_lengths_sync
+    peakmem_then_to_dict = Construction.time_then_to_dict
 
 
 class VariableBatch(_Construction):

@@ -9,6 +9,7 @@ from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspa
 
 from torchrec_asv.plugin.patches import PATCHES, locate
 from torchrec_asv.store.results import all_stores
+from torchrec_asv.workspace import find_workspace
 
 TO_DICT = "kjt_to_dict.ToDict.time_to_dict"
 
@@ -74,7 +75,9 @@ def test_what_is_stored_beside_the_values(releases):
     assert store.epoch.versions["torch"].startswith("2.13.0")
     assert (store.epoch.threads, store.epoch.reference) == (1, "pypi:1.8.0")
     readings = [found[CONSTRUCTOR_CASE] for _, found in store.all_readings()]
-    assert len({reading.calibration for reading in readings}) == 1
+    near, far = sorted(readings, key=lambda reading: reading.value)
+    assert (near.anchor, far.anchor) == ("", find_workspace(releases[0]).history.resolve("v0.8.0"))
+    assert far.calibration > near.calibration
     assert all(len(r.samples) == len(r.raw) == len(r.raw_reference) == 10 for r in readings)
 
 

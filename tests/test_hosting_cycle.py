@@ -245,8 +245,11 @@ def test_a_rejected_push_keeps_the_results_of_both_runs(fork, tmp_path):
     rival.night()
     for runner, commit, calibration, when in (fork, second, 1.0, 1), (rival, third, 2.0, 2):
         runner.changed(commit)
-        runner.store().calibration(CASE, calibration)
-        runner.measured(commit, 3 * calibration, calibration=calibration, measured_at=3)
+        runner.store().calibrate(CASE, calibration)
+        runner.store().calibrate(CASE, 3 * calibration, commit)
+        runner.measured(
+            commit, 3 * calibration, anchor=commit, calibration=3 * calibration, measured_at=3
+        )
         runner.measured(fork.first, when, measured_at=when)
     rival.branch("staged").push("Rival")
     # The rival's push lands between our fetch and our push.
@@ -263,6 +266,7 @@ def test_a_rejected_push_keeps_the_results_of_both_runs(fork, tmp_path):
     assert subjects.split() == ["Ours", "Rival"]
     values = {commit: found[NAME].value for commit, found in fork.store().all_readings()}
     assert values == {fork.first: 2, second: 6, third: 6}
+    assert fork.store().calibrations(CASE) == {"": 2, second: 6, third: 6}
     assert {change.commit for change in fork.store().changes()} == {second, third}
     assert len(Journal(fork.results).backfills) == 2
 

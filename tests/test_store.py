@@ -20,7 +20,8 @@ SIZES = benchmark("a.A.time_sizes", params=[["1", "2", "3"]])
 def store(tmp_path):
     store = Store(tmp_path, MACHINE, EPOCH)
     store.describe({"torch": "2.13.0"})
-    store.save(FIRST, [(TIMED, reading(TIMED, 2.0, calibration=store.calibration(TIMED, 4.0)))])
+    store.calibrate(TIMED, 4.0)
+    store.save(FIRST, [(TIMED, reading(TIMED, 2.0, calibration=4.0))])
     return store
 
 
@@ -67,9 +68,12 @@ def test_a_damaged_file_is_named_set_aside_and_measured_again(store, capsys, suf
 
 
 def test_the_calibration_is_taken_once_and_outlives_its_file(store, tmp_path):
-    assert store.calibration(TIMED, 7.0) == 4.0
+    store.calibrate(TIMED, 7.0)
+    store.calibrate(TIMED, 40.0, FIRST.id)
+    store.save(commit(2), [(TIMED, reading(TIMED, 41.0, calibration=40.0, anchor=FIRST.id))])
+    assert store.calibrations(TIMED) == {"": 4.0, FIRST.id: 40.0}
     next(store.folder.glob("calibration-*")).write_text("<<<<<<<")
-    assert Store(tmp_path, MACHINE, EPOCH).calibration(TIMED, 7.0) == 4.0
+    assert Store(tmp_path, MACHINE, EPOCH).calibrations(TIMED) == {"": 4.0, FIRST.id: 40.0}
 
 
 def test_lost_descriptions_lose_no_result(store, tmp_path):
@@ -117,7 +121,8 @@ def test_results_of_format_1_open_whole(tmp_path):
     assert times
     assert all(len(item.raw) == len(item.raw_reference) >= 10 for item in times)
     cases = {c.name: c for b in read_catalog(tmp_path / "results") for c in b.cases}
-    assert all(store.known_calibration(cases[item.name]) == item.calibration for item in times)
+    assert all(store.calibrations(cases[r.name])[r.anchor] == r.calibration for r in times)
+    assert any(item.anchor for item in times)
     assert all(change.explanation.causes for change in store.changes())
     assert store.changes()
     assert store.spans()

@@ -114,6 +114,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     number: int = 1
     fresh: bool = False
     paired: bool = False
+    anchor: str = ""
     calibration: float | None = None
     raw: list[float] = []
     raw_wall: list[float] = []
@@ -151,12 +152,17 @@ class Epoch(Struct, frozen=True, kw_only=True):
         return f"virtualenv-py{self.python}-{self.name}"
 
 
-class Calibration(Struct, frozen=True):
-    """The reference's time for one case, taken once per epoch and machine."""
+class Calibration(Struct, frozen=True, omit_defaults=True):
+    """One case's time on the reference or on an anchor, taken once per epoch and machine."""
 
     name: str
     version: str
     seconds: float
+    anchor: str = ""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.name, self.version, self.anchor
 
 
 class Cause(Struct, kw_only=True, omit_defaults=True):

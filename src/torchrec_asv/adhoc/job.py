@@ -10,7 +10,7 @@ import psutil
 from msgspec.structs import replace
 
 from torchrec_asv.adhoc.rows import Method, Outcome, Row, Timing
-from torchrec_asv.analysis.estimate import estimate
+from torchrec_asv.analysis.estimate import estimate_ratio
 from torchrec_asv.errors import UserError
 from torchrec_asv.measure.jobs import is_fresh, read_side, time_case
 from torchrec_asv.measure.lane import Lane
@@ -75,7 +75,7 @@ def measure_row(
                 _add_details(lane, case, target, outcome, fresh, method)
     if [outcome.status for outcome in row.outcomes] == ["ok", "ok"]:
         with _blaming(*row.outcomes):
-            row.ratio = estimate(_ratios(lane, case, targets, fresh, method, sampling))
+            row.ratio = estimate_ratio(_ratios(lane, case, targets, fresh, method, sampling))
     return row
 
 

@@ -10,7 +10,10 @@ from scipy.special import stdtrit
 TRIMMED_SHARE = 0.1
 # All pairs of one measurement descend from the same two imports, and share their luck in layout.
 # Their spread cannot show that error, so its measured size is added. See docs/method.md.
-SHARED_ERROR = 0.004
+SHARED_ERROR = 0.005
+# The host's states affect unlike code differently. This much is added per e-fold of the ratio.
+DISTANCE_ERROR = 0.02
+DISTANCE_MARGIN = float(stdtrit(math.inf, 0.975)) * DISTANCE_ERROR
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,17 @@ def estimate(
         stdtrit(len(kept) - 1, level) * error, stdtrit(math.inf, level) * shared_error
     )
     return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+
+
+def estimate_ratio(ratios: Sequence[float], confidence: float = 0.95) -> Interval:
+    distance = float(np.median(np.log(ratios)))
+    return estimate(ratios, confidence, math.hypot(SHARED_ERROR, DISTANCE_ERROR * distance))
+
+
+def with_distance_error(ratio: Interval) -> Interval:
+    """For a 95% interval of the ratio between two stored times."""
+    margin = math.exp(DISTANCE_MARGIN * abs(math.log(ratio.value)))
+    return ratio.over(Interval(1, 1 / margin, margin))
 
 
 def pairs_needed(first_samples: Sequence[float], precision: float) -> int:

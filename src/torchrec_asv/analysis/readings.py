@@ -1,8 +1,9 @@
 """From a measurement to the reading that is stored."""
 
+from dataclasses import astuple
 from statistics import median
 
-from torchrec_asv.analysis.estimate import Interval, estimate
+from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio
 from torchrec_asv.records import Case, Measurement, Metric, Reading, Side
 
 # The kernel counts resident pages in batches, so a peak can be off by this much.
@@ -17,8 +18,10 @@ def value_of(metric: Metric, side: Side) -> Interval:
     return Interval(middle, min(*side.values, middle - slack), max(*side.values, middle + slack))
 
 
-def to_reading(case: Case, measured: Measurement, calibration: float | None, now: int) -> Reading:
-    """A paired time is its ratio to the reference, times the reference's calibrated time."""
+def to_reading(
+    case: Case, measured: Measurement, anchor: str, calibration: float | None, now: int
+) -> Reading:
+    """A paired time is its ratio to the reference or the anchor, times that one's calibration."""
     head, base = measured.head, measured.base
     reading = Reading(
         benchmark=case.benchmark.name,
@@ -41,14 +44,15 @@ def to_reading(case: Case, measured: Measurement, calibration: float | None, now
     reading.samples = reading.raw = _rounded(head.values)
     reading.raw_wall = _rounded(head.wall)
     if base and calibration:
-        reading.paired, reading.calibration = True, calibration
+        reading.paired, reading.anchor, reading.calibration = True, anchor, calibration
         reading.samples = _rounded([ratio * calibration for ratio in measured.ratios])
         reading.raw_reference = _rounded(base.values)
-    elif base:
-        reading.reason = f"unpaired, because the reference cannot run it: {base.reason}"
-    interval = estimate(reading.samples)
-    ends = _rounded([interval.value, interval.low, interval.high])
-    reading.value, reading.low, reading.high = ends
+        ends = [end * calibration for end in astuple(estimate_ratio(measured.ratios))]
+    else:
+        ends = list(astuple(estimate(reading.samples)))
+        if base:
+            reading.reason = f"unpaired, because the reference cannot run it: {base.reason}"
+    reading.value, reading.low, reading.high = _rounded(ends)
     return reading
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
-from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.estimate import Interval, with_distance_error
 from torchrec_asv.analysis.readings import interval_of
 from torchrec_asv.records import Change, Metric, Reading, Span
 
@@ -16,7 +16,9 @@ WIDENING = 2.0
 def ratio_between(before: Reading, after: Reading) -> Interval | None:
     """None where there is no ratio: a value is missing, zero or negative."""
     old, new = interval_of(before), interval_of(after)
-    return new.over(old) if old and new and old.low > 0 and new.low > 0 else None
+    if not (old and new and old.low > 0 and new.low > 0):
+        return None
+    return with_distance_error(new.over(old)) if before.paired and after.paired else new.over(old)
 
 
 def is_step(

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Literal
 
 from torchrec_asv.analysis.accepted import Accepted
-from torchrec_asv.analysis.estimate import Interval, estimate
+from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio
 from torchrec_asv.analysis.readings import value_of
 from torchrec_asv.records import Case, Explanation, Measurement, Side, Status
 
@@ -65,7 +65,7 @@ def judge(case: Case, rounds: Sequence[Measurement], threshold: float, cases: in
     base = Side(values=[value for m in complete if m.base for value in m.base.values])
     head = Side(values=[value for m in complete for value in m.head.values])
     if case.metric == "time":
-        ratio = estimate([r for m in complete for r in m.ratios], confidence_for(cases))
+        ratio = estimate_ratio([r for m in complete for r in m.ratios], confidence_for(cases))
         values = median(base.values), median(base.values) * ratio.value
         each = [estimate(m.ratios).value for m in complete]
     else:

@@ -8,10 +8,10 @@ import msgspec
 
 from torchrec_asv.history.git import Commit
 from torchrec_asv.hosting.journal import Journal
-from torchrec_asv.records import Calibration, Case, Reading
+from torchrec_asv.records import Case, Reading
 from torchrec_asv.store.asv_format import read_json, read_result_file, write_json
 from torchrec_asv.store.catalog import read_catalog
-from torchrec_asv.store.files import read_records, write_atomically, write_records
+from torchrec_asv.store.files import write_atomically
 from torchrec_asv.store.results import Store, all_stores
 
 CATALOG_FILE = "benchmarks.json"
@@ -71,18 +71,28 @@ def _take_later_readings(
 
 def _adopt_calibration(other: Store, store: Store, cases: Mapping[str, Case]) -> None:
     """Two runs that began one line calibrated it apart, which would put a step into it."""
-    name = f"calibration-{store.epoch.env_name}.jsonl"
-    own, published = (read_records(side.folder / name, Calibration) for side in (store, other))
-    joined = {(item.name, item.version): item for item in [*own, *published]}
+    own = store.all_calibrations
+    published = {item.key: item for item in other.all_calibrations}
+    factors = {
+        (item.name, item.version): published[item.key].seconds / item.seconds
+        for item in own
+        if not item.anchor and item.key in published
+    }
+    # An anchor's time is a multiple of the reference's, and moves with it.
+    moved = (
+        msgspec.structs.replace(item, seconds=item.seconds * factors.get(item.key[:2], 1))
+        for item in own
+    )
+    joined = {item.key: item for item in moved} | published
     if list(joined.values()) != own:
-        write_records(store.folder / name, "calibration", joined.values())
+        store.replace_calibrations(list(joined.values()))
     if set(own) <= set(joined.values()):
         return
     for commit, readings in store.all_readings():
         rescaled = [
             _rescaled(reading, standing.seconds / reading.calibration, standing.seconds)
             for reading in readings.values()
-            if (standing := joined.get((reading.name, reading.version)))
+            if (standing := joined.get((reading.name, reading.version, reading.anchor)))
             and reading.calibration
             and reading.calibration != standing.seconds
         ]

@@ -30,6 +30,14 @@ def measure_cases(
     ]
 
 
+def measure_reimported(
+    lane: Lane, cases: Sequence[Case], head: Target, base: Target | None, sampling: Sampling
+) -> list[Measurement]:
+    """Shares no luck in the head's layout with an earlier measurement."""
+    lane.unload(head)
+    return measure_cases(lane, cases, head, base, sampling)
+
+
 def measure_both(
     lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling
 ) -> Measurement:

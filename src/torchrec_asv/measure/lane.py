@@ -23,8 +23,9 @@ from torchrec_asv.measure.workers import CaseError, Interpreter, Worker, WorkerL
 from torchrec_asv.records import Case
 from torchrec_asv.stacks.table import Stack
 
-# A commit, its parent and the reference.
-TARGETS_KEPT = 3
+# A commit, its parent, the reference and a few anchors. A stack costs far more than a target.
+TARGETS_KEPT = 7
+STACKS_KEPT = 3
 PRIMED_BYTES_KEPT = 600 * 2**20
 CALLGRIND_SLOWDOWN = 20
 
@@ -197,7 +198,10 @@ class Lane:
     def _load(self, target: Target) -> Loaded:
         loaded = self._targets.pop(target, None)
         if loaded is None:
-            while len(self._targets) >= TARGETS_KEPT:
+            while (
+                len(self._targets) >= TARGETS_KEPT
+                or len({other.stack.key for other in (target, *self._targets)}) > STACKS_KEPT
+            ):
                 self.unload(next(iter(self._targets)))
             loaded = self._import(target)
         self._targets[target] = loaded
@@ -217,7 +221,8 @@ class Lane:
         return Loaded(tree, worker)
 
     def unload(self, target: Target) -> None:
-        loaded = self._targets.pop(target)
+        if not (loaded := self._targets.pop(target, None)):
+            return
         for primed in loaded.primed.values():
             if isinstance(primed, Primed) and primed.worker:
                 primed.worker.close()

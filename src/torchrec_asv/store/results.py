@@ -56,19 +56,24 @@ class Store:
             write_records(path.with_suffix(".jsonl"), "readings", details.values())
             asv_format.write_json(path, content)
 
-    def calibration(self, case: Case, offered: float) -> float:
+    def calibrate(self, case: Case, seconds: float, anchor: str = "") -> None:
         """The first value offered stands for the whole epoch."""
-        key = case.name, case.benchmark.version
+        offered = Calibration(case.name, case.benchmark.version, float(f"{seconds:.5g}"), anchor)
         with self._lock:
-            if key not in self._calibrations:
-                self._calibrations[key] = offered
-                records = (Calibration(*key, value) for key, value in self._calibrations.items())
-                write_records(self._path("calibration"), "calibration", records)
-            return self._calibrations[key]
+            if anchor not in self.calibrations(case):
+                self.replace_calibrations([*self.all_calibrations, offered])
 
-    def known_calibration(self, case: Case) -> float | None:
+    def calibrations(self, case: Case) -> dict[str, float]:
+        """Seconds by anchor. The reference is the empty one."""
+        wanted = case.name, case.benchmark.version
         with self._lock:
-            return self._calibrations.get((case.name, case.benchmark.version))
+            found = (item for item in self.all_calibrations if (item.name, item.version) == wanted)
+            return {item.anchor: item.seconds for item in found}
+
+    def replace_calibrations(self, calibrations: list[Calibration]) -> None:
+        with self._lock:
+            write_records(self._path("calibration"), "calibration", calibrations)
+            self.all_calibrations = calibrations
 
     def changes(self) -> list[Change]:
         return [item for item in self._findings() if isinstance(item, Change)]
@@ -87,12 +92,17 @@ class Store:
             return read_records(self._path("findings"), Change | Span)
 
     @cached_property
-    def _calibrations(self) -> dict[tuple[str, str], float]:
+    def all_calibrations(self) -> list[Calibration]:
         if stored := read_records(self._path("calibration"), Calibration):
-            return {(item.name, item.version): item.seconds for item in stored}
+            return stored
         # A new calibration would put a step into every series, and the readings hold the old.
         readings = (reading for _, found in self.all_readings() for reading in found.values())
-        return {(r.name, r.version): r.calibration for r in readings if r.calibration}
+        used = (
+            Calibration(r.name, r.version, r.calibration, r.anchor)
+            for r in readings
+            if r.calibration
+        )
+        return list(dict.fromkeys(used))
 
     def _join(self, content: dict[str, Any]) -> dict[str, Reading]:
         ours = self._result_file(content["commit_hash"]).with_suffix(".jsonl")

@@ -2,10 +2,11 @@
 
 import re
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
 
@@ -16,16 +17,34 @@ from torchrec_asv.bench import Bench, open_bench
 from torchrec_asv.cache import digest
 from torchrec_asv.console import say
 from torchrec_asv.history.git import Commit
-from torchrec_asv.measure.jobs import measure_cases
-from torchrec_asv.measure.options import METHOD_VERSION
+from torchrec_asv.measure.jobs import measure_cases, measure_reimported
+from torchrec_asv.measure.options import METHOD_VERSION, Target
 from torchrec_asv.records import Case, Epoch, Measurement, Reading
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import Store, all_stores
+from torchrec_asv.track.anchors import REFERENCE, Anchors, Pairing
 from torchrec_asv.worker.failures import may_be_transient
 from torchrec_asv.workspace import Workspace
 
 Measured = list[tuple[Case, Reading]]
+
+JOBS_PER_LANE = 3
+
+
+@dataclass
+class _Task:
+    """The cases of one workload at one commit."""
+
+    commit: Commit
+    target: Target
+    cases: list[Case]
+    anchor: str = REFERENCE
+    pairings: list[Pairing] = field(default_factory=list)
+
+    @property
+    def timed(self) -> Case | None:
+        return next((case for case in self.cases if case.metric == "time"), None)
 
 
 class Recorder:
@@ -39,6 +58,7 @@ class Recorder:
         if name := self.workspace.settings.machine:
             machine = msgspec.structs.replace(machine, name=name)
         self.store = Store(self.workspace.results, machine, current_epoch(bench))
+        self._anchors = Anchors(self.workspace, self.store)
 
     def select(self, patterns: Sequence[str]) -> list[Case]:
         cases = self.bench.select(patterns, kernels=self.workspace.tracks_stacks)
@@ -68,27 +88,29 @@ class Recorder:
         self, work: Iterable[tuple[Commit, Sequence[Case]]]
     ) -> Iterator[tuple[Commit, Measured]]:
         """Yields each workload as it is finished, and stored."""
-        reference = self.workspace.reference if self.workspace.settings.pairing else None
-        jobs = {}
-        targets = [(commit, self.workspace.target_at(commit), cases) for commit, cases in work]
-        for _, target, _ in targets:
+        waiting: deque[_Task] = deque()
+        for commit, cases in work:
+            target, workloads = self.workspace.target_at(commit), defaultdict(list)
             self.bench.engine.prepare(target.stack)
-        for commit, target, cases in targets:
-            workloads = defaultdict(list)
             for case in cases:
                 workloads[case.workload].append(case)
-            for group in workloads.values():
-                job = partial(
-                    measure_cases, cases=group, head=target, base=reference, sampling=self.sampling
-                )
-                jobs[self.bench.engine.submit(job, group[0])] = commit, group
-        for done in as_completed(jobs):
-            commit, group = jobs.pop(done)
-            results = zip(group, done.result(), strict=True)
-            measured = [(case, self._reading(case, result)) for case, result in results]
-            if not self.is_dry:
-                self.store.save(commit, measured)
-            yield commit, measured
+            waiting += (_Task(commit, target, group) for group in workloads.values())
+        running: dict[Future[list[Measurement]], _Task] = {}
+        while waiting or running:
+            # Only a few at a time, so that later commits know which anchor earlier ones needed.
+            while waiting and len(running) < JOBS_PER_LANE * self.bench.engine.lanes:
+                task = waiting.popleft()
+                running[self._submit(task)] = task
+            for done in wait(running, return_when=FIRST_COMPLETED).done:
+                task = running.pop(done)
+                results = list(zip(task.cases, done.result(), strict=True))
+                if self._needs_pairing_again(task, results):
+                    waiting.appendleft(task)
+                    continue
+                measured = [(c, self._reading(c, task.anchor, result)) for c, result in results]
+                if not self.is_dry:
+                    self.store.save(task.commit, measured)
+                yield task.commit, measured
 
     def reading(self, commit: Commit, case: Case) -> Reading:
         """The stored reading, or a new one. A new time comes with its counts, which are free."""
@@ -103,15 +125,41 @@ class Recorder:
         ((_, measured),) = self.measure([(commit, [case, *counts])])
         return measured[0][1]
 
-    def _reading(self, case: Case, measured: Measurement) -> Reading:
+    def _submit(self, task: _Task) -> Future[list[Measurement]]:
+        if task.timed and not task.pairings:
+            task.anchor = self._anchors.likely(task.timed)
+        base = self._anchors.target(task.anchor) if self.workspace.settings.pairing else None
+        is_repeat = bool(task.pairings) and task.pairings[-1][0] == task.anchor
+        job = partial(
+            measure_reimported if is_repeat else measure_cases,
+            cases=task.cases,
+            head=task.target,
+            base=base,
+            sampling=self.sampling,
+        )
+        return self.bench.engine.submit(job, task.cases[0])
+
+    def _needs_pairing_again(
+        self, task: _Task, results: Iterable[tuple[Case, Measurement]]
+    ) -> bool:
+        if not task.timed or self.is_dry:
+            return False
+        measured = next(result for case, result in results if case is task.timed)
+        if measured.ratios and measured.base and task.anchor == REFERENCE:
+            self.store.calibrate(task.timed, median(measured.base.values))
+        # An anchor among stacks would have to stay installed for good.
+        if self.workspace.tracks_stacks:
+            return False
+        task.pairings.append((task.anchor, measured))
+        better = self._anchors.better(task.timed, task.commit, task.pairings)
+        task.anchor = task.anchor if better is None else better
+        return better is not None
+
+    def _reading(self, case: Case, anchor: str, measured: Measurement) -> Reading:
         calibration = None
         if measured.ratios and measured.base:
-            offered = float(f"{median(measured.base.values):.5g}")
-            if self.is_dry:
-                calibration = self.store.known_calibration(case) or offered
-            else:
-                calibration = self.store.calibration(case, offered)
-        return to_reading(case, measured, calibration, int(time.time()))
+            calibration = self.store.calibrations(case).get(anchor, median(measured.base.values))
+        return to_reading(case, measured, anchor, calibration, int(time.time()))
 
 
 def current_epoch(bench: Bench) -> Epoch:

@@ -8,6 +8,7 @@ import msgspec
 
 from torchrec_asv.analysis.culprits import Effect
 from torchrec_asv.analysis.series import Line, Point, Series
+from torchrec_asv.analysis.estimate import DISTANCE_MARGIN
 from torchrec_asv.analysis.steps import UNPAIRED_SWING, WIDENING
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.report.site.model import Site, operation, parameters
@@ -164,6 +165,7 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
     return {
         "threshold": site.threshold,
         "widening": WIDENING,
+        "distanceMargin": DISTANCE_MARGIN,
         "unpairedSwing": UNPAIRED_SWING,
         "commitsPerBlock": COMMITS_PER_BLOCK,
         "lines": [line | {"measured": sorted(line["measured"])} for line in lines],

@@ -37,7 +37,7 @@ async function showRaw(details) {
   const show = (value) => (value === null ? "" : site.amount(value, unit, 4));
   const headings = [
     ["Commit"], ["Value", "number"], ["Interval", "number"],
-    ...(isTime ? ["Processes", "Timer", "Wall clock", "Reference"].map((text) => [text, "number"]) : []),
+    ...(isTime ? ["Processes", "Timer", "Wall clock", "Reference or anchor"].map((text) => [text, "number"]) : []),
     ["Measured", "number"], ["Note"],
   ];
   const row = ([position, line, value, low, high, pairs, clock, wall, reference, measured, note]) => [

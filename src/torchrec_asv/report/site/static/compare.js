@@ -19,8 +19,9 @@ function judgeReadings(base, head, entry, rules) {
   const [up, down] = directions(entry);
   if (oldLow <= 0 || nowLow <= 0) return { verdict: now === old ? "same" : now > old ? "higher" : "lower" };
   const ratio = now / old;
-  const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old));
-  const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow));
+  const distance = entry.unit === "seconds" ? rules.distanceMargin * Math.log(ratio) : 0;
+  const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old), distance);
+  const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow), distance);
   const margin = entry.decides ? 1 + rules.threshold : 1;
   const limit = oldNote || nowNote ? rules.unpairedSwing : margin;
   let verdict = !(oldNote || nowNote) && ratio <= margin && ratio >= 1 / margin ? "same" : "inconclusive";
