@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from torchrec_asv.analysis.culprits import Effect
-from torchrec_asv.analysis.series import Line, Point, Series
 from torchrec_asv.analysis.estimate import DISTANCE_MARGIN
+from torchrec_asv.analysis.series import Line, Point, Series
 from torchrec_asv.analysis.steps import UNPAIRED_SWING, WIDENING
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.report.site.model import Site, operation, parameters
