@@ -90,6 +90,11 @@ def test_explain_leads_to_the_edited_function_and_its_operator(dirty, tmp_path):
     assert "_dawdle" in page.read_text()
 
 
+def test_explain_names_time_inside_torchscript(tmp_path):
+    done = cli("explain", "pypi:0.8.0", "pypi:1.0.0", "-b", "Scripted.time_con", cwd=tmp_path)
+    assert "TorchScript's interpreter" in done.stdout
+
+
 def test_doctor_measures_the_reference_against_itself(tmp_path):
     done = cli("doctor", "-b", CONSTRUCTOR, cwd=tmp_path, env={"NO_COLOR": "1"})
     assert "fbgemm-gpu-cpu 1.8.0" in done.stdout

@@ -10,9 +10,15 @@ from statistics import median
 from types import CodeType, FrameType
 from typing import Any
 
+import torch
+
 from . import linux
 from .counts import profiler_events
 from .subject import current
+
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+# The hook cannot see into a scripted module, whose time would pass for that of calling a module.
+_SCRIPTED_CALL = _MODULE_CALL.replace(co_name="script", co_qualname="TorchScript's interpreter")
 
 
 class Node:
@@ -42,7 +48,10 @@ def _trace(root: Node, call: Callable[[], object]) -> None:
         stack[-1].nanoseconds += clock() - left_at
         stack[-1].events += 1
         if event == "call":
-            stack.append(stack[-1].children[frame.f_code])
+            code = frame.f_code
+            if code is _MODULE_CALL and isinstance(frame.f_locals["self"], torch.jit.ScriptModule):
+                code = _SCRIPTED_CALL
+            stack.append(stack[-1].children[code])
             stack[-1].calls += 1
         elif event == "c_call":
             owner = function.__module__ or type(function.__self__).__module__
