@@ -56,7 +56,7 @@ def test_a_cached_result_is_never_timed_and_a_short_call_is_looped(bench):
 
 def test_memory_is_what_the_call_adds(bench):
     eight, sixteen, stray = values(measure(bench, "own.Memory"))
-    assert (round(eight / MB), round(sixteen / MB), stray) == (8, 16, MB)
+    assert (round(eight / MB), round(sixteen / MB), stray) == (8, 16, 1_000_000)
 
 
 def test_sleeping_counts(bench):

@@ -192,7 +192,7 @@ def results_of(*rows):
 
 
 def timed(seconds):
-    return Outcome(timing=Timing.of([seconds] * 2), memory=2**23, work={"flops": 4e6})
+    return Outcome(timing=Timing.of([seconds] * 2), memory=8_000_000, work={"flops": 4e6})
 
 
 PAIRED = results_of(

@@ -160,7 +160,7 @@ def test_a_case_gives_the_reasons_for_its_gaps(page, project):
 def test_a_comparison_can_be_shared(page, project):
     visit(page, project, "compare.html", "#line=Xeon · first")
     expect(page.locator("#result h2")).to_have_text(
-        "2 slower, 1 smaller, 1 not comparable, 1 unchanged"
+        "2 slower, 1 smaller, 1 not comparable, 1 with no clear change"
     )
     expect(page.locator("main")).to_contain_text("TorchRec's share only")
     expect(page.locator("#result")).to_contain_text("torch 2.13.0")
@@ -179,7 +179,12 @@ def test_a_comparison_after_a_sweep_invents_no_value(page, project):
     visit(page, project, "compare.html", f"#base=v1.1&head={project.commits[7].id}")
     cells = {
         "to_dict": ["faster", "from 1 change in a sweep", "not measured", "not measured"],
-        "forward": ["no change", "a sweep found none over 3%", "not measured", "not measured"],
+        "forward": [
+            "no clear change",
+            "a sweep found none over 3%",
+            "not measured",
+            "not measured",
+        ],
         "Odd": ["not comparable", "not measured", "150 µs"],
     }
     for name, texts in cells.items():

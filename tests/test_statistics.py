@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from torchrec_asv.analysis.accepted import find_accepted, parse_accepted
 from torchrec_asv.analysis.estimate import Interval, estimate
-from torchrec_asv.analysis.steps import suggested_changes
+from torchrec_asv.analysis.steps import is_step, is_worth_pairing, suggested_changes
 from torchrec_asv.analysis.verdict import exit_status, judge, verdict_of
 from torchrec_asv.errors import UserError
 from torchrec_asv.measure.options import Sampling
@@ -172,6 +172,15 @@ def test_readings_suggest_steps_unless_settled_or_unpaired():
     assert steps() == [("b", "commit", False), ("e", "range", False)]
     assert steps([Span(TIMED.name, "v1", 0.03, "b", "e")]) == [("b", "commit", False)]
     assert steps(paired=False) == []
+
+
+@pytest.mark.parametrize(
+    ("after", "is_paired", "is_shown"),
+    [(1.02, False, False), (1.04, True, False), (1.1, True, True)],
+)
+def test_a_step_too_small_to_show_is_still_paired_directly(after, is_paired, is_shown):
+    step = reading(TIMED, 1), reading(TIMED, after), "time", 0.03
+    assert (is_worth_pairing(*step), is_step(*step)) == (is_paired, is_shown)
 
 
 def test_an_acceptance_names_a_case_and_has_a_limit():

@@ -1,10 +1,11 @@
 """The changes that stored readings suggest, before any is confirmed by pairing directly."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from torchrec_asv.analysis.estimate import Interval, with_distance_error
 from torchrec_asv.analysis.readings import interval_of
+from torchrec_asv.analysis.verdict import verdict_of
 from torchrec_asv.records import Change, Metric, Reading, Span
 
 # An unpaired clock swings by nearly this factor on a shared machine.
@@ -21,19 +22,20 @@ def ratio_between(before: Reading, after: Reading) -> Interval | None:
     return with_distance_error(new.over(old)) if before.paired and after.paired else new.over(old)
 
 
-def is_step(
-    before: Reading,
-    after: Reading,
-    metric: Metric,
-    threshold: float,
-    unpaired_limit: float = UNPAIRED_SWING,
-) -> bool:
+def is_step(before: Reading, after: Reading, metric: Metric, threshold: float) -> bool:
+    """Clear enough to show without confirming it."""
     if not (ratio := ratio_between(before, after)):
         return False
     is_unpaired = metric == "time" and not (before.paired and after.paired)
-    limit = unpaired_limit if is_unpaired else 1 + threshold
+    limit = UNPAIRED_SWING if is_unpaired else 1 + threshold
     wide = ratio.widened(WIDENING)
     return wide.low > limit or wide.high < 1 / limit
+
+
+def is_worth_pairing(before: Reading, after: Reading, metric: Metric, threshold: float) -> bool:
+    """A wrong guess here costs only a measurement."""
+    ratio = ratio_between(before, after)
+    return ratio is not None and verdict_of(ratio, threshold) in ("slower", "faster")
 
 
 def suggested_changes(
@@ -42,7 +44,7 @@ def suggested_changes(
     position: Mapping[str, int],
     threshold: float,
     settled: Iterable[Span] = (),
-    unpaired_limit: float = UNPAIRED_SWING,
+    rule: Callable[[Reading, Reading, Metric, float], bool] = is_step,
 ) -> list[Change]:
     """`series` is one case by commit id, oldest first; `position` numbers the main line.
 
@@ -58,7 +60,7 @@ def suggested_changes(
         if before.version != after.version or covered.issuperset(between):
             continue
         ratio = ratio_between(before, after)
-        if ratio and is_step(before, after, metric, threshold, unpaired_limit):
+        if ratio and rule(before, after, metric, threshold):
             changes.append(
                 Change(
                     kind="commit" if len(between) == 1 else "range",

@@ -15,6 +15,8 @@ from torchrec_asv.stacks.table import MATCHED_STACKS
 
 # A history whose commits hold this file runs each commit on the stack that it names.
 STACK_FILE = "torchrec-asv-stack"
+# Part of every commit's id.
+ASSEMBLER = "torchrec-asv"
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def _commit(entry: Entry, files: dict[str, bytes]) -> Iterator[bytes]:
         return b"data %d\n%s\n" % (len(content), content)
 
     uploaded = int(datetime.fromisoformat(entry.release.uploaded).timestamp())
-    yield b"commit refs/heads/main\nmark :1\ncommitter torchrec-asv <> %d +0000\n" % uploaded
+    yield f"commit refs/heads/main\nmark :1\ncommitter {ASSEMBLER} <> {uploaded} +0000\n".encode()
     yield data(f"{entry.subject}\n".encode())
     yield b"deleteall\n"
     if entry.stack:

@@ -14,7 +14,7 @@ from torchrec_asv.records import Case, Measurement, Side
 from torchrec_asv.worker.failures import may_be_transient
 
 # `asv compare` would call 0 kB against 4 kB a regression.
-MEMORY_FLOOR = 2**20
+MEMORY_FLOOR = 1_000_000
 MEMORY_PROCESSES = 3
 
 

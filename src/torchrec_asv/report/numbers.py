@@ -2,7 +2,8 @@
 
 _SCALES: dict[str, list[tuple[float, str]]] = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")],
-    "bytes": [(2**30, "GB"), (2**20, "MB"), (2**10, "kB"), (1, "B")],
+    # Decimal, as in asv's tables.
+    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
 
 
@@ -33,4 +34,4 @@ def _as_factor(ratio: float) -> str:
 
 def _as_percent(ratio: float) -> str:
     percent = 100 * (ratio - 1)
-    return f"{percent:+.1f}%" if abs(percent) < 10 else f"{percent:+.0f}%"
+    return f"{percent:+.1f}%" if abs(percent) < 9.95 else f"{percent:+.0f}%"

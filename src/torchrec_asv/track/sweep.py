@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
-from torchrec_asv.analysis.steps import settled_positions, suggested_changes
+from torchrec_asv.analysis.steps import is_worth_pairing, settled_positions, suggested_changes
 from torchrec_asv.console import say, warn
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.history.git import Commit
@@ -95,7 +95,7 @@ class Sweep:
                 self._position,
                 self._threshold,
                 self._spans(case),
-                unpaired_limit=1 + self._threshold,
+                rule=is_worth_pairing,
             )
         ]
         with progress("Confirming changes", len(work)) as advance:

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from torchrec_asv.history.builtin import ASSEMBLER
 from torchrec_asv.records import COUNT_UNITS
 from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.site import text
@@ -41,6 +42,7 @@ def _environment() -> Environment:
         "without_paths": text.without_paths,
     }
     environment.globals |= {
+        "ASSEMBLER": ASSEMBLER,
         "COUNT_UNITS": COUNT_UNITS,
         "METRIC_NAMES": text.METRIC_NAMES,
         "flame_boxes": flame_boxes,

@@ -148,12 +148,12 @@ function drawChart(box, chart, history, isLog) {
   return plot;
 }
 
-// Round numbers in the unit that is shown, which for bytes is a power of two.
+// Round numbers, and no halves of a call or a byte.
 function valueTicks(low, high, unit, isLog, wanted) {
-  const base = unit === "bytes" && !isLog ? 1024 ** Math.max(0, Math.floor(Math.log2(high) / 10)) : 1;
-  const power = Math.floor(Math.log10(high / base));
+  const power = Math.floor(Math.log10(high));
   const round = Array.from({ length: 12 }, (_, index) => power + index - 11)
-    .flatMap((exponent) => [1, 2, 5].map((digit) => digit * 10 ** exponent * base));
+    .flatMap((exponent) => [1, 2, 5].map((digit) => digit * 10 ** exponent))
+    .filter((size) => size >= 1 || !["bytes", "calls"].includes(unit));
   const spread = round.filter((tick) => tick >= low && tick <= high);
   if (isLog && spread.length > 2) return spread.filter((_, index) => index % Math.ceil(spread.length / 7) === 0);
   const step = round.find((size) => (high - low) / size <= wanted + 1) ?? high;

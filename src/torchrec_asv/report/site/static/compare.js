@@ -6,7 +6,7 @@ const VERDICTS = {
   slower: ["▲ slower", "open"], faster: ["▼ faster", "improvement"],
   larger: ["▲ larger", "open"], smaller: ["▼ smaller", "improvement"],
   higher: ["▲ higher", ""], lower: ["▼ lower", ""],
-  inconclusive: ["? inconclusive", "caution"], missing: ["– not comparable", ""], same: ["= no change", ""],
+  inconclusive: ["? inconclusive", "caution"], missing: ["– not comparable", ""], same: ["= no clear change", ""],
 };
 
 const directions = ({ decides, unit }) =>
@@ -81,7 +81,7 @@ function report(history, line, ends, rows) {
   const size = (row) => Math.abs(Math.log(row.ratio ?? 1));
   rows.sort((a, b) => order.indexOf(a.verdict) - order.indexOf(b.verdict) || size(b) - size(a));
   const tally = order.map((verdict) => [rows.filter((row) => row.verdict === verdict).length, VERDICTS[verdict][0].slice(2)])
-    .filter(([count]) => count).map(([count, text]) => `${count} ${text === "no change" ? "unchanged" : text}`);
+    .filter(([count]) => count).map(([count, text]) => `${count} ${text.replace(/^no /, "with no ")}`);
   const fact = (name, ...content) => element("div", {}, element("dt", {}, name), element("dd", {}, ...content));
   const commits = ends.map((position) => site.commit(history, position));
   const headings = [["Case"], ["Verdict"], ["Change", "number"], ...commits.map(({ name }) => [name, "number"])];

@@ -4,7 +4,7 @@ const site = (() => {
   const receivers = new Map();
   const SCALES = {
     seconds: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]],
-    bytes: [[2 ** 30, "GB"], [2 ** 20, "MB"], [2 ** 10, "kB"], [1, "B"]],
+    bytes: [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]],
   };
   const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most });
   const rounded = (value, most) => (Math.abs(value) >= 1000 ? Math.round(value).toLocaleString("en-US") : digits(value, most));
@@ -45,7 +45,7 @@ const site = (() => {
   function ratio(value) {
     if (value >= 2 || value <= 0.5) return `${rounded(value, value >= 2 ? 3 : 2)}x`;
     const percent = 100 * (value - 1);
-    return `${percent < 0 ? "-" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 10 ? 1 : 0)}%`;
+    return `${percent < 0 ? "-" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 9.95 ? 1 : 0)}%`;
   }
 
   function commit(history, position) {
