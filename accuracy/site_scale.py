@@ -87,11 +87,11 @@ def make_history(folder: Path, length: int) -> list[Commit]:
 def reading(case: Case, level: float) -> Reading:
     if case.metric != "time":
         value = 1000 * level if not case.decides else 2e7 * level + 4096 * random.randrange(9)
-        return to_reading(case, Measurement(head=Side(values=[value])), None, 1)
+        return to_reading(case, Measurement(head=Side(values=[value])), "", {}, 1)
     ratios = [level * random.gauss(1, 0.01) for _ in range(10)]
     head, base = (Side(values=[r * unit for r in ratios]) for unit in (1.1e-4, 1.1e-4 / level))
     head.wall = head.values
-    return to_reading(case, Measurement(head=head, base=base, ratios=ratios), 1e-4, 1)
+    return to_reading(case, Measurement(head=head, base=base, ratios=ratios), "", {"": 1e-4}, 1)
 
 
 def make_results(results: Path, commits: list[Commit], suite: list[Benchmark]) -> None:

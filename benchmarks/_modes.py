@@ -28,13 +28,7 @@ def in_mode(
     """`function` in the given mode, warmed on `arguments(*sizes)`."""
     if mode == "eager":
         return function
-    if mode == "script":
-        runner = torch.jit.script(function)
-    elif mode == "compile":
-        runner = torch.compile(function, backend="aot_eager")
-    else:
-        raise ValueError(f"unknown mode {mode!r}: use eager, script or compile")
-    return warmed(runner, lambda: arguments(*sizes))
+    return warmed(translated(mode, function), lambda: arguments(*sizes))
 
 
 @functools.cache

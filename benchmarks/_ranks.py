@@ -22,7 +22,7 @@ from ._inputs import DEVICE
 _PR_SET_PDEATHSIG = 1
 _M_MMAP_THRESHOLD = -3
 _M_PERTURB = -6
-_MEMORY_FLOOR = 2**20
+_MEMORY_FLOOR = 1_000_000
 
 
 class Ranks:

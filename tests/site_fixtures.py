@@ -172,7 +172,7 @@ class Recorder:
             case = Case(replace(case.benchmark, version=version), case.params)
         for position, value in values.items() if isinstance(values, dict) else enumerate(values):
             measured = measurement(case, value, paired)
-            reading = to_reading(case, measured, 1e-4, 1_700_000_000)
+            reading = to_reading(case, measured, "", {"": 1e-4}, 1_700_000_000)
             self.store.save(self.commits[position], [(case, reading)])
 
     def found(self, case, position, ratio, since=None, **fields):

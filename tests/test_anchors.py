@@ -1,8 +1,10 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from fakes import EPOCH, MACHINE, TIMED, commit, paired
+from fakes import EPOCH, MACHINE, TIMED, commit, paired, reading
 
+from torchrec_asv.analysis.steps import is_step
 from torchrec_asv.records import Measurement, Side
 from torchrec_asv.store.results import Store
 from torchrec_asv.track.anchors import REFERENCE, Anchors
@@ -37,7 +39,7 @@ def test_a_far_commit_is_linked_twice_and_then_stands_in(store):
     assert anchors.better(TIMED, SLOW, links) == SLOW.id
     assert anchors.better(TIMED, SLOW, [*links, pairing(SLOW.id, 1)]) is None
     assert store.calibrations(TIMED) == {REFERENCE: 2, SLOW.id: pytest.approx(20)}
-    assert anchors.likely(TIMED) == SLOW.id
+    assert anchors.likely(TIMED, LATER) == SLOW.id
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,30 @@ def test_halfway_between_two_anchors_the_one_in_use_stays(store):
     store.calibrate(TIMED, 2.8, SLOW.id)
     assert anchors_of(store).better(TIMED, LATER, [pairing(REFERENCE, 1.22)]) is None
     assert anchors_of(store).better(TIMED, LATER, [pairing(SLOW.id, 0.82)]) is None
+
+
+def test_a_new_anchor_is_linked_to_the_nearest(store):
+    store.calibrate(TIMED, 20.0, SLOW.id)
+    anchors, pairings = anchors_of(store), [pairing(SLOW.id, 0.2)]
+    for wanted in (REFERENCE, REFERENCE, LATER.id):
+        assert anchors.better(TIMED, LATER, pairings) == wanted
+        pairings.append(pairing(wanted, 1.5))
+    assert store.calibrations(TIMED)[LATER.id] == pytest.approx(3)
+
+
+def test_a_new_run_goes_on_with_the_anchor_of_the_parent(store):
+    store.calibrate(TIMED, 20.0, SLOW.id)
+    store.save(SLOW, [(TIMED, reading(TIMED, 20, anchor=SLOW.id, calibration=20))])
+    child = replace(LATER, parents=(SLOW.id,))
+    assert anchors_of(store).likely(TIMED, child) == SLOW.id
+    assert anchors_of(store, history=()).likely(TIMED, child) == REFERENCE
+
+
+@pytest.mark.parametrize(("anchor", "is_shown"), [(SLOW.id, True), (LATER.id, False)])
+def test_the_error_of_two_links_is_no_step(anchor, is_shown):
+    far = {"calibration": 20, "reference_calibration": 2}
+    ends = reading(TIMED, 20, anchor=SLOW.id, **far), reading(TIMED, 22, anchor=anchor, **far)
+    assert is_step(*ends, "time", 0.03) == is_shown
 
 
 def test_an_anchor_that_a_rebase_lost_or_that_fails_is_not_used(store):

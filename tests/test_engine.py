@@ -78,7 +78,7 @@ def test_what_the_reference_cannot_run_is_measured_unpaired(bench):
     old = bench.workspace.target("pypi:0.2.0")
     (case,) = bench.select(["own.NewApi.time"], kernels=False)
     (measured,) = measure(bench, "own.NewApi.time", base=old)
-    reading = to_reading(case, measured, None, 1)
+    reading = to_reading(case, measured, "", {}, 1)
     assert (reading.status, reading.paired, len(reading.samples)) == ("ok", False, 10)
     assert "it has no unsync" in reading.reason
     (skipped,) = measure(bench, "own.NewApi.time", head=old)

@@ -44,6 +44,8 @@ def test_an_ended_run_loses_nothing_leaves_no_worker_and_resumes(tmp_path, progr
         first.send_signal(signal.SIGSTOP)
         refusal = asv("run", *RANGE, cwd=workspace, status=1)
         assert f"Process {first.pid} is already writing" in refusal.output
+        removal = asv("rm", "-y", "benchmark=*", cwd=workspace, status=1)
+        assert "is already writing" in removal.output
         workers = psutil.Process(first.pid).children(recursive=True)
         assert workers
         first.send_signal(how)

@@ -71,6 +71,7 @@ def test_a_url_is_fetched_and_serves_offline(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path / "cache"))
     url = origin.path.as_uri()
     assert open_history(url, tmp_path).resolve("HEAD") == origin.first
+    origin.git("branch", "-m", "renamed")
     newest = origin.harmless()
     assert open_history(url, tmp_path).resolve("HEAD") == newest
     shutil.rmtree(origin.path)

@@ -195,6 +195,19 @@ def test_a_range_that_is_narrowed_later_keeps_its_one_issue(fork, github):
     assert fork.report(github) == [end[:8]]
 
 
+def test_a_merge_and_a_commit_inside_it_share_one_issue(fork, github):
+    fork.night()
+    fork.git("checkout", "-q", "-b", "topic")
+    inside = fork.commit("Slow")
+    fork.git("checkout", "-q", "main")
+    fork.git("merge", "-q", "--no-ff", "-m", "Merge", "topic")
+    merge = fork.changed(fork.git("rev-parse", "HEAD"))
+    assert fork.report(github) == [merge[:8]]
+    fork.measured(merge, machine="two")
+    fork.changed(inside, machine="two", merge=merge)
+    assert fork.report(github) == [merge[:8]]
+
+
 def test_a_subject_stays_text(fork, github):
     fork.night()
     fork.changed(fork.commit("@octocat `x` <img src=x> | [a](b) fixes #1 " + "long " * 20_000))

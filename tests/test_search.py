@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 
+import pytest
 from fakes import TIMED, commit, paired, reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from torchrec_asv.analysis.verdict import judge
 from torchrec_asv.track.search import Search
 from torchrec_asv.track.walk import find_creep, walk
+from torchrec_asv.worker.failures import KILLED, NO_ANSWER, NO_MEMORY
 
 
 class KnownCosts:
@@ -123,5 +125,14 @@ def test_a_blamed_merge_is_searched_inside():
     assert (number(change.commit), number(change.merge)) == (107, 2)
     assert not probe.measured & {item.id for item in probe.branch}
 
-    probe.costs |= {item.id: 1 for item in probe.branch}
+    probe.costs |= {item.id: 1.1 if number(item.id) >= 107 else 1 for item in probe.branch}
     assert places(sweep(probe)) == [("commit", 1, 2)]
+
+
+@pytest.mark.parametrize("reason", [f"{NO_ANSWER} 60 s", NO_MEMORY, KILLED])
+def test_a_commit_that_hangs_or_exhausts_memory_blames_nobody_and_settles_nothing(reason):
+    probe = KnownCosts([1, None, 2])
+    probe.obstacle = lambda at: "" if probe.costs[at.id] else reason
+    search = Search(probe, probe.commits)
+    assert places(search.narrow(0, 2)) == [("range", 0, 2)]
+    assert not search.is_decided(0, 2)

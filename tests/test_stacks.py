@@ -1,12 +1,14 @@
 """No second torch is installed: another stack is the default's interpreter under another name."""
 
 import json
+import re
 import sys
 
 import json5
 import pytest
 from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
 
+from torchrec_asv.adhoc.run import choose_targets
 from torchrec_asv.errors import UserError
 from torchrec_asv.history.builtin import STACK_FILE
 from torchrec_asv.scaffold import config_with_stack
@@ -21,9 +23,30 @@ def own():
     return {"own": {"python": str(ensure_installed(find_stack(DEFAULT_STACK, "cpu", {})))}}
 
 
-def test_a_mismatched_pair_is_named_with_the_pair_that_works():
-    added = {"odd": StackSpec(torch="2.13.0", fbgemm="1.9.0")}
-    message = r"fbgemm 1.9.0 does not load on torch 2.13.0.*torch 2.13.0 with fbgemm 1.8.0"
+def test_a_pin_of_ones_own_replaces_the_shared_one():
+    added = {"own": StackSpec(torch="2.13.0", fbgemm="1.8.0", packages=("Typing-Extensions>=4",))}
+    pins = find_stack("own", "cpu", added).requirements
+    assert [pin for pin in pins if re.match("typing.ext", pin, re.I)] == ["Typing-Extensions>=4"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "wanted"),
+    [
+        (("stack:1.2", None), ("pypi:1.3.0", None), ("pypi:1.3.0", "1.2")),
+        ((None, "1.9"), ("stack:1.2", None), ("pypi:1.2.0", "1.2")),
+        ((None, "1.9"), (None, "1.0"), ("pypi:1.0.0", "1.0")),
+        (("pypi:1.3.0", None), (None, "1.9"), ("pypi:1.3.0", "1.9")),
+    ],
+)
+def test_the_second_side_of_measure_takes_the_rest_from_the_first(tmp_path, first, second, wanted):
+    _, side = choose_targets(find_workspace(make_workspace(tmp_path)), first, second)
+    assert (side.label, side.stack.name) == wanted
+
+
+@pytest.mark.parametrize(("torch", "fbgemm"), [("2.13.0", "1.9.0"), ("2.99.0", "1.8.0")])
+def test_a_mismatched_pair_is_named_with_the_pair_that_works(torch, fbgemm):
+    added = {"odd": StackSpec(torch=torch, fbgemm=fbgemm)}
+    message = f"fbgemm {fbgemm} does not load on torch {torch}.*torch 2.13.0 with fbgemm 1.8.0"
     with pytest.raises(UserError, match=message):
         find_stack("odd", "cpu", added)
 
@@ -92,12 +115,15 @@ def test_diff_across_stacks_splits_the_change(tmp_path, own):
 
 
 def test_stack_use_measures_an_overlap_and_keeps_the_old_epoch(tmp_path, own):
-    workspace = make_workspace(tmp_path, stacks=own)
-    asv("run", "v1.0.0^!", "-b", CONSTRUCTOR, cwd=workspace)
-    cli("stack", "use", "own", "-b", CONSTRUCTOR, cwd=workspace)
+    clone = Clone(tmp_path / "clone")
+    clone.append("torchrec/__init__.py", "from torch import tomorrow\n")
+    clone.commit("Outgrow the stack")
+    workspace = make_workspace(tmp_path / "workspace", clone.path, stacks=own)
+    asv("run", "ALL", "-b", CONSTRUCTOR, cwd=workspace, status=2)
+    cli("stack", "use", "own", "--overlap", "1", "-b", CONSTRUCTOR, cwd=workspace)
     assert find_workspace(workspace).settings.stack == "own"
     old, new = (dict(store.all_readings()) for store in all_stores(workspace / "results"))
-    assert old.keys() == new.keys()
+    assert (len(old), list(new)) == (2, [clone.first])
     assert all(found[CONSTRUCTOR_CASE].paired for found in new.values())
 
 

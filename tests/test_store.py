@@ -70,10 +70,21 @@ def test_a_damaged_file_is_named_set_aside_and_measured_again(store, capsys, suf
 def test_the_calibration_is_taken_once_and_outlives_its_file(store, tmp_path):
     store.calibrate(TIMED, 7.0)
     store.calibrate(TIMED, 40.0, FIRST.id)
-    store.save(commit(2), [(TIMED, reading(TIMED, 41.0, calibration=40.0, anchor=FIRST.id))])
+    anchored = {"anchor": FIRST.id, "calibration": 40.0, "reference_calibration": 4.0}
+    store.save(FIRST, [(TIMED, reading(TIMED, 41.0, **anchored))])
     assert store.calibrations(TIMED) == {"": 4.0, FIRST.id: 40.0}
     next(store.folder.glob("calibration-*")).write_text("<<<<<<<")
     assert Store(tmp_path, MACHINE, EPOCH).calibrations(TIMED) == {"": 4.0, FIRST.id: 40.0}
+
+
+def test_a_conflict_of_two_calibrations_leaves_no_step(store, tmp_path):
+    write_catalog(tmp_path, [TIMED.benchmark], {TIMED.name})
+    anchored = {"anchor": FIRST.id, "calibration": 80.0, "reference_calibration": 8.0}
+    store.save(commit(2), [(TIMED, reading(TIMED, 4.0, calibration=8.0))])
+    store.save(commit(3), [(TIMED, reading(TIMED, 80.0, **anchored))])
+    next(store.folder.glob("calibration-*")).write_text("<<<<<<<")
+    Store(tmp_path, MACHINE, EPOCH).restore_calibrations()
+    assert [found[TIMED.name].value for _, found in store.all_readings()] == [2, 2, 40]
 
 
 def test_lost_descriptions_lose_no_result(store, tmp_path):

@@ -92,3 +92,8 @@ def test_a_merge_is_searched_and_broken_commits_give_a_range(clone):
     assert (ranged["kind"], ranged["since"], ranged["commit"]) == ("range", merge, mended)
     assert "needs a newer stack" in ranged["reason"]
     assert [(gap["first"], gap["status"]) for gap in found["gaps"]] == [(broken, "needs_stack")]
+
+    (damaged,) = clone.workspace.glob(f"results/*/{mended[:8]}-*.json")
+    damaged.write_text("<<<<<<<")
+    assert blamed(sweep(clone.workspace, f"{clone.start}..HEAD")) == blamed(found)
+    assert mended in readings(clone.workspace)

@@ -116,6 +116,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     paired: bool = False
     anchor: str = ""
     calibration: float | None = None
+    reference_calibration: float | None = None
     raw: list[float] = []
     raw_wall: list[float] = []
     raw_reference: list[float] = []
@@ -124,6 +125,13 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     @property
     def name(self) -> str:
         return case_name(self.benchmark, self.params)
+
+    @property
+    def link(self) -> float:
+        """The anchor's time over the reference's."""
+        if self.calibration and self.reference_calibration:
+            return self.calibration / self.reference_calibration
+        return 1.0
 
 
 class Machine(Struct, frozen=True):

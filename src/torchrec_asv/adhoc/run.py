@@ -18,6 +18,9 @@ from torchrec_asv.measure.options import Target
 from torchrec_asv.report.progress import progress
 from torchrec_asv.workspace import Workspace
 
+# A target and its stack, as the options name them.
+Choice = tuple[str | None, str | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -29,7 +32,19 @@ class Request:
     method: Method
 
 
-def choose_target(workspace: Workspace, spec: str | None, stack: str | None) -> Target:
+def choose_targets(workspace: Workspace, first: Choice, second: Choice) -> list[Target]:
+    """The second side takes from the first what it does not name itself."""
+    targets = [_choose(workspace, *first)]
+    if any(second):
+        spec, stack = second
+        if not stack and not (spec and spec.startswith("stack:")):
+            has_stack = first[1] or (first[0] or "").startswith("stack:")
+            stack = targets[0].stack.name if has_stack else None
+        targets.append(_choose(workspace, spec or first[0], stack))
+    return targets
+
+
+def _choose(workspace: Workspace, spec: str | None, stack: str | None) -> Target:
     """A stack without a target runs its own release."""
     if spec:
         return workspace.target(spec, stack or "")

@@ -62,9 +62,10 @@ def estimate_ratio(ratios: Sequence[float], confidence: float = 0.95) -> Interva
     return estimate(ratios, confidence, math.hypot(SHARED_ERROR, DISTANCE_ERROR * distance))
 
 
-def with_distance_error(ratio: Interval) -> Interval:
-    """For a 95% interval of the ratio between two stored times."""
-    margin = math.exp(DISTANCE_MARGIN * abs(math.log(ratio.value)))
+def with_distance_error(ratio: Interval, links: Sequence[float] = ()) -> Interval:
+    """For a 95% interval of two stored times' ratio. `links` are ratios that it went through."""
+    distance = max(abs(math.log(ratio.value)), math.hypot(*map(math.log, links)))
+    margin = math.exp(DISTANCE_MARGIN * distance)
     return ratio.over(Interval(1, 1 / margin, margin))
 
 

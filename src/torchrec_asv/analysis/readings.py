@@ -1,5 +1,6 @@
 """From a measurement to the reading that is stored."""
 
+from collections.abc import Mapping
 from dataclasses import astuple
 from statistics import median
 
@@ -19,7 +20,7 @@ def value_of(metric: Metric, side: Side) -> Interval:
 
 
 def to_reading(
-    case: Case, measured: Measurement, anchor: str, calibration: float | None, now: int
+    case: Case, measured: Measurement, anchor: str, calibrations: Mapping[str, float], now: int
 ) -> Reading:
     """A paired time is its ratio to the reference or the anchor, times that one's calibration."""
     head, base = measured.head, measured.base
@@ -43,8 +44,10 @@ def to_reading(
     reading.number, reading.fresh = measured.number, measured.fresh
     reading.samples = reading.raw = _rounded(head.values)
     reading.raw_wall = _rounded(head.wall)
-    if base and calibration:
+    if base and measured.ratios:
+        calibration = calibrations.get(anchor, median(base.values))  # A dry run stores none.
         reading.paired, reading.anchor, reading.calibration = True, anchor, calibration
+        reading.reference_calibration = calibrations.get("") if anchor else None
         reading.samples = _rounded([ratio * calibration for ratio in measured.ratios])
         reading.raw_reference = _rounded(base.values)
         ends = [end * calibration for end in astuple(estimate_ratio(measured.ratios))]

@@ -19,7 +19,10 @@ def ratio_between(before: Reading, after: Reading) -> Interval | None:
     old, new = interval_of(before), interval_of(after)
     if not (old and new and old.low > 0 and new.low > 0):
         return None
-    return with_distance_error(new.over(old)) if before.paired and after.paired else new.over(old)
+    if not (before.paired and after.paired):
+        return new.over(old)
+    links = () if before.anchor == after.anchor else (before.link, after.link)
+    return with_distance_error(new.over(old), links)
 
 
 def is_step(before: Reading, after: Reading, metric: Metric, threshold: float) -> bool:

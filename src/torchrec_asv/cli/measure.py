@@ -108,7 +108,7 @@ def measure(
     """
     from torchrec_asv.adhoc.grid import WITH_OPTION, read_values
     from torchrec_asv.adhoc.rows import Method
-    from torchrec_asv.adhoc.run import Request, choose_target, run_request
+    from torchrec_asv.adhoc.run import Request, choose_targets, run_request
 
     counts = [text for text in tables or [] if re.fullmatch(r"-?\d[-+\d\s,._eE]*", text)]
     models = [Path(text) for text in tables or [] if text not in counts]
@@ -131,9 +131,7 @@ def measure(
     found.config.setdefault("default_benchmark_timeout", DEFAULT_TIMEOUT)
     if timeout:
         found.config["default_benchmark_timeout"] = timeout
-    targets = [choose_target(found, target, stack)]
-    if against or against_stack:
-        targets.append(choose_target(found, against or target, against_stack or stack))
+    targets = choose_targets(found, (target, stack), (against, against_stack))
     results = run_request(found, targets, request)
     _report(results, files)
     statuses = {outcome.status for row in results.rows for outcome in row.outcomes} - {"ok"}

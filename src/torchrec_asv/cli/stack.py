@@ -86,7 +86,13 @@ def use(
     place.stack()
     path = place.root / CONFIG_FILE
     changed = config_with_stack(path.read_text(encoding="utf-8-sig"), name)
-    measured = {c for store in all_stores(place.results) for c, _ in store.all_readings()}
+    # Not those that had outgrown the old stack, which would overlap with nothing.
+    measured = {
+        commit
+        for store in all_stores(place.results)
+        for commit, found in store.all_readings()
+        if any(reading.status == "ok" for reading in found.values())
+    }
     line = place.history.log("HEAD")
     commits = [commit for commit in line if commit.id in measured][-overlap:] or line[-1:]
     announce(place, commits)

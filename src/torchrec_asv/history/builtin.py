@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchrec_asv.cache import cache_dir, digest, exclusive
 from torchrec_asv.console import say
-from torchrec_asv.history.git import git
+from torchrec_asv.history.git import fast_import_data, git
 from torchrec_asv.history.releases import RELEASES, Release
 from torchrec_asv.stacks.table import MATCHED_STACKS
 
@@ -68,15 +68,12 @@ def assemble(entries: list[Entry], folder: Path) -> None:
 
 
 def _commit(entry: Entry, files: dict[str, bytes]) -> Iterator[bytes]:
-    def data(content: bytes) -> bytes:
-        return b"data %d\n%s\n" % (len(content), content)
-
     uploaded = int(datetime.fromisoformat(entry.release.uploaded).timestamp())
     yield f"commit refs/heads/main\nmark :1\ncommitter {ASSEMBLER} <> {uploaded} +0000\n".encode()
-    yield data(f"{entry.subject}\n".encode())
+    yield fast_import_data(f"{entry.subject}\n".encode())
     yield b"deleteall\n"
     if entry.stack:
         files = {**files, STACK_FILE: f"{entry.stack}\n".encode()}
     for name, content in files.items():
-        yield f"M 100644 inline {name}\n".encode() + data(content)
+        yield f"M 100644 inline {name}\n".encode() + fast_import_data(content)
     yield f"reset refs/tags/{entry.tag}\nfrom :1\n\n".encode()

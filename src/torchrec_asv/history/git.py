@@ -24,6 +24,10 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     return run_program(command, f"run `git {arguments[0]}` in {folder}", stdin, env)
 
 
+def fast_import_data(content: bytes) -> bytes:
+    return b"data %d\n%s\n" % (len(content), content)
+
+
 @dataclass(frozen=True)
 class Commit:
     id: str

@@ -51,15 +51,14 @@ def _mirror(url: str, fetch: bool) -> Path:
             partial.rename(folder)
         elif fetch:
             try:
-                git(
-                    folder,
-                    "fetch",
-                    "--prune",
-                    "--tags",
-                    "-f",
-                    "origin",
-                    BRANCHES,
-                )
+                git(folder, "fetch", "--prune", "--tags", "-f", "origin", BRANCHES)
+                _follow_default_branch(Repository(folder))
             except ProgramError as error:
                 warn(f"Could not fetch {shown}, so the last copy is used: {error.complaint}")
     return folder
+
+
+def _follow_default_branch(mirror: Repository) -> None:
+    """A fetch leaves HEAD on the old name of a branch that was renamed."""
+    if found := re.match(r"ref: (\S+)", mirror.text("ls-remote", "--symref", "origin", "HEAD")):
+        mirror.text("symbolic-ref", "HEAD", found[1])

@@ -9,7 +9,7 @@ from pathlib import Path
 from torchrec_asv.cache import scratch_dir
 from torchrec_asv.console import say
 from torchrec_asv.errors import UserError
-from torchrec_asv.history.git import Repository, git
+from torchrec_asv.history.git import Repository, fast_import_data, git
 from torchrec_asv.hosting.journal import JOURNAL_FILE
 from torchrec_asv.hosting.merge import is_result_name, merge_results, result_files
 from torchrec_asv.programs import ProgramError
@@ -97,14 +97,14 @@ class ResultsBranch:
             return tip, {name: archive.read(name) for name in names}
 
     def _commit(self, parent: str | None, files: Mapping[str, bytes], subject: str) -> None:
-        def data(content: bytes) -> bytes:
-            return b"data %d\n%s\n" % (len(content), content)
-
         stream = [
             f"commit {self._own_ref}\n".encode(),
             b"committer torchrec-asv <> %d +0000\n" % time.time(),
-            data(f"{subject}\n".encode()),
+            fast_import_data(f"{subject}\n".encode()),
             f"from {parent}\n".encode() if parent else b"",
-            *(f"M 100644 inline {name}\n".encode() + data(files[name]) for name in files),
+            *(
+                f"M 100644 inline {name}\n".encode() + fast_import_data(files[name])
+                for name in files
+            ),
         ]
         git(self._repository.path, "fast-import", "--quiet", "--force", stdin=b"".join(stream))

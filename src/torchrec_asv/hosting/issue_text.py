@@ -62,7 +62,7 @@ def issue_body(culprit: Culprit, record: Reported, commit_url: str) -> str:
         rows = ([_text(without_paths(cause))] for cause in causes)
         blocks.append(markdown_table(["What differs in the first case"], rows))
     blocks += [
-        "To measure it again:",
+        "To measure it again, in the workspace's folder:",
         f"    {printable(culprit.command)}",
         "If it is intended, list it in the workspace's `accepted.toml`. "
         "Closing this issue is final: no other is opened for this change.",

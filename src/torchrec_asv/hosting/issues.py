@@ -1,11 +1,12 @@
 """One issue for each new, confirmed regression that is still open, and never a second."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import msgspec
 
 from torchrec_asv.analysis.culprits import Culprit, find_culprits
+from torchrec_asv.analysis.series import History
 from torchrec_asv.cache import digest
 from torchrec_asv.console import say, warn
 from torchrec_asv.hosting.github import GitHub
@@ -26,7 +27,7 @@ def open_issues(workspace: Workspace, journal: Journal, github: GitHub | None) -
     waiting: list[tuple[Culprit, Reported]] = []
     for culprit in find_culprits(history, workspace.threshold, workspace.accepted):
         record = _record(culprit, history.commits[culprit.effects[0].stretch.start - 1].id)
-        if not confirmed_effects(culprit) or _find(record, journal.reported, position):
+        if not confirmed_effects(culprit) or _find(record, journal.reported, history):
             continue
         if position[record.commit] <= backfilled:
             journal.add([record])
@@ -46,7 +47,7 @@ def open_issues(workspace: Workspace, journal: Journal, github: GitHub | None) -
     journal.add(filter(None, (read_marker(issue.body or "", issue.number) for issue in trusted)))
     commit_url = web_url(workspace.config.get("show_commit_url"))
     for index, (culprit, record) in enumerate(waiting):
-        if earlier := _find(record, journal.reported, position):
+        if earlier := _find(record, journal.reported, history):
             say(f"Issue {earlier.issue} already covers {culprit.commit.label}.")
             continue
         if index:
@@ -66,16 +67,22 @@ def _record(culprit: Culprit, since: str) -> Reported:
     )
 
 
-def _find(new: Reported, known: Iterable[Reported], position: Mapping[str, int]) -> Reported | None:
-    return next((old for old in known if _is_same(new, old, position)), None)
+def _find(new: Reported, known: Iterable[Reported], history: History) -> Reported | None:
+    return next((old for old in known if _is_same(new, old, history)), None)
 
 
-def _is_same(new: Reported, old: Reported, position: Mapping[str, int]) -> bool:
+def _is_same(new: Reported, old: Reported, history: History) -> bool:
+    position = history.position
     if old.since not in position or old.commit not in position:
         return new.fingerprint == old.fingerprint  # It was rebased.
     if new.kind == old.kind == "commit":
         # A change that lands again after a revert keeps its fingerprint, and is news.
-        return (new.commit, new.fingerprint) == (old.commit, old.fingerprint)
+        # One line may blame a merge itself, and another a commit that it brought in.
+        landed = fingerprint(history.commits[position[new.commit]])
+        prints = {new.fingerprint, old.fingerprint}
+        return new.commit == old.commit and len(prints - {landed}) <= 1
+    if (new.kind, new.since, new.commit) == (old.kind, old.since, old.commit):
+        return True
     # A range may be narrowed later, or end elsewhere on another machine's line.
     return (
         not set(new.cases).isdisjoint(old.cases)

@@ -27,6 +27,7 @@ WAIT_FOR_WORKERS_SECONDS = 600
 class ClusterEngine:
     def __init__(self, options: Options, device: Device, workers: int | None, address: str) -> None:
         self._run_id = uuid.uuid4().hex
+        self._shares_gpu = device == "cuda"
         with ExitStack() as cleanup:
             self._client = _connect(cleanup, workers, address)
             machines = Counter(self._client.run(this_machine, device).values())
@@ -47,7 +48,8 @@ class ClusterEngine:
         """Each worker installs it with its first job."""
 
     def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
-        return self._threads.submit(self._run, job, bool(case and case.benchmark.all_cores))
+        needs_host = self._shares_gpu or bool(case and case.benchmark.all_cores)
+        return self._threads.submit(self._run, job, needs_host)
 
     def restart(self) -> None:
         self._client.run(cluster_worker.restart, self._run_id)

@@ -24,7 +24,7 @@ from torchrec_asv.stacks.table import Device
 IDLE_SECONDS = 300
 
 _plugins: dict[str, "LanePlugin"] = {}
-_one_at_a_time = threading.Lock()
+_one_at_a_time = threading.RLock()
 
 
 class LanePlugin(WorkerPlugin):
@@ -86,6 +86,9 @@ class LanePlugin(WorkerPlugin):
 
 def run(run_id: str, job: bytes, needs_host: bool) -> Any:
     with _one_at_a_time, _share_of_host(needs_host):
+        # The lane of a client that was killed still holds this worker's core.
+        for other in _plugins.keys() - {run_id}:
+            _plugins[other].release()
         return _plugins[run_id].run(job)
 
 

@@ -14,6 +14,7 @@ from torchrec_asv.measure.machine import this_machine
 from torchrec_asv.plugin.run import refuse_other_environments
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.store.files import write_atomically
+from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.workspace import Workspace
 
@@ -49,6 +50,12 @@ def compare(
     if options.get("env_spec"):
         raise UserError("-E is not supported: each epoch has rows of its own in the table.")
     return original(conf, hash_1, hash_2, **options)
+
+
+def remove(original: Callable[..., Any], conf: Any, *arguments: Any) -> Any:
+    """asv saves its own copy of each file, without what a run has added meanwhile."""
+    with lock_results(conf.workspace.results):
+        return original(conf, *arguments)
 
 
 def profile(original: Callable[..., Any], conf: Any, **_: Any) -> None:

@@ -40,6 +40,8 @@ def find(
     direction = "improvement" if wants_faster else "regression"
     wanted = [change for change in found if (change.ratio < 1) == wants_faster]
     if not wanted:
+        if any(search.undecided for search in searches):
+            raise UserError("Nothing could be decided: a pairing failed, or was too noisy. Retry.")
         log.info(f"No {direction} found between the ends of the range.")
         return 0
     greatest = max(wanted, key=lambda change: max(change.ratio, 1 / change.ratio))

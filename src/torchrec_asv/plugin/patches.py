@@ -41,6 +41,7 @@ PATCHES = (
     Patch("asv.commands.compare", "Compare.run", commands.compare),
     Patch("asv.commands.find", "Find.run", find.find),
     Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
+    Patch("asv.commands.rm", "Rm.run", commands.remove),
     Patch("asv.commands.setup", "Setup.run", commands.setup),
     Patch("asv.commands.publish", "Publish.run", publish.publish),
     Patch("asv.plugins.github", "GithubPages.run", publish.gh_pages),

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Literal
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from torchrec_asv.cache import digest
@@ -33,6 +35,8 @@ class StackSpec(BaseModel):
     def _is_complete(self) -> "StackSpec":
         if not (self.python or (self.torch and self.fbgemm)):
             raise ValueError('give "torch" and "fbgemm", or "python"')
+        for pin in (*self.packages, f"torch=={self.torch or 0}", f"fbgemm=={self.fbgemm or 0}"):
+            Requirement(pin)  # Its error is a ValueError.
         return self
 
 
@@ -48,7 +52,8 @@ class Stack(StackSpec):
         fbgemm = "fbgemm-gpu-cpu" if self.device == "cpu" else "fbgemm-gpu"
         pins = [*_TABLE["shared"], f"torch=={self.torch}", f"{fbgemm}=={self.fbgemm}"]
         # A stack's own pin replaces the shared pin of the same package.
-        return sorted({pin.split("==")[0]: pin for pin in [*pins, *self.packages]}.values())
+        named = {canonicalize_name(Requirement(pin).name): pin for pin in [*pins, *self.packages]}
+        return sorted(named.values())
 
     @property
     def key(self) -> str:
@@ -72,15 +77,17 @@ def find_stack(name: str, device: Device, added: Mapping[str, StackSpec]) -> Sta
 
 def describe_mismatch(torch: str, fbgemm: str) -> str | None:
     """Why these two versions cannot work together, where the table knows."""
-    for spec in MATCHED_STACKS.values():
-        if _minor(spec.torch) == _minor(torch) and _minor(spec.fbgemm) != _minor(fbgemm):
-            if not fbgemm.startswith(("0.", "1.")):
-                return None  # Nightly and local builds are numbered by date.
-            return (
-                f"fbgemm {fbgemm} does not load on torch {torch}. "
-                f"The pair that works is torch {spec.torch} with fbgemm {spec.fbgemm}."
-            )
-    return None
+    if not (torch and fbgemm.startswith(("0.", "1."))):
+        return None  # Nightly and local builds are numbered by date.
+    by_torch = (spec for spec in MATCHED_STACKS.values() if _minor(spec.torch) == _minor(torch))
+    by_fbgemm = (spec for spec in MATCHED_STACKS.values() if _minor(spec.fbgemm) == _minor(fbgemm))
+    spec = next(by_torch, None) or next(by_fbgemm, None)
+    if not spec or (_minor(spec.torch), _minor(spec.fbgemm)) == (_minor(torch), _minor(fbgemm)):
+        return None
+    return (
+        f"fbgemm {fbgemm} does not load on torch {torch}. "
+        f"The pair that works is torch {spec.torch} with fbgemm {spec.fbgemm}."
+    )
 
 
 def _minor(version: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import msgspec
 from torchrec_asv.history.git import Commit
 from torchrec_asv.records import Calibration, Case, Change, Epoch, Machine, Reading, Span
 from torchrec_asv.store import asv_format
+from torchrec_asv.store.calibration import rescaled, used_by
+from torchrec_asv.store.catalog import read_catalog
 from torchrec_asv.store.files import read_records, write_records
 
 
@@ -56,12 +58,20 @@ class Store:
             write_records(path.with_suffix(".jsonl"), "readings", details.values())
             asv_format.write_json(path, content)
 
+    def amend(self, commit: str, readings: Sequence[Reading]) -> None:
+        """For a commit that has a file. Readings of another version of a case are left out."""
+        if readings:
+            listed = (c for benchmark in read_catalog(self.folder.parent) for c in benchmark.cases)
+            cases = {(case.name, case.benchmark.version): case for case in listed}
+            current = [(cases[key], r) for r in readings if (key := (r.name, r.version)) in cases]
+            self.save(Commit(commit, (), 0, "", "", ()), current)
+
     def calibrate(self, case: Case, seconds: float, anchor: str = "") -> None:
         """The first value offered stands for the whole epoch."""
         offered = Calibration(case.name, case.benchmark.version, float(f"{seconds:.5g}"), anchor)
         with self._lock:
             if anchor not in self.calibrations(case):
-                self.replace_calibrations([*self.all_calibrations, offered])
+                self.write_calibrations([*self.all_calibrations, offered])
 
     def calibrations(self, case: Case) -> dict[str, float]:
         """Seconds by anchor. The reference is the empty one."""
@@ -70,10 +80,23 @@ class Store:
             found = (item for item in self.all_calibrations if (item.name, item.version) == wanted)
             return {item.anchor: item.seconds for item in found}
 
-    def replace_calibrations(self, calibrations: list[Calibration]) -> None:
+    def recalibrate(self, calibrations: list[Calibration]) -> None:
+        """The readings move first, so that a second call finishes an interrupted one."""
+        seconds = {item.key: item.seconds for item in calibrations}
         with self._lock:
-            write_records(self._path("calibration"), "calibration", calibrations)
-            self.all_calibrations = calibrations
+            for commit, readings in self.all_readings():
+                moved = [rescaled(reading, seconds) for reading in readings.values()]
+                self.amend(commit, [item for item in moved if item != readings[item.name]])
+            self.write_calibrations(calibrations)
+
+    def restore_calibrations(self) -> None:
+        """After a merge conflict, the readings of two runs may be on two scales."""
+        if self.all_calibrations and not self._path("calibration").exists():
+            self.recalibrate(self.all_calibrations)
+
+    def write_calibrations(self, calibrations: list[Calibration]) -> None:
+        write_records(self._path("calibration"), "calibration", calibrations)
+        self.all_calibrations = calibrations
 
     def changes(self) -> list[Change]:
         return [item for item in self._findings() if isinstance(item, Change)]
@@ -96,13 +119,7 @@ class Store:
         if stored := read_records(self._path("calibration"), Calibration):
             return stored
         # A new calibration would put a step into every series, and the readings hold the old.
-        readings = (reading for _, found in self.all_readings() for reading in found.values())
-        used = (
-            Calibration(r.name, r.version, r.calibration, r.anchor)
-            for r in readings
-            if r.calibration
-        )
-        return list(dict.fromkeys(used))
+        return used_by(reading for _, found in self.all_readings() for reading in found.values())
 
     def _join(self, content: dict[str, Any]) -> dict[str, Reading]:
         ours = self._result_file(content["commit_hash"]).with_suffix(".jsonl")

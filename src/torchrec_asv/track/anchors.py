@@ -30,8 +30,13 @@ class Anchors:
         self._last_used: dict[str, str] = {}
         self._targets: dict[str, Target | None] = {REFERENCE: workspace.reference}
 
-    def likely(self, case: Case) -> str:
-        return self._last_used.get(case.name, REFERENCE)
+    def likely(self, case: Case, commit: Commit) -> str:
+        """A new run goes on with its parent's anchor, or the series could zigzag between two."""
+        if case.name not in self._last_used:
+            stored = (self._store.readings(parent).get(case.name) for parent in commit.parents[:1])
+            anchor = next((reading.anchor for reading in stored if reading), REFERENCE)
+            self._last_used[case.name] = anchor if anchor in self._usable(case) else REFERENCE
+        return self._last_used[case.name]
 
     def target(self, anchor: str) -> Target | None:
         """None for a commit that the history has lost."""
@@ -49,29 +54,24 @@ class Anchors:
             return None
         if not measured.ratios:
             return None if used == REFERENCE else REFERENCE
-        is_settled = any(anchor != used for anchor, _ in pairings)
-        nearest = used if is_settled else self._nearest(case, used, measured.ratios)
-        if nearest is None:
-            if len(pairings) == 1:
-                return used  # A wrong link would shift every later value, so it is taken twice.
-            ratios = [ratio for _, linked in pairings for ratio in linked.ratios]
-            self._store.calibrate(case, self._seconds(case, used, ratios), commit.id)
-            nearest = commit.id
-        self._last_used[case.name] = nearest
-        return None if nearest == used else nearest
-
-    def _nearest(self, case: Case, used: str, ratios: Sequence[float]) -> str | None:
-        seconds = self._seconds(case, used, ratios)
-        distances = {
-            anchor: abs(math.log(seconds / value))
-            for anchor, value in self._store.calibrations(case).items()
-            if self.target(anchor)
-        }
+        tried = [anchor for anchor, _ in pairings]
+        usable = self._usable(case)
+        seconds = estimate(measured.ratios).value * usable[used]
+        distances = {anchor: abs(math.log(seconds / value)) for anchor, value in usable.items()}
         nearest = min(distances, key=distances.__getitem__)
-        if distances[nearest] > FARTHEST:
-            return None
         # Halfway between two, noise must not pick the other for every second commit.
-        return used if distances[used] < distances[nearest] + FARTHEST / 2 else nearest
+        if nearest not in tried and distances[nearest] + FARTHEST / 2 < distances[used]:
+            return nearest
+        if distances[nearest] <= FARTHEST or commit.id in tried:
+            self._last_used[case.name] = used
+            return None
+        if tried.count(used) == 1:
+            return used  # A wrong link would shift every later value, so it is taken twice.
+        ratios = [r for anchor, link in pairings if anchor == used for r in link.ratios]
+        self._store.calibrate(case, estimate(ratios).value * usable[used], commit.id)
+        self._last_used[case.name] = commit.id
+        return commit.id
 
-    def _seconds(self, case: Case, anchor: str, ratios: Sequence[float]) -> float:
-        return estimate(ratios).value * self._store.calibrations(case)[anchor]
+    def _usable(self, case: Case) -> dict[str, float]:
+        calibrations = self._store.calibrations(case)
+        return {anchor: seconds for anchor, seconds in calibrations.items() if self.target(anchor)}

@@ -68,6 +68,7 @@ class Recorder:
             names = {case.benchmark.name for case in cases}
             write_catalog(self.workspace.results, self.bench.benchmarks, names)
             self.store.describe(self.bench.versions)
+            self.store.restore_calibrations()
         return cases
 
     def stored(self, commit: Commit, cases: Iterable[Case]) -> dict[str, Reading]:
@@ -127,7 +128,7 @@ class Recorder:
 
     def _submit(self, task: _Task) -> Future[list[Measurement]]:
         if task.timed and not task.pairings:
-            task.anchor = self._anchors.likely(task.timed)
+            task.anchor = self._anchors.likely(task.timed, task.commit)
         base = self._anchors.target(task.anchor) if self.workspace.settings.pairing else None
         is_repeat = bool(task.pairings) and task.pairings[-1][0] == task.anchor
         job = partial(
@@ -156,10 +157,7 @@ class Recorder:
         return better is not None
 
     def _reading(self, case: Case, anchor: str, measured: Measurement) -> Reading:
-        calibration = None
-        if measured.ratios and measured.base:
-            calibration = self.store.calibrations(case).get(anchor, median(measured.base.values))
-        return to_reading(case, measured, anchor, calibration, int(time.time()))
+        return to_reading(case, measured, anchor, self.store.calibrations(case), int(time.time()))
 
 
 def current_epoch(bench: Bench) -> Epoch:

@@ -8,6 +8,7 @@ from torchrec_asv.analysis.steps import ratio_between
 from torchrec_asv.analysis.verdict import Comparison
 from torchrec_asv.history.git import Commit
 from torchrec_asv.records import Change, Reading
+from torchrec_asv.worker.failures import may_be_transient
 
 # Readings only nominate, so they may well err on the side of suspicion.
 SUSPICIOUS_SHARE = 0.6
@@ -45,13 +46,16 @@ class Search:
         self.probe = probe
         self.commits = commits
         self._is_main_line = is_main_line
-        # Stretches whose ends failed to pair, or looked far apart without that being certain.
+        # Stretches whose ends failed to pair, looked far apart without that being certain, or
+        # may have failed through the machine's fault.
         self.undecided: set[tuple[int, int]] = set()
 
     def obstacle(self, index: int) -> str:
         if not self._is_main_line:
             return self.probe.obstacle(self.commits[index])
         reading = self.probe.reading(self.commits[index])
+        if reading.status != "ok" and may_be_transient(reading.reason):
+            self.undecided.add((index - 1, index))
         return "" if reading.status == "ok" else reading.reason or reading.status
 
     def is_suspicious(self, low: int, high: int) -> bool:
@@ -62,7 +66,8 @@ class Search:
             return before.value != after.value
         is_unpaired = bool(before.raw_wall) and not (before.paired and after.paired)
         noticeable = max(SUSPICIOUS_SHARE * self.probe.threshold, 0.75 * ratio.half_width)
-        return is_unpaired or abs(math.log(ratio.value)) > noticeable
+        is_rough = is_unpaired or before.anchor != after.anchor
+        return is_rough or abs(math.log(ratio.value)) > noticeable
 
     def locate(self, low: int, high: int) -> list[Change]:
         return self.narrow(low, high) if low < high and self.is_suspicious(low, high) else []
@@ -142,7 +147,7 @@ class Search:
         return next((index for index in inside if not self.obstacle(index)), None)
 
     def _inside_merge(self, index: int, whole: Comparison) -> list[Change]:
-        """Nothing, where the merge itself made the change."""
+        """Nothing, where the merge itself made most of the change."""
         merge = self.commits[index]
         if len(merge.parents) < 2:
             return []
@@ -153,5 +158,6 @@ class Search:
         found = [change for change in found if self.probe.is_brought_in(change.commit, merge)]
         for change in found:
             change.merge = merge.id
-        is_explained = any((change.ratio > 1) == (whole.verdict == "slower") for change in found)
-        return found if is_explained else []
+        assert whole.ratio
+        share = sum(math.log(change.ratio) for change in found) / math.log(whole.ratio.value)
+        return found if share >= 0.5 else []

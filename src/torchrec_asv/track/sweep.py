@@ -58,7 +58,9 @@ class Sweep:
         # Readings only nominate. The extra pairs are better spent on confirming.
         sampling = self._recorder.sampling
         self._recorder.sampling = replace(sampling, max_pairs=sampling.min_pairs)
-        work = [(case, stretches) for case in self._cases if (stretches := self._unsettled(case))]
+        series = self._series()
+        unsettled = ((case, self._unsettled(case, series[case.name])) for case in self._cases)
+        work = [(case, stretches) for case, stretches in unsettled if stretches]
         # Between stacks everything changes, whatever TorchRec's files say.
         can_skip = work and not workspace.tracks_stacks
         edits = Edits(workspace.history, self._line) if can_skip else None
@@ -132,8 +134,13 @@ class Sweep:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)  # Closing the engine ends them.
 
-    def _unsettled(self, case: Case) -> list[tuple[int, int]]:
-        settled = settled_positions(self._spans(case), self._position)
+    def _unsettled(
+        self, case: Case, series: Iterable[tuple[str, Reading]]
+    ) -> list[tuple[int, int]]:
+        """A span whose end has lost its reading, as in a damaged file, is walked again."""
+        measured = {commit for commit, reading in series if reading.measured_at}
+        spans = (span for span in self._spans(case) if {span.first, span.last} <= measured)
+        settled = settled_positions(spans, self._position)
         runs = groupby(range(self._start + 1, self._end + 1), key=settled.__contains__)
         return [(run[0] - 1, run[-1]) for done, group in runs if not done and (run := list(group))]
 
@@ -162,7 +169,7 @@ class Sweep:
     def _settle(self, search: Search, case: Case, hop: Hop) -> None:
         if not search.is_decided(hop.low, hop.high):
             span = f"{self._line[hop.low].id[:8]}..{self._line[hop.high].id[:8]}"
-            warn(f"{case.name} could not be decided in {span}. The next call tries again.")
+            warn(f"{case.name} could not be decided in {span}. `sweep` tries it again.")
             self._save(hop.changes)
             return
         ends = self._line[hop.low].id, self._line[hop.high].id
@@ -180,12 +187,21 @@ class Sweep:
         return [s for s in spans if (s.name, s.version) == (case.name, case.benchmark.version)]
 
     def _changes(self, case: Case) -> list[Change]:
-        return [
+        """Without a range in which a later sweep has found the commit."""
+        changes = [
             change
             for change in self._store.changes()
             if (change.name, change.version) == (case.name, case.benchmark.version)
             and (change.merge or change.commit) in self._position
+            and (change.merge or change.since) in self._position
             and max(change.ratio, 1 / change.ratio) > 1 + self._threshold
+        ]
+        pinned = [self._lands(change) for change in changes if change.kind == "commit"]
+        return [
+            change
+            for change in changes
+            if change.kind != "range"
+            or not any(self._begins(change) < index <= self._lands(change) for index in pinned)
         ]
 
     def _lands(self, change: Change) -> int:
