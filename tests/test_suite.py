@@ -10,6 +10,7 @@ from helpers import make_workspace
 from torchrec_asv.bench import open_bench
 from torchrec_asv.errors import UserError
 from torchrec_asv.measure.jobs import check_side
+from torchrec_asv.records import Case
 from torchrec_asv.workspace import find_workspace
 
 GOLDEN = Path(__file__).parent / "samples" / "versions.json"
@@ -37,6 +38,29 @@ def test_tiers(bench):
     assert {case.benchmark.tier for case in everything} == {"core", "full"}
     with pytest.raises(UserError, match="torchrec-asv measure"):
         bench.select(["fbgemm_gemm"], kernels=False)
+
+
+def untracked_choices(benchmarks):
+    """One small case for each value that only `measure` reaches."""
+    small, cases = {"keys": "4", "tables": "2", "groups": "2"}, {}
+    for benchmark in (item for item in benchmarks if item.metric == "time"):
+        grid = dict(zip(benchmark.param_names, benchmark.params, strict=True))
+        for name, values in benchmark.choices.items():
+            for value in values if name in grid else ():
+                params = {key: small.get(key, row[0]) for key, row in grid.items()} | {name: value}
+                method = benchmark.name.split(".")[::2]
+                case = None if value in grid[name] else Case(benchmark, tuple(params.values()))
+                key = *method, name, value
+                cases[key] = case and cases.get(key, case)
+    return list(filter(None, cases.values()))
+
+
+def test_every_choice_runs_or_says_why_not(bench):
+    cases = untracked_choices(bench.benchmarks)
+    assert any("to_dict" in case.name and "compile" in case.name for case in cases)
+    check = partial(check_side, target=bench.workspace.reference)
+    sides = {c.name: bench.engine.submit(partial(check, case=c)).result() for c in cases}
+    assert {name: s.reason for name, s in sides.items() if s.status not in ("ok", "skipped")} == {}
 
 
 def test_every_case_runs_on_the_reference_and_no_rank_outlives_it(bench):
