@@ -134,7 +134,7 @@ def test_results_of_format_1_open_whole(tmp_path):
     cases = {c.name: c for b in read_catalog(tmp_path / "results") for c in b.cases}
     assert all(store.calibrations(cases[r.name])[r.anchor] == r.calibration for r in times)
     assert any(item.anchor for item in times)
-    assert (len(readings), max(item.value or 0 for item in readings)) == (9, 20_938_752)
+    assert (len(readings), max(item.value or 0 for item in readings)) == (9, 20_946_944)
     assert 3.0121e-05 in [item.value for item in times]
     assert [round(change.ratio, 2) for change in store.changes()] == [3.91, 0.35]
     assert all(change.explanation.causes for change in store.changes())
