@@ -108,6 +108,14 @@ def test_creep_is_reported_without_blaming_a_commit():
     assert 1.2 < change.ratio < 1.22
 
 
+def test_a_step_that_noisy_readings_hid_is_found_where_another_case_changed():
+    probe = KnownCosts(with_steps(20, {7: 1.2}))
+    probe.reading = lambda at: reading(TIMED, 1 + number(at.id) ** 2 / 2000)
+    search = Search(probe, probe.commits)
+    assert places(find_creep(search, range(20))) == [("creep", 0, 19)]
+    assert places(find_creep(search, range(20), suspects=[3, 7])) == [("commit", 6, 7)]
+
+
 def test_a_pairing_that_cannot_tell_settles_nothing():
     probe = KnownCosts([1, 1, 2])
     probe.compare = lambda *_: judge(TIMED, [paired([0.2, 20] * 5)], probe.threshold, 1)

@@ -65,7 +65,7 @@ class Pair:
 
     def _explain(self, comparison: Comparison) -> Future[Explanation | None]:
         case = comparison.case
-        seconds = sum(comparison.values) if comparison.values and case.metric == "time" else None
+        seconds = comparison.values if case.metric == "time" else None
         job = partial(explain, case=case, base=self.base, head=self.head, measured_seconds=seconds)
         return self.bench.engine.submit(job, case)
 

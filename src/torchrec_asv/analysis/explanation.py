@@ -42,7 +42,7 @@ class Profile(Struct):
 
 def compare_profiles(
     profiles: Sequence[Profile],
-    measured_seconds: float | None,
+    measured_seconds: tuple[float, float] | None,
     is_edited: Callable[[str, str], bool],
     by_bytes: bool,
 ) -> Explanation:
@@ -50,16 +50,20 @@ def compare_profiles(
     the two add up to `measured_seconds`. One factor for both keeps unchanged functions equal.
     """
     profiled = sum(profile.root.total for profile in profiles)
-    scale = measured_seconds / profiled if measured_seconds and profiled else 1.0
+    scale = sum(measured_seconds) / profiled if measured_seconds and profiled else 1.0
+    gained = measured_seconds[1] - measured_seconds[0] if measured_seconds else 0
     in_operators = sum(row[1] for profile in profiles for row in profile.operators.values())
     operator_scale = min(1.0, profiled * scale / in_operators) if in_operators else 1.0
     causes = [*_functions(profiles, scale, is_edited), *_operators(profiles, operator_scale)]
 
     def size(cause: Cause) -> tuple[float, ...]:
         time, bytes_ = (abs(pair[1] - pair[0]) for pair in (cause.seconds, cause.bytes))
-        # With the same calls and the same code, a small difference is noise, or a side effect.
+        # With the same calls and the same code, a difference is mostly noise, or a side effect.
         is_same_work = cause.calls[0] == cause.calls[1] and not cause.edited and not bytes_
-        return bytes_ * by_bytes, time - is_same_work * 0.15 * max(cause.seconds)
+        is_contrary = (cause.seconds[1] - cause.seconds[0]) * gained < 0
+        if is_same_work:
+            time = 0 if is_contrary else (time - 0.15 * max(cause.seconds)) / 4
+        return bytes_ * by_bytes, time / (2 if is_contrary else 1)
 
     ranked = sorted(causes, key=size, reverse=True)
     kept = [cause for cause in ranked if max(size(cause)) > 0][:CAUSES_KEPT]

@@ -20,7 +20,7 @@ FEWEST_ROUNDS, MOST_ROUNDS = 3, 40
 
 
 def explain(
-    lane: Lane, case: Case, base: Target, head: Target, measured_seconds: float | None
+    lane: Lane, case: Case, base: Target, head: Target, measured_seconds: tuple[float, float] | None
 ) -> Explanation | None:
     """None for a case whose work happens in other processes, or that breaks under a profiler."""
     if not case.benchmark.counts or case.metric not in ("time", "memory"):

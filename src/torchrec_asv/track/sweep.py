@@ -158,13 +158,15 @@ class Sweep:
             for change in changes
             for index in range(self._begins(change) + 1, self._lands(change) + 1)
         }
+        pinned = (c for c in self._store.changes() if c.kind == "commit")
+        suspects = sorted({self._position.get(c.merge or c.commit, 0) for c in pinned})
         for is_blamed, steps in groupby(
             pairwise(measured),
             key=lambda ends: not blamed.isdisjoint(range(ends[0] + 1, ends[1] + 1)),
         ):
             stretch = sorted({index for ends in steps for index in ends})
             if not is_blamed and stretch[-1] > self._start:
-                self._save(find_creep(search, stretch))
+                self._save(find_creep(search, stretch, suspects))
 
     def _settle(self, search: Search, case: Case, hop: Hop) -> None:
         if not search.is_decided(hop.low, hop.high):

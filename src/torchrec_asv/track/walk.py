@@ -10,6 +10,7 @@ from torchrec_asv.track.search import Search
 
 # Among commits that cannot run, a shorter stretch that can may be missed.
 LONGEST_LEAP = 16
+MOST_SUSPECTS = 4
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,10 @@ def _boundary(search: Search, low: int, high: int) -> int:
     return high
 
 
-def find_creep(search: Search, measured: Sequence[int]) -> list[Change]:
-    """`measured` are the commits with a value in a stretch where no change was found."""
+def find_creep(
+    search: Search, measured: Sequence[int], suspects: Sequence[int] = ()
+) -> list[Change]:
+    """`measured` have a value, in a stretch with no change. `suspects` changed another case."""
     low, high = measured[0], measured[-1]
     if len(measured) < 3 or not search.is_suspicious(low, high):
         return []
@@ -90,8 +93,10 @@ def find_creep(search: Search, measured: Sequence[int]) -> list[Change]:
         before, after = (search.probe.reading(search.commits[end]).value or 1 for end in ends)
         return math.log(after / before) * (1 if whole.verdict == "slower" else -1)
 
-    # Noise may have hidden one step, which would then be among the steepest.
-    for ends in sorted(pairwise(measured), key=rise, reverse=True)[:2]:
+    # Noise may have hidden one step, which would then be a suspect or among the steepest.
+    likely = [(index - 1, index) for index in suspects if low < index <= high][:MOST_SUSPECTS]
+    steepest = sorted(pairwise(measured), key=rise, reverse=True)[:2]
+    for ends in dict.fromkeys([*likely, *steepest]):
         if found := search.narrow(*ends):
             return found
     return [search.change("creep", low, high, whole)]
