@@ -42,12 +42,12 @@ def merge_results(theirs: Path, ours: Path) -> None:
     for other in all_stores(theirs.resolve()):
         store = Store(ours, other.machine, other.epoch)
         _take_findings(other, store)
-        own = {*store.all_calibrations}
+        used = {*store.all_calibrations}
         calibrations = joined(other.all_calibrations, store.all_calibrations)
         _take_later_readings(other, store, differing)
-        if not own <= {*calibrations}:
+        if not used <= {*calibrations}:
             store.recalibrate(calibrations)  # Two runs began the line, and calibrated it apart.
-        elif own != {*calibrations}:
+        elif used != {*calibrations}:
             store.write_calibrations(calibrations)
 
 
