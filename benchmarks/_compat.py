@@ -53,14 +53,14 @@ def fused_optimizers() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def scriptable_concat() -> Iterator[None]:
-    """Wraps the scripting of a call to `concat`, which early versions wrote for eager mode only."""
+def scriptable(method: str) -> Iterator[None]:
+    """Wraps the scripting of a call to a method that early versions wrote for eager mode only."""
     try:
         yield
-    except RuntimeError as error:
-        if "'concat' is being compiled" not in str(error):
+    except (RuntimeError, torch.jit.frontend.NotSupportedError) as error:
+        if f"{method}' is being compiled" not in str(error):
             raise
-        raise NotImplementedError("TorchScript cannot compile this TorchRec's concat") from None
+        raise NotImplementedError(f"TorchScript cannot compile this TorchRec's {method}") from None
 
 
 def _takes(function: Any, argument: str) -> bool:

@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor
 
 from ._checks import bags_of, check_equal, check_jagged_dict, check_kjt
-from ._compat import require_pytree, scriptable_concat
+from ._compat import require_pytree, scriptable
 from ._inputs import even_parts, shuffled
 from ._kjt import _Operation
 
@@ -87,7 +87,7 @@ class Concat(_Operation):
 
     def setup(self, keys: int, batch: int, pooling: float, groups: int, mode: str) -> None:
         parts = self.synced(keys, batch, pooling, mode).split(even_parts(keys, min(groups, keys)))
-        with scriptable_concat():
+        with scriptable("concat"):
             self.prepare(mode, _concat, [part.sync() for part in parts])
 
     def time_concat(self, *_: object) -> Any:

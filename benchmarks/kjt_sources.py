@@ -6,7 +6,7 @@ import torch
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor
 
 from ._checks import bags_of, check_equal, check_kjt
-from ._compat import require_method
+from ._compat import require_method, scriptable
 from ._inputs import jagged, running_sum
 from ._kjt import _Operation, data_in_mode, kjt_in_mode
 
@@ -28,7 +28,8 @@ class FromJtDict(_Source):
 
     def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
         require_method(KeyedJaggedTensor, "from_jt_dict")
-        self.prepare(mode, _from_jt_dict, self.synced(keys, batch, pooling, mode).to_dict())
+        with scriptable("from_jt_dict"):
+            self.prepare(mode, _from_jt_dict, self.synced(keys, batch, pooling, mode).to_dict())
 
     def time_from_jt_dict(self, *_: object) -> Any:
         return self.run()

@@ -143,6 +143,7 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
             "stack": without_paths(line.epoch.stack),
             "reference": without_paths(line.epoch.reference),
             "measured": set(),
+            "firstValued": len(history.commits) - 1,
             "settled": {},
             "changes": {},
         }
@@ -151,6 +152,7 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
     for series in history.series:
         line, index = lines[number[series.line]], site.case_index[series.case.name]
         line["measured"].update(series.points)
+        line["firstValued"] = min([line["firstValued"], *series.valued[:1]])
         line["settled"][index] = sorted(
             (history.position[span.first], history.position[span.last], span.threshold)
             for span in series.spans

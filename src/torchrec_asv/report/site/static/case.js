@@ -1,7 +1,7 @@
 // The page of a case: its charts, and its raw readings on demand.
 const ROWS_AT_ONCE = 100;
 // Past this spread, a linear scale flattens all but the largest values.
-const LOG_FROM = 20;
+const LOG_FROM = 8;
 
 async function showChart(box) {
   const [history, chart] = await Promise.all([site.load("history"), site.load(`series/${box.dataset.case}`)]);

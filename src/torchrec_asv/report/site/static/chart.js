@@ -64,7 +64,7 @@ function commitTicks(plot, history, low, high) {
   }
   const tagged = within.filter((position) => history.commits[position][3].length);
   const ticks = [];
-  for (const position of tagged.length > 2 ? tagged : [...tagged, ...within]) {
+  for (const position of [...tagged, ...within]) {
     const isClear = (tick) => Math.abs(tick - position) >= reach(tick) + reach(position) + 16 * commitsPerPixel;
     const fits = position + reach(position) <= high + RIGHT_MARGIN * commitsPerPixel;
     if (fits && ticks.every(isClear)) ticks.push(position);

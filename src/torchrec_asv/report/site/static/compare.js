@@ -112,7 +112,7 @@ async function compare() {
     return element("option", { value: name, label: subject });
   }));
   if (!line.measured.length) return say("No commit has been measured here.");
-  const texts = [line.measured[0], line.measured.at(-1)].map((position, side) => asked[side] || site.commit(history, position).name);
+  const texts = [line.firstValued, line.measured.at(-1)].map((position, side) => asked[side] || site.commit(history, position).name);
   [form.elements.base.value, form.elements.head.value] = texts;
   const ends = texts.map((text) => locate(history, text));
   if (ends.includes(-1)) return say(`“${texts[ends.indexOf(-1)]}” is not a tag or a commit of this history.`);
