@@ -58,7 +58,7 @@ def scriptable(method: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, torch.jit.frontend.NotSupportedError) as error:
-        if f"{method}' is being compiled" not in str(error):
+        if isinstance(error, RuntimeError) and f"'{method}' is being compiled" not in str(error):
             raise
         raise NotImplementedError(f"TorchScript cannot compile this TorchRec's {method}") from None
 
