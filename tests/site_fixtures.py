@@ -221,7 +221,7 @@ def eventful_project(folder):
     line.record(BUILD_CALLS, [40] * 4 + [539] * 8)
     line.found(BUILD, 4, 2, explanation=EXPLANATION)
     line.record(TO_DICT, {0: 1, 1: 1, 2: 1.3, 5: 1.3, 6: 1, 11: 1})
-    line.record(FORWARD, {0: 10, 8: 10, 9: 11, 11: 11})
+    line.record(FORWARD, {0: 1, 8: 1, 9: 1.1, 11: 1.1})
     for swept, position, ratio in ((TO_DICT, 2, 1.3), (TO_DICT, 6, 1 / 1.3), (FORWARD, 9, 1.1)):
         line.found(swept, position, ratio)
         line.settle(swept, 0, 11)

@@ -211,7 +211,7 @@ def test_table():
         "  dtype  side     iters  mean   std   P50   P90  memory  GFLOPS  vs fp32  time ratio"
         "  95% interval  status",
         "  fp32   target       2  4 ms  0 ns  4 ms  4 ms    8 MB       1                   2x"
-        "  +90% to 2.1x",
+        "  1.9x to 2.1x",
         "  fp32   against      2  2 ms  0 ns  2 ms  2 ms    8 MB       2",
         "  int8   target       2  1 ms  0 ns  1 ms  1 ms    8 MB       4    4.00x",
         "  int8   against" + " " * 84 + "skipped",

@@ -58,7 +58,7 @@ def test_the_front_page_tells_the_four_states_apart(page, project):
     for text in (
         f"for each key {MARKUP}",
         "▲ 2x",
-        "+98% to 2.02x",
+        "1.98x to 2.02x",
         "EPYC",
         "_maybe_compute_stride",
     ):

@@ -8,6 +8,7 @@ from asv.results import Results
 from fakes import EPOCH, MACHINE, TIMED, benchmark, commit, reading
 
 from torchrec_asv.errors import UserError
+from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.store.catalog import read_catalog, write_catalog
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import Store, all_stores
@@ -139,4 +140,7 @@ def test_results_of_format_1_open_whole(tmp_path):
     assert [round(change.ratio, 2) for change in store.changes()] == [3.91, 0.35]
     assert all(change.explanation.causes for change in store.changes())
     assert store.spans()
+    journal = Journal(tmp_path / "results")
+    assert (journal.last_night.finished, len(journal.backfills)) == (True, 1)
+    assert [item.issue for item in journal.reported] == [0, 1]
     assert not list(tmp_path.rglob("*.damaged-*"))
