@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 TRIMMED_SHARE = 0.1
 # All pairs of one measurement descend from the same two imports, and share their luck in layout.
 # Their spread cannot show that error, so its measured size is added. See docs/method.md.
-SHARED_ERROR = 0.005
+SHARED_ERROR = 0.0065
 # The host's states affect unlike code differently. This much is added per e-fold of the ratio.
 DISTANCE_ERROR = 0.02
 DISTANCE_MARGIN = float(stdtrit(math.inf, 0.975)) * DISTANCE_ERROR
@@ -57,9 +57,11 @@ def estimate(
     return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
-def estimate_ratio(ratios: Sequence[float], confidence: float = 0.95) -> Interval:
+def estimate_ratio(ratios: Sequence[float], confidence: float = 0.95, rounds: int = 1) -> Interval:
+    """Each of the `rounds` that the ratios come from had imports of its own."""
     distance = float(np.median(np.log(ratios)))
-    return estimate(ratios, confidence, math.hypot(SHARED_ERROR, DISTANCE_ERROR * distance))
+    shared = math.hypot(SHARED_ERROR / math.sqrt(rounds), DISTANCE_ERROR * distance)
+    return estimate(ratios, confidence, shared)
 
 
 def with_distance_error(ratio: Interval, links: Sequence[float] = ()) -> Interval:

@@ -65,7 +65,8 @@ def judge(case: Case, rounds: Sequence[Measurement], threshold: float, cases: in
     base = Side(values=[value for m in complete if m.base for value in m.base.values])
     head = Side(values=[value for m in complete for value in m.head.values])
     if case.metric == "time":
-        ratio = estimate_ratio([r for m in complete for r in m.ratios], confidence_for(cases))
+        ratios = [ratio for measured in complete for ratio in measured.ratios]
+        ratio = estimate_ratio(ratios, confidence_for(cases), len(complete))
         values = median(base.values), median(base.values) * ratio.value
         each = [estimate(m.ratios).value for m in complete]
     else:
