@@ -114,13 +114,16 @@ def same_diff(rig: Rig, count: int) -> None:
 def small_diff(rig: Rig, count: int) -> None:
     """Whether `diff` catches 5% added to `to_dict`, in the whole core suite."""
     base = rig.commit_release(NEAR)
-    caught = 0
+    caught, misses = 0, []
     for number in range(count):
         head = rig.commit_slowdown(NEAR, 0.05, "computing", number)
         status, cases = rig.diff(base, head)
-        slower = [str(case["name"]) for case in cases if case["verdict"] == "slower"]
-        caught += status == 1 and any(re.search(TO_DICT, name) for name in slower)
-    print(f"  caught {caught} times in {count}")
+        case = next(case for case in cases if re.search(TO_DICT, str(case["name"])))
+        if status == 1 and case["verdict"] == "slower":
+            caught += 1
+        else:
+            misses.append(f"  {case['verdict']}: {case['low']:.3f} to {case['high']:.3f}")
+    print(f"  caught {caught} times in {count}", *misses, sep="\n")
 
 
 CHECKS: dict[str, Callable[[Rig, int], None]] = {

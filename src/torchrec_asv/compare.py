@@ -19,6 +19,8 @@ BEYOND_DOUBT = 1.25
 # A sweep pairs hundreds of commits, so each pairing is held to a stricter level.
 PAIRINGS_IN_A_SEARCH = 10
 
+Measure = Callable[..., Measurement]
+
 
 @dataclass
 class Pair:
@@ -38,6 +40,12 @@ class Pair:
         if doubted:
             self.bench.engine.restart()
             for case, measured in self._measure_all("Confirming", doubted):
+                rounds[case.name].append(measured)
+        # On a busy machine, two rounds can leave a small regression just short of certain.
+        limit = 1 + self.bench.workspace.threshold
+        unclear = (c for c in judged() if c.verdict == "inconclusive" and c.case.metric == "time")
+        if suspects := [c.case for c in unclear if c.ratio and c.ratio.value > limit]:
+            for case, measured in self._measure_all("Deciding", suspects, _measure_patiently):
                 rounds[case.name].append(measured)
         return judged()
 
@@ -69,22 +77,32 @@ class Pair:
         job = partial(explain, case=case, base=self.base, head=self.head, measured_seconds=seconds)
         return self.bench.engine.submit(job, case)
 
-    def _measure_all(self, doing: str, cases: Sequence[Case]) -> list[tuple[Case, Measurement]]:
+    def _measure_all(
+        self, doing: str, cases: Sequence[Case], measure: Measure = measure_both
+    ) -> list[tuple[Case, Measurement]]:
         with progress(doing, len(cases)) as advance:
-            jobs = [(case, self._submit(measure_both, case)) for case in cases]
+            jobs = [(case, self._submit(measure, case)) for case in cases]
             measured = []
             for case, job in jobs:
                 measured.append((case, job.result()))
                 advance(1)
         return measured
 
-    def _submit(self, measure: Callable[..., Measurement], case: Case) -> Future[Measurement]:
+    def _submit(self, measure: Measure, case: Case) -> Future[Measurement]:
         # "Same" needs an interval well inside the threshold.
         sampling = self.bench.sampling
         precision = min(sampling.precision, self.bench.workspace.threshold / 3)
         sampling = replace(sampling, precision=precision)
         job = partial(measure, case=case, head=self.head, base=self.base, sampling=sampling)
         return self.bench.engine.submit(job, case)
+
+
+def _measure_patiently(
+    lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling
+) -> Measurement:
+    lane.unload(head)
+    most = replace(sampling, min_pairs=sampling.max_pairs)
+    return measure_both(lane, case, head, base, most)
 
 
 def _measure_afresh(
