@@ -17,6 +17,8 @@ from torchrec_asv.records import Case, Explanation
 
 PROFILE_SECONDS = 0.3
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 40
+# A call of a million operators takes many seconds to profile, and one round of it is enough.
+SLOW_PROFILE_SECONDS = 5
 
 
 def explain(
@@ -36,7 +38,8 @@ def explain(
             for operators in (False, True):
                 deadline = time.monotonic() + PROFILE_SECONDS
                 for done in range(MOST_ROUNDS):
-                    if done >= FEWEST_ROUNDS and time.monotonic() > deadline:
+                    grace = SLOW_PROFILE_SECONDS if done < FEWEST_ROUNDS else 0
+                    if time.monotonic() > deadline + grace:
                         break
                     for worker in workers:
                         worker.call("profile.sample", fresh=fresh, operators=operators)
