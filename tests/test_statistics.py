@@ -161,6 +161,12 @@ def test_exit_status(base, head, beside_a_good_case, alone):
     assert (exit_status([broken, good]), exit_status([broken])) == (beside_a_good_case, alone)
 
 
+@pytest.mark.parametrize(("third", "verdict"), [(1.025, "inconclusive"), (1.04, "slower")])
+def test_a_third_round_must_exceed_the_threshold_by_itself(third, verdict):
+    rounds = [paired([ratio, ratio * 1.001] * 5) for ratio in (1.06, 1.06, third)]
+    assert judge(TIMED, rounds, 0.03, 16).verdict == verdict
+
+
 def test_readings_suggest_steps_unless_settled_or_unpaired():
     position = {name: index for index, name in enumerate("abcde")}
 

@@ -41,10 +41,10 @@ class Pair:
             self.bench.engine.restart()
             for case, measured in self._measure_all("Confirming", doubted):
                 rounds[case.name].append(measured)
-        # On a busy machine, two rounds can leave a small regression just short of certain.
+        # On a busy machine, two rounds can miss a small regression, or invent one.
         limit = 1 + self.bench.workspace.threshold
-        unclear = (c for c in judged() if c.verdict == "inconclusive" and c.case.metric == "time")
-        if suspects := [c.case for c in unclear if c.ratio and c.ratio.value > limit]:
+        times = (c for c in judged() if c.case.metric == "time")
+        if suspects := [c.case for c in times if c.ratio and limit < c.ratio.value < BEYOND_DOUBT]:
             for case, measured in self._measure_all("Deciding", suspects, _measure_patiently):
                 rounds[case.name].append(measured)
         return judged()

@@ -83,7 +83,9 @@ def judge(case: Case, rounds: Sequence[Measurement], threshold: float, cases: in
         each = [ratio.value]
     verdict = verdict_of(ratio, threshold)
     half = 1 + threshold / 2
-    if (verdict == "slower" and min(each) <= half) or (
+    # A case gets a third round for looking slower, so only that round is free of the selection.
+    is_refuted = len(each) > 2 and each[-1] <= 1 + threshold
+    if (verdict == "slower" and (min(each) <= half or is_refuted)) or (
         verdict == "faster" and max(each) >= 1 / half
     ):
         verdict = "inconclusive"
