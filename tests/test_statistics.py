@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torchrec_asv.analysis.accepted import find_accepted, parse_accepted
 from torchrec_asv.analysis.estimate import Interval, estimate
 from torchrec_asv.analysis.steps import is_step, is_worth_pairing, suggested_changes
-from torchrec_asv.analysis.verdict import exit_status, judge, verdict_of
+from torchrec_asv.analysis.verdict import exit_status, judge, judge_suspect, verdict_of
 from torchrec_asv.errors import UserError
 from torchrec_asv.measure.options import Sampling
 from torchrec_asv.measure.pairing import Sample, sample_adaptively, take_turns
@@ -163,8 +163,10 @@ def test_exit_status(base, head, beside_a_good_case, alone):
 
 @pytest.mark.parametrize(("third", "verdict"), [(1.025, "inconclusive"), (1.04, "slower")])
 def test_a_third_round_must_exceed_the_threshold_by_itself(third, verdict):
-    rounds = [paired([ratio, ratio * 1.001] * 5) for ratio in (1.06, 1.06, third)]
-    assert judge(TIMED, rounds, 0.03, 16).verdict == verdict
+    *rounds, decider = (paired([ratio, ratio * 1.001] * 5) for ratio in (1.06, 1.06, third))
+    assert judge_suspect(TIMED, rounds, decider, 0.03, 16).verdict == verdict
+    failed = Measurement(head=Side(status="failed"), base=Side())
+    assert judge_suspect(TIMED, [failed, rounds[0]], decider, 0.03, 1).verdict == verdict
 
 
 def test_readings_suggest_steps_unless_settled_or_unpaired():

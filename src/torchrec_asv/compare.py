@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 
-from torchrec_asv.analysis.verdict import Comparison, judge
+from torchrec_asv.analysis.verdict import Comparison, judge, judge_suspect
 from torchrec_asv.bench import Bench
 from torchrec_asv.measure.jobs import measure_both
 from torchrec_asv.measure.lane import Lane
@@ -30,24 +30,28 @@ class Pair:
 
     def compare(self, cases: Sequence[Case]) -> list[Comparison]:
         """Whatever looks slower, broken or unclear is measured again in fresh interpreters."""
+        threshold, count = self.bench.workspace.threshold, len(cases)
         rounds = {case.name: [m] for case, m in self._measure_all("Measuring", cases)}
-
-        def judged() -> list[Comparison]:
-            threshold = self.bench.workspace.threshold
-            return [judge(case, rounds[case.name], threshold, len(cases)) for case in cases]
-
-        doubted = [c.case for c in judged() if c.is_regression or c.verdict == "inconclusive"]
+        judged = {case.name: judge(case, rounds[case.name], threshold, count) for case in cases}
+        doubted = [
+            c.case for c in judged.values() if c.is_regression or c.verdict == "inconclusive"
+        ]
         if doubted:
             self.bench.engine.restart()
             for case, measured in self._measure_all("Confirming", doubted):
                 rounds[case.name].append(measured)
+                judged[case.name] = judge(case, rounds[case.name], threshold, count)
         # On a busy machine, two rounds can miss a small regression, or invent one.
-        limit = 1 + self.bench.workspace.threshold
-        times = (c for c in judged() if c.case.metric == "time")
-        if suspects := [c.case for c in times if c.ratio and limit < c.ratio.value < BEYOND_DOUBT]:
-            for case, measured in self._measure_all("Deciding", suspects, _measure_patiently):
-                rounds[case.name].append(measured)
-        return judged()
+        times = (c for c in judged.values() if c.case.metric == "time")
+        suspects = [
+            c.case for c in times if c.ratio and 1 + threshold < c.ratio.value < BEYOND_DOUBT
+        ]
+        if suspects:
+            for case, decider in self._measure_all("Deciding", suspects, _measure_patiently):
+                judged[case.name] = judge_suspect(
+                    case, rounds[case.name], decider, threshold, count
+                )
+        return list(judged.values())
 
     def measure(self, cases: Sequence[Case]) -> list[Comparison]:
         """One round, with nothing confirmed."""
@@ -101,8 +105,7 @@ def _measure_patiently(
     lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling
 ) -> Measurement:
     lane.unload(head)
-    most = replace(sampling, min_pairs=sampling.max_pairs)
-    return measure_both(lane, case, head, base, most)
+    return measure_both(lane, case, head, base, replace(sampling, min_pairs=sampling.max_pairs))
 
 
 def _measure_afresh(

@@ -83,13 +83,22 @@ def judge(case: Case, rounds: Sequence[Measurement], threshold: float, cases: in
         each = [ratio.value]
     verdict = verdict_of(ratio, threshold)
     half = 1 + threshold / 2
-    # A case gets a third round for looking slower, so only that round is free of the selection.
-    is_refuted = len(each) > 2 and each[-1] <= 1 + threshold
-    if (verdict == "slower" and (min(each) <= half or is_refuted)) or (
+    if (verdict == "slower" and min(each) <= half) or (
         verdict == "faster" and max(each) >= 1 / half
     ):
         verdict = "inconclusive"
     return Comparison(case, verdict, values=values, ratio=ratio)
+
+
+def judge_suspect(
+    case: Case, rounds: Sequence[Measurement], decider: Measurement, threshold: float, cases: int
+) -> Comparison:
+    """The `rounds` were picked for looking slower, so the decider must show it by itself."""
+    comparison = judge(case, [*rounds, decider], threshold, cases)
+    is_refuted = decider.ratios and estimate(decider.ratios).value <= 1 + threshold
+    if comparison.verdict == "slower" and is_refuted:
+        comparison.verdict = "inconclusive"
+    return comparison
 
 
 def exit_status(comparisons: Sequence[Comparison]) -> int:
