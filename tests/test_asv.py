@@ -81,10 +81,11 @@ def test_what_is_stored_beside_the_values(releases):
     assert all(len(r.samples) == len(r.raw) == len(r.raw_reference) == 10 for r in readings)
 
 
-def test_quick_overwrites_nothing_and_a_later_run_fills_a_partial_one(releases):
+def test_a_dry_run_overwrites_nothing_and_a_later_run_fills_a_partial_one(releases):
     workspace, _ = releases
     before = files(workspace)
-    asv("run", "--quick", "v1.0.0^!", "-b", CONSTRUCTOR, cwd=workspace)
+    for option in ("--quick", "--dry-run"):
+        asv("run", option, "v1.0.0^!", "-b", CONSTRUCTOR, cwd=workspace)
     assert files(workspace) == before
 
     asv("run", "v1.0.0^!", "-b", f"{TO_DICT}.*eager", cwd=workspace)
@@ -161,3 +162,15 @@ def test_a_run_goes_on_after_a_broken_commit(fork):
     assert "cannot be imported: ZeroDivisionError" in done.output
     statuses = [stored(workspace)[clone.git("rev-parse", f"HEAD~{n}")] for n in (3, 4)]
     assert [found[CONSTRUCTOR_CASE].status for found in statuses] == ["failed", "ok"]
+
+
+def test_find_blames_no_commit_that_hangs_and_can_store_nothing(tmp_path):
+    clone = Clone(tmp_path / "clone")
+    first = clone.plant_dial()
+    clone.turn_dial("10**15", "Hang")
+    slower = clone.turn_dial(3000)
+    config = {"default_benchmark_timeout": 10}
+    workspace = make_workspace(tmp_path / "workspace", clone.path, config=config, threshold=30)
+    found = asv("find", "--skip-save", f"{first}..HEAD", CONSTRUCTOR, cwd=workspace).output
+    assert re.search(rf"Greatest regression found: .*{first[:8]}.*{slower[:8]}", found)
+    assert not files(workspace)

@@ -35,7 +35,7 @@ def is_step(before: Reading, after: Reading, metric: Metric, threshold: float) -
     return wide.low > limit or wide.high < 1 / limit
 
 
-def is_worth_pairing(before: Reading, after: Reading, metric: Metric, threshold: float) -> bool:
+def is_worth_pairing(before: Reading, after: Reading, _: Metric, threshold: float) -> bool:
     """A wrong guess here costs only a measurement."""
     ratio = ratio_between(before, after)
     return ratio is not None and verdict_of(ratio, threshold) in ("slower", "faster")
@@ -62,8 +62,7 @@ def suggested_changes(
         between = range(position[since] + 1, position[commit] + 1)
         if before.version != after.version or covered.issuperset(between):
             continue
-        ratio = ratio_between(before, after)
-        if ratio and rule(before, after, metric, threshold):
+        if rule(before, after, metric, threshold) and (ratio := ratio_between(before, after)):
             changes.append(
                 Change(
                     kind="commit" if len(between) == 1 else "range",

@@ -19,23 +19,22 @@ MEMORY_PROCESSES = 3
 
 
 def measure_cases(
-    lane: Lane, cases: Sequence[Case], head: Target, base: Target | None, sampling: Sampling
+    lane: Lane,
+    cases: Sequence[Case],
+    head: Target,
+    base: Target | None,
+    sampling: Sampling,
+    reimport: bool = False,
 ) -> list[Measurement]:
-    """Only time is paired with a base, unless `measure_both` is used."""
+    """Only time is paired with a base. `reimport` gives the head a new layout in memory."""
+    if reimport:
+        lane.unload(head)
     return [
         time_case(lane, case, head, base, sampling)
         if case.metric == "time"
         else Measurement(head=read_side(lane, case, head))
         for case in cases
     ]
-
-
-def measure_reimported(
-    lane: Lane, cases: Sequence[Case], head: Target, base: Target | None, sampling: Sampling
-) -> list[Measurement]:
-    """Shares no luck in the head's layout with an earlier measurement."""
-    lane.unload(head)
-    return measure_cases(lane, cases, head, base, sampling)
 
 
 def measure_both(

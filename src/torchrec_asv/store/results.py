@@ -61,8 +61,7 @@ class Store:
     def amend(self, commit: str, readings: Sequence[Reading]) -> None:
         """For a commit that has a file. Readings of another version of a case are left out."""
         if readings:
-            listed = (c for benchmark in read_catalog(self.folder.parent) for c in benchmark.cases)
-            cases = {(case.name, case.benchmark.version): case for case in listed}
+            cases = self._listed_cases
             current = [(cases[key], r) for r in readings if (key := (r.name, r.version)) in cases]
             self.save(Commit(commit, (), 0, "", "", ()), current)
 
@@ -120,6 +119,12 @@ class Store:
             return stored
         # A new calibration would put a step into every series, and the readings hold the old.
         return used_by(reading for _, found in self.all_readings() for reading in found.values())
+
+    @cached_property
+    def _listed_cases(self) -> dict[tuple[str, str], Case]:
+        """By name and version."""
+        listed = (c for benchmark in read_catalog(self.folder.parent) for c in benchmark.cases)
+        return {(case.name, case.benchmark.version): case for case in listed}
 
     def _join(self, content: dict[str, Any]) -> dict[str, Reading]:
         ours = self._result_file(content["commit_hash"]).with_suffix(".jsonl")

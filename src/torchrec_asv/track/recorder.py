@@ -17,7 +17,7 @@ from torchrec_asv.bench import Bench, open_bench
 from torchrec_asv.cache import digest
 from torchrec_asv.console import say
 from torchrec_asv.history.git import Commit
-from torchrec_asv.measure.jobs import measure_cases, measure_reimported
+from torchrec_asv.measure.jobs import measure_cases
 from torchrec_asv.measure.options import METHOD_VERSION, Target
 from torchrec_asv.records import Case, Epoch, Measurement, Reading
 from torchrec_asv.store.catalog import write_catalog
@@ -41,10 +41,16 @@ class _Task:
     cases: list[Case]
     anchor: str = REFERENCE
     pairings: list[Pairing] = field(default_factory=list)
+    results: dict[str, Measurement] = field(default_factory=dict)
 
     @property
     def timed(self) -> Case | None:
         return next((case for case in self.cases if case.metric == "time"), None)
+
+    @property
+    def due(self) -> list[Case]:
+        """Only the time depends on the anchor."""
+        return [self.timed] if self.timed and self.pairings else self.cases
 
 
 class Recorder:
@@ -104,11 +110,11 @@ class Recorder:
                 running[self._submit(task)] = task
             for done in wait(running, return_when=FIRST_COMPLETED).done:
                 task = running.pop(done)
-                results = list(zip(task.cases, done.result(), strict=True))
-                if self._needs_pairing_again(task, results):
+                task.results.update(zip((c.name for c in task.due), done.result(), strict=True))
+                if self._needs_pairing_again(task):
                     waiting.appendleft(task)
                     continue
-                measured = [(c, self._reading(c, task.anchor, result)) for c, result in results]
+                measured = [(case, self._reading(task, case)) for case in task.cases]
                 if not self.is_dry:
                     self.store.save(task.commit, measured)
                 yield task.commit, measured
@@ -127,25 +133,24 @@ class Recorder:
         return measured[0][1]
 
     def _submit(self, task: _Task) -> Future[list[Measurement]]:
-        if task.timed and not task.pairings:
+        # A dry run could not move on from an anchor that fails.
+        if task.timed and not task.pairings and not self.is_dry:
             task.anchor = self._anchors.likely(task.timed, task.commit)
         base = self._anchors.target(task.anchor) if self.workspace.settings.pairing else None
-        is_repeat = bool(task.pairings) and task.pairings[-1][0] == task.anchor
         job = partial(
-            measure_reimported if is_repeat else measure_cases,
-            cases=task.cases,
+            measure_cases,
+            cases=task.due,
             head=task.target,
             base=base,
             sampling=self.sampling,
+            reimport=bool(task.pairings) and task.pairings[-1][0] == task.anchor,
         )
         return self.bench.engine.submit(job, task.cases[0])
 
-    def _needs_pairing_again(
-        self, task: _Task, results: Iterable[tuple[Case, Measurement]]
-    ) -> bool:
+    def _needs_pairing_again(self, task: _Task) -> bool:
         if not task.timed or self.is_dry:
             return False
-        measured = next(result for case, result in results if case is task.timed)
+        measured = task.results[task.timed.name]
         if measured.ratios and measured.base and task.anchor == REFERENCE:
             self.store.calibrate(task.timed, median(measured.base.values))
         # An anchor among stacks would have to stay installed for good.
@@ -156,8 +161,9 @@ class Recorder:
         task.anchor = task.anchor if better is None else better
         return better is not None
 
-    def _reading(self, case: Case, anchor: str, measured: Measurement) -> Reading:
-        return to_reading(case, measured, anchor, self.store.calibrations(case), int(time.time()))
+    def _reading(self, task: _Task, case: Case) -> Reading:
+        measured, calibrations = task.results[case.name], self.store.calibrations(case)
+        return to_reading(case, measured, task.anchor, calibrations, int(time.time()))
 
 
 def current_epoch(bench: Bench) -> Epoch:
