@@ -37,12 +37,12 @@ def explain(
                 worker.call("profile.start")
             for operators in (False, True):
                 deadline = time.monotonic() + PROFILE_SECONDS
-                for done in range(MOST_ROUNDS):
+                for done in range(1, MOST_ROUNDS + 1):
+                    for worker in workers:
+                        worker.call("profile.sample", fresh=fresh, operators=operators)
                     grace = SLOW_PROFILE_SECONDS if done < FEWEST_ROUNDS else 0
                     if time.monotonic() > deadline + grace:
                         break
-                    for worker in workers:
-                        worker.call("profile.sample", fresh=fresh, operators=operators)
             trees = [lane.tree(target) for target in targets]
             profiles = [
                 msgspec.convert(worker.call("profile.report", tree=str(tree)), Profile)
