@@ -166,13 +166,16 @@ class Recorder:
     store: Store
     commits: list
 
-    def record(self, case, values, paired=True, version=None):
-        """`values` is a list, or maps positions to values. A time is in units of 100 us."""
+    def record(self, case, values, paired=True, version=None, anchor=""):
+        """`values` is a list, or maps positions to values. A time is in units of 100 us.
+
+        On an anchor, which takes ten times as long as the reference, the unit is 1 ms.
+        """
         if version:
             case = Case(replace(case.benchmark, version=version), case.params)
         for position, value in values.items() if isinstance(values, dict) else enumerate(values):
             measured = measurement(case, value, paired)
-            reading = to_reading(case, measured, "", {"": 1e-4}, 1_700_000_000)
+            reading = to_reading(case, measured, anchor, {anchor: 1e-3, "": 1e-4}, 1_700_000_000)
             self.store.save(self.commits[position], [(case, reading)])
 
     def found(self, case, position, ratio, since=None, **fields):

@@ -191,6 +191,17 @@ def test_a_comparison_after_a_sweep_invents_no_value(page, project):
         expect(page.locator("tr", has_text=name).locator("td")).to_contain_text(texts)
 
 
+def test_a_comparison_allows_for_the_links_of_two_anchors(page, tmp_path):
+    project = Project(tmp_path, length=3)
+    line, ids = project.line(), [commit.id for commit in project.commits]
+    line.record(BUILD, {0: 1, 1: 1.15}, anchor=ids[0])
+    line.record(BUILD, {2: 1.15}, anchor=ids[2])
+    asv("publish", cwd=project.root)
+    for head, verdict in ((ids[1], "1 slower"), (ids[2], "1 inconclusive")):
+        visit(page, project, "compare.html", f"#base={ids[0]}&head={head}")
+        expect(page.locator("#result h2")).to_have_text(verdict)
+
+
 def test_scripts_write_numbers_as_python_does(page, project):
     visit(page, project, "compare.html")
     ratios = [0.0813, 0.5, 0.8, 0.999, 1, 1.042, 1.5, 2, 10.84]

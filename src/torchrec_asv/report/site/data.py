@@ -125,7 +125,8 @@ def _cell(point: Point, is_time: bool) -> object:
         return _note(point, is_time)
     if point.low == point.high and not is_time:
         return point.value
-    return point.value, point.low, point.high, _note(point, is_time)
+    cell = point.value, point.low, point.high, _note(point, is_time)
+    return (*cell, point.anchor[:12], round(point.link, 3)) if point.anchor else cell
 
 
 def _raw(point: Point) -> tuple[object, ...]:

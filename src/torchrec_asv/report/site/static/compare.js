@@ -12,6 +12,13 @@ const VERDICTS = {
 const directions = ({ decides, unit }) =>
   (!decides ? ["higher", "lower"] : unit === "seconds" ? ["slower", "faster"] : ["larger", "smaller"]);
 
+// Times on two anchors also carry the error of each one's link to the reference.
+function distanceOf(ratio, ...cells) {
+  const [[oldAnchor, oldLink = 1], [nowAnchor, nowLink = 1]] = cells.map((cell) => [cell].flat().slice(4));
+  const links = oldAnchor === nowAnchor ? 0 : Math.hypot(Math.log(oldLink), Math.log(nowLink));
+  return Math.max(Math.abs(Math.log(ratio)), links);
+}
+
 // The rule of analysis/steps.py, so that this page agrees with the front page.
 function judgeReadings(base, head, entry, rules) {
   const [[old, oldLow, oldHigh, oldNote], [now, nowLow, nowHigh, nowNote]] = [base, head]
@@ -19,7 +26,7 @@ function judgeReadings(base, head, entry, rules) {
   const [up, down] = directions(entry);
   if (oldLow <= 0 || nowLow <= 0) return { verdict: now === old ? "same" : now > old ? "higher" : "lower" };
   const ratio = now / old;
-  const distance = entry.unit === "seconds" ? rules.distanceMargin * Math.log(ratio) : 0;
+  const distance = entry.unit === "seconds" ? rules.distanceMargin * distanceOf(ratio, base, head) : 0;
   const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old), distance);
   const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow), distance);
   const margin = entry.decides ? 1 + rules.threshold : 1;
