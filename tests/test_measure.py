@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,21 @@ def test_a_size_beyond_memory_is_refused(tmp_path):
     done = cli("measure", "ebc.Dlrm", "--rows", "10,1e12", cwd=tmp_path, status=2)
     assert "rows=1000000000000 width=128 batch=512 pooling=10 needs about" in done.stderr
     assert done.stdout == ""
+
+
+def test_a_typo_is_refused_without_a_stack_once_the_suite_is_known(tmp_path):
+    # Its own path makes this suite one that has never loaded.
+    own = {"own.py": f"{OWN}# {tmp_path} {os.getpid()}"}
+    workspace = make_workspace(tmp_path, benchmarks=own, stacks={"none": {"python": "/no/python"}})
+
+    def refusal(*arguments):
+        return cli("measure", *arguments, "--stack", "none", cwd=workspace, status=2).stderr
+
+    assert "no interpreter" in refusal("own.Steddy")
+    cli("list", cwd=workspace)
+    assert "Did you mean 'own.Steady'?" in refusal("own.Steddy")
+    assert "Valid: fp32, fp16, int8, fp8" in refusal("Gemm.gemm", "--dtype", "int3")
+    assert "no interpreter" in refusal("own.Steady")
 
 
 def test_list(workspace):

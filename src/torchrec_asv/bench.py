@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from torchrec_asv.adhoc.tables import model_modules
 from torchrec_asv.errors import UserError
+from torchrec_asv.history.source import Source
 from torchrec_asv.measure.engine import Engine, LocalEngine
+from torchrec_asv.measure.known_suites import remember
 from torchrec_asv.measure.lane import Lane
 from torchrec_asv.measure.options import Options, Sampling, Target
 from torchrec_asv.measure.stack_server import require_valgrind
@@ -40,19 +43,23 @@ class Bench:
         return cases
 
 
+def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
+    """`models` are files of tables, beside those that the workspace tracks."""
+    generated = model_modules(workspace.tables) | model_modules(models)
+    return suite_source(workspace.own_benchmarks, generated)
+
+
 @contextmanager
 def open_bench(
     workspace: Workspace,
     discover_on: Sequence[Target],
-    generated: Mapping[str, bytes] = {},
+    suite: Source | None = None,
     environment: Mapping[str, str] = {},
 ) -> Iterator[Bench]:
-    """`generated` adds modules to the suite, and `environment` variables to the workers."""
+    """`suite` takes the place of the workspace's, and `environment` adds to the workers'."""
     settings = workspace.settings
     options = Options(
-        suite=suite_source(
-            workspace.own_benchmarks, {**model_modules(workspace.tables), **generated}
-        ),
+        suite=suite or suite_of(workspace),
         threads=settings.threads,
         timeout=float(workspace.config.get("default_benchmark_timeout", Options.timeout)),
         memory_limit_gb=settings.memory_limit_gb,
@@ -65,6 +72,7 @@ def open_bench(
         # The other lanes load the stack meanwhile.
         load = partial(Lane.versions, stack=discover_on[0].stack)
         versions = [engine.submit(load) for _ in range(max(1, engine.lanes - 1))]
+        remember(options.suite, found.result())
         yield Bench(workspace, engine, found.result(), versions[0].result())
 
 

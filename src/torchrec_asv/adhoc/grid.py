@@ -71,12 +71,17 @@ def choices_for(benchmark: Benchmark, name: str) -> list[str] | None:
     return None
 
 
+def check_values(benchmarks: Sequence[Benchmark], values: Values) -> None:
+    """Refuses a value that none of the benchmarks can take."""
+    for name, items in values.items():
+        _require_takers(benchmarks, name, items)
+
+
 def build_cases(
     benchmarks: Sequence[Benchmark], values: Values, baseline: bool | None, device: str
 ) -> list[Case]:
-    """A value goes to the benchmarks that can take it. One that none can take is refused."""
-    for name, items in values.items():
-        _require_takers(benchmarks, name, items)
+    """A value goes to the benchmarks that can take it."""
+    check_values(benchmarks, values)
     if baseline and not any(map(has_baseline, benchmarks)):
         raise UserError("--baseline is for matrix products, such as those of fbgemm_gemm.")
     grids = [(benchmark, _grid(benchmark, values, baseline, device)) for benchmark in benchmarks]

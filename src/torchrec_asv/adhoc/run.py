@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from torchrec_asv.adhoc.grid import Values, build_cases
+from torchrec_asv.adhoc.grid import Values, build_cases, check_values
 from torchrec_asv.adhoc.isa import isa_environment, processor_flags
 from torchrec_asv.adhoc.job import measure_row, refuse_oversized
 from torchrec_asv.adhoc.names import find_benchmarks, measurable
 from torchrec_asv.adhoc.rows import Method, Results, SideName, add_speedups
-from torchrec_asv.adhoc.tables import model_modules, module_name
-from torchrec_asv.bench import open_bench
+from torchrec_asv.adhoc.tables import module_name
+from torchrec_asv.bench import open_bench, suite_of
 from torchrec_asv.errors import UserError
+from torchrec_asv.measure.known_suites import recall
 from torchrec_asv.measure.lane import Lane
 from torchrec_asv.measure.options import Target
 from torchrec_asv.report.progress import progress
@@ -56,8 +57,11 @@ def run_request(workspace: Workspace, targets: Sequence[Target], request: Reques
     if request.isa and settings.device == "cuda":
         raise UserError("--isa chooses among CPU kernels. Leave it out with the device cuda.")
     environment = isa_environment(request.isa, processor_flags()) if request.isa else {}
-    with open_bench(workspace, targets, model_modules(request.models), environment) as bench:
-        names = [*request.names, *map(module_name, request.models)]
+    suite = suite_of(workspace, request.models)
+    names = [*request.names, *map(module_name, request.models)]
+    if known := recall(suite):
+        check_values(find_benchmarks(measurable(known), names), request.values)
+    with open_bench(workspace, targets, suite, environment) as bench:
         benchmarks = find_benchmarks(measurable(bench.benchmarks), names)
         cases = build_cases(benchmarks, request.values, request.baseline, settings.device)
         submit = bench.engine.submit

@@ -22,12 +22,12 @@ def list_cases(
     Example: torchrec-asv list fbgemm_gemm
     """
     from torchrec_asv.adhoc.names import find_benchmarks, measurable
-    from torchrec_asv.adhoc.tables import model_modules, module_name
-    from torchrec_asv.bench import open_bench
+    from torchrec_asv.adhoc.tables import module_name
+    from torchrec_asv.bench import open_bench, suite_of
     from torchrec_asv.report.listing import render_listing, render_listing_json
 
     found = find_workspace(workspace, required=False, lanes=1, threads=1)
-    with open_bench(found, [found.reference], model_modules(tables or [])) as bench:
+    with open_bench(found, [found.reference], suite_of(found, tables or [])) as bench:
         names = [*(cases or []), *map(module_name, tables or [])]
         benchmarks = find_benchmarks(measurable(bench.benchmarks), names or ["*"])
     typer.echo((render_listing_json if as_json else render_listing)(benchmarks), nl=False)
