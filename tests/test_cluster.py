@@ -10,6 +10,16 @@ from helpers import BIN, CONSTRUCTOR, FAST, Clone, cli, make_workspace, wait_unt
 from torchrec_asv.store.results import all_stores
 
 CASES = ("-b", CONSTRUCTOR, "-b", "VariableBatch.time_constructor")
+LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+# A worker that names another processor, and that would fail any job.
+UNLIKE = """
+import platform
+
+from torchrec_asv.measure import cluster_worker
+
+platform.machine = lambda: "unlike"
+cluster_worker.Lane = None
+"""
 
 
 def start(cleanup, *command, **options):
@@ -19,19 +29,26 @@ def start(cleanup, *command, **options):
     return process
 
 
+def start_scheduler(cleanup, folder):
+    info = folder / "scheduler.json"
+    start(cleanup, BIN / "dask", "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", info)
+    wait_until(lambda: info.exists() and info.read_text().endswith("}"))
+    return json.loads(info.read_text())["address"]
+
+
+def start_worker(cleanup, folder, address, *options):
+    command = BIN / "dask", "worker", address, *LOOPBACK, "--no-nanny", "--nthreads", "1"
+    return start(cleanup, *command, *options, cwd=folder)
+
+
 def test_a_killed_worker_loses_no_result_and_duplicates_none(tmp_path):
     clone = Clone(tmp_path / "clone")
     first = clone.plant_dial()
     slower, _, faster = clone.turn_dial(30_000), clone.harmless(2), clone.turn_dial(0)
     workspace = make_workspace(tmp_path / "workspace", clone.path, threshold=30)
-    info = tmp_path / "scheduler.json"
-    common = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
     with ExitStack() as cleanup:
-        start(cleanup, BIN / "dask", "scheduler", *common, "--port", "0", "--scheduler-file", info)
-        wait_until(lambda: info.exists() and info.read_text().endswith("}"))
-        address = json.loads(info.read_text())["address"]
-        command = BIN / "dask", "worker", address, *common, "--no-nanny", "--nthreads", "1"
-        workers = [start(cleanup, *command, cwd=tmp_path) for _ in range(2)]
+        address = start_scheduler(cleanup, tmp_path)
+        workers = [start_worker(cleanup, tmp_path, address) for _ in range(2)]
         sweep = start(
             cleanup,
             *(BIN / "torchrec-asv", "sweep", f"{first}..HEAD", *CASES, "--format", "json"),
@@ -50,6 +67,21 @@ def test_a_killed_worker_loses_no_result_and_duplicates_none(tmp_path):
     assert {r.status for _, found in store.all_readings() for r in found.values()} == {"ok"}
     for path in store.folder.glob(f"{slower[:8]}-*.jsonl"):
         assert len(path.read_text().splitlines()) == 1 + len(store.readings(slower))
+
+
+def test_a_worker_with_another_processor_gets_no_job(tmp_path):
+    workspace = make_workspace(tmp_path / "workspace")
+    (tmp_path / "unlike.py").write_text(UNLIKE)
+    with ExitStack() as cleanup:
+        address = start_scheduler(cleanup, tmp_path)
+        for options in (("--preload", tmp_path / "unlike.py"), (), ()):
+            start_worker(cleanup, tmp_path, address, *options)
+        options = "--scheduler", address, "--workers", "3"
+        done = cli("run", "v1.0.0..v1.2.0", *CASES, *options, cwd=workspace)
+    assert "Measuring on 2 Dask workers" in done.stderr
+    assert "1 of the workers" in done.stderr
+    (store,) = all_stores(workspace / "results")
+    assert [r.status for _, found in store.all_readings() for r in found.values()] == ["ok"] * 4
 
 
 def test_a_local_cluster(tmp_path):

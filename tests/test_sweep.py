@@ -1,7 +1,9 @@
 import json
+import os
+import subprocess
 
 import pytest
-from helpers import CONSTRUCTOR, DIAL, JAGGED, Clone, cli, make_workspace
+from helpers import BIN, CONSTRUCTOR, DIAL, FAST, JAGGED, Clone, cli, make_workspace, wait_until
 
 from torchrec_asv.store.results import all_stores
 
@@ -97,3 +99,18 @@ def test_a_merge_is_searched_and_broken_commits_give_a_range(clone):
     damaged.write_text("<<<<<<<")
     assert blamed(sweep(clone.workspace, f"{clone.start}..HEAD")) == blamed(found)
     assert mended in readings(clone.workspace)
+
+
+def test_a_killed_sweep_resumes_with_what_it_had(clone):
+    expected = [(clone.turn_dial(spins), spins > 0) for spins in (5000, 0, 5000)]
+    spec = f"{clone.start}..HEAD"
+    command = BIN / "torchrec-asv", "sweep", spec, "-b", CONSTRUCTOR
+    with subprocess.Popen(command, cwd=clone.workspace, env=os.environ | FAST) as first:
+        try:
+            wait_until(lambda: len(list(clone.workspace.glob("results/*/*-*.json"))) >= 2)
+        finally:
+            first.kill()
+    before = readings(clone.workspace)
+    assert len(before) < 4
+    assert blamed(sweep(clone.workspace, spec)) == expected
+    assert readings(clone.workspace).items() >= before.items()

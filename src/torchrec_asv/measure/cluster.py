@@ -36,7 +36,7 @@ class ClusterEngine:
             self.lanes = machines.pop(self.machine)
             say(f"Measuring on {self.lanes} Dask workers with {self.machine.cpu}.")
             if machines:
-                warn(f"{machines.total()} workers have other processors, and are left idle.")
+                warn(f"Left idle, for having another processor: {machines.total()} of the workers.")
             plugin = cluster_worker.LanePlugin(self._run_id, options, device, self.machine)
             self._client.register_plugin(plugin, name=self._run_id)
             cleanup.callback(self._client.unregister_worker_plugin, self._run_id)
