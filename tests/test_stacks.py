@@ -7,6 +7,7 @@ import sys
 import json5
 import pytest
 from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
+from packaging.requirements import Requirement
 
 from torchrec_asv.adhoc.run import choose_targets
 from torchrec_asv.errors import UserError
@@ -21,6 +22,14 @@ from torchrec_asv.workspace import find_workspace
 @pytest.fixture
 def own():
     return {"own": {"python": str(ensure_installed(find_stack(DEFAULT_STACK, "cpu", {})))}}
+
+
+@pytest.mark.parametrize(("build", "is_taken"), [("", True), ("+cu130", True), ("+cpu", False)])
+def test_a_cuda_stack_takes_no_cpu_build(build, is_taken):
+    stack = find_stack(DEFAULT_STACK, "cuda", {})
+    pins = {pin.name: pin.specifier for pin in map(Requirement, stack.requirements)}
+    assert (stack.torch + build in pins["torch"]) == is_taken
+    assert (stack.fbgemm + build in pins["fbgemm-gpu"]) == is_taken
 
 
 def test_a_pin_of_ones_own_replaces_the_shared_one():

@@ -50,10 +50,15 @@ class Stack(StackSpec):
     @property
     def requirements(self) -> list[str]:
         fbgemm = "fbgemm-gpu-cpu" if self.device == "cpu" else "fbgemm-gpu"
-        pins = [*_TABLE["shared"], f"torch=={self.torch}", f"{fbgemm}=={self.fbgemm}"]
+        pins = [*_TABLE["shared"], self._pin("torch", self.torch), self._pin(fbgemm, self.fbgemm)]
         # A stack's own pin replaces the shared pin of the same package.
         named = {canonicalize_name(Requirement(pin).name): pin for pin in [*pins, *self.packages]}
         return sorted(named.values())
+
+    def _pin(self, package: str, version: str) -> str:
+        # Where pip is also offered a CPU build, it prefers that one for its local version.
+        is_open = self.device == "cuda" and not {"+", "*"} & set(version)
+        return f"{package}=={version}" + (f",!={version}+cpu" if is_open else "")
 
     @property
     def key(self) -> str:

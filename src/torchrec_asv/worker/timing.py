@@ -108,6 +108,9 @@ def start(fresh: bool) -> int:
     gc.disable()
     shuffle_heap()
     current().set_up()
+    if ON_CUDA:  # This process is not primed, and its first call loads the kernels.
+        current().call()
+        current().set_up()
     sampler = Sampler(current(), fresh)
     _sampler[:] = [sampler]
     if not sampler.is_raw:
