@@ -68,6 +68,12 @@ def check_kjt(kjt: Any, expected: Bags) -> None:
     check_equal("length per key", kjt.length_per_key(), [len(part) for part in values])
 
 
+def check_synced(kjt: Any, expected: Bags) -> None:
+    # Asking through the methods would compute what had been left undone.
+    check_equal("state after sync", kjt._length_per_key is not None, True)
+    check_kjt(kjt, expected)
+
+
 def check_jagged_dict(tensors: Mapping[str, Any], expected: Bags) -> None:
     check_equal("keys", list(tensors), list(expected))
     for key, (values, lengths) in expected.items():
@@ -81,9 +87,19 @@ def sum_bags(rows: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     return torch.zeros(len(lengths), rows.shape[1]).index_add_(0, bag_of_row, rows)
 
 
-def pooled_sums(model: Model, data: Jagged) -> dict[str, torch.Tensor]:
+def _per_key(data: Jagged, shares: torch.Tensor | None) -> list[torch.Tensor]:
+    """For each key, a column with a factor for each of its ids."""
+    factors = torch.ones(len(data.values)) if shares is None else shares
+    return [part[:, None] for part, _ in bags_of(data._replace(values=factors)).values()]
+
+
+def pooled_sums(
+    model: Model, data: Jagged, shares: torch.Tensor | None = None
+) -> dict[str, torch.Tensor]:
+    """`shares` weighs the row of each id."""
+    factors = _per_key(data, shares)
     return {
-        key: sum_bags(table_weights(model, index)[ids], lengths)
+        key: sum_bags(table_weights(model, index)[ids].mul_(factors[index]), lengths)
         for index, (key, (ids, lengths)) in enumerate(bags_of(data).items())
     }
 
@@ -105,14 +121,25 @@ def check_pooled(
         check_within(f"embeddings of {key}", output[key], expected[key], allowed)
 
 
-def table_gradients(model: Model, data: Jagged, upstream: torch.Tensor) -> list[torch.Tensor]:
-    """Each table's gradient under sum pooling, given the gradient of the joined outputs."""
+def check_rows(output: Any, model: Model, data: Jagged, dtype: str) -> None:
+    """An unpooled output has a table's row for every id."""
+    for index, (key, (ids, lengths)) in enumerate(bags_of(data).items()):
+        expected = table_weights(model, index)[ids]
+        check_within(f"embeddings of {key}", output[key].values(), expected, rounding_error(dtype))
+        check_equal(f"lengths of {key}", output[key].lengths(), lengths)
+
+
+def table_gradients(
+    model: Model, data: Jagged, upstream: torch.Tensor, shares: torch.Tensor | None = None
+) -> list[torch.Tensor]:
+    """Each table's gradient, given that of the joined outputs of `pooled_sums`."""
     columns = upstream.cpu().split([table.width for table in model], dim=1)
+    parts = zip(model, bags_of(data).values(), columns, _per_key(data, shares), strict=True)
     return [
         torch.zeros(table.rows, table.width).index_add_(
-            0, ids, part.repeat_interleave(lengths.long(), dim=0)
+            0, ids, column.repeat_interleave(lengths.long(), dim=0).mul_(factors)
         )
-        for table, (ids, lengths), part in zip(model, bags_of(data).values(), columns, strict=True)
+        for table, (ids, lengths), column, factors in parts
     ]
 
 

@@ -41,11 +41,6 @@ def plain_ebc(model: Model) -> EmbeddingBagCollection:
     return new_ebc(model)
 
 
-def table_index(state_key: str) -> int:
-    """3, from a key such as `embedding_bags.t3.weight`."""
-    return int(state_key.split(".")[-2].removeprefix("t"))
-
-
 class _Forward:
     def load(self, model: Model, batch: int) -> None:
         self.tables, self.data, self.ebc = model, lookups(model, batch), plain_ebc(model)

@@ -33,6 +33,11 @@ class Recipe(NamedTuple):
 Builder = Callable[[Recipe], Any]
 
 
+def table_index(state_key: str) -> int:
+    """3, from a key such as `embedding_bags.t3.weight`."""
+    return int(state_key.split(".")[-2].removeprefix("t"))
+
+
 def quantized(module: Any, dtype: str) -> Any:
     """The inference form of a float module, with its tables stored as `dtype`."""
     storage = {"int8": torch.qint8, "int4": torch.quint4x2}[dtype]

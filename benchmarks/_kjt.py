@@ -34,13 +34,41 @@ def kjt_in_mode(mode: str, data: Jagged) -> KeyedJaggedTensor:
     )
 
 
-class _Operation:
-    """A function of KJTs: eager, scripted, compiled, or eager with a batch size per key."""
+def _new_in_mode(mode: str, is_synced: bool, *sizes: Any) -> KeyedJaggedTensor:
+    kjt = kjt_in_mode(mode, data_in_mode(mode, *sizes))
+    return kjt.sync() if is_synced else kjt
 
-    tier = "full"
+
+@functools.cache
+def _lasting(function: Callable[..., Any], mode: str, is_synced: bool, *sizes: Any) -> Any:
+    if mode in ("eager", "variable"):
+        return function
+    return warmed(translated(mode, function), lambda: (_new_in_mode(mode, is_synced, *sizes),))
+
+
+class _Modes:
+    """Eager, scripted, compiled, or eager with a batch size per key."""
+
     param_names = ["keys", "batch", "pooling", "mode"]
     choices = {"mode": ["eager", "script", "compile", "variable"]}
     bytes_needed = staticmethod(jagged_bytes)
+
+
+class _Cached(_Modes):
+    """A function whose result the KJT keeps, so that each call needs a new one."""
+
+    number = 1
+
+    def prepare(self, function: Callable[..., Any], is_synced: bool, *params: Any) -> None:
+        *sizes, mode = params
+        self.run = _lasting(function, mode, is_synced, *sizes)
+        self.data, self.kjt = data_in_mode(mode, *sizes), _new_in_mode(mode, is_synced, *sizes)
+
+
+class _Operation(_Modes):
+    """A function of KJTs that can be called again and again."""
+
+    tier = "full"
 
     def synced(self, keys: int, batch: int, pooling: float, mode: str) -> KeyedJaggedTensor:
         self.data = data_in_mode(mode, keys, batch, pooling)

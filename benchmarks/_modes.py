@@ -19,19 +19,6 @@ def warmed(runner: Callable[..., Any], arguments: Callable[[], tuple[Any, ...]])
 
 
 @functools.cache
-def in_mode(
-    mode: str,
-    function: Callable[..., Any],
-    arguments: Callable[..., tuple[Any, ...]],
-    *sizes: object,
-) -> Any:
-    """`function` in the given mode, warmed on `arguments(*sizes)`."""
-    if mode == "eager":
-        return function
-    return warmed(translated(mode, function), lambda: arguments(*sizes))
-
-
-@functools.cache
 def translated(mode: str, function: Callable[..., Any]) -> Any:
     """`function` in the given mode, for a `setup` that can afford to warm it every time."""
     if mode == "script":

@@ -6,17 +6,15 @@ import torch
 from torchrec.modules.embedding_configs import PoolingType
 
 from ._checks import (
-    bags_of,
     check_close,
     check_keyed_tensor,
     check_pooled,
     pooled_after_step,
     pooled_sums,
-    sum_bags,
     table_gradients,
 )
 from ._compat import find, fused_optimizers
-from ._ebc import bag_configs, new_ebc, table_index
+from ._ebc import bag_configs, new_ebc
 from ._embeddings import (
     SIZES,
     Recipe,
@@ -24,6 +22,7 @@ from ._embeddings import (
     lasting_module,
     module_in_mode,
     quantized,
+    table_index,
 )
 from ._inputs import DEVICE, LEARNING_RATE, Model, dense, table_weights, uniform_model
 from ._modes import warmed
@@ -34,21 +33,34 @@ def _float_ebc(recipe: Recipe) -> Any:
     return new_ebc(recipe.model, recipe.bags == "weighted", pooling=pooling[recipe.bags])
 
 
-class Forward(_Lookup):
-    """Weighted and mean pooling run through other kernels than the plain sum."""
-
+class _Float(_Lookup):
     param_names = [*SIZES, "bags", "ids", "mode"]
-    params = [[26], [1000], [128], [256], [10], ["weighted", "mean"], ["uniform"], ["eager"]]
     choices = {
         "bags": ["sum", "weighted", "mean"],
         "ids": ["uniform", "skewed"],
         "mode": ["eager", "script", "compile"],
     }
 
-    def setup(self, *params: Any) -> None:
+    def prepare(self, *params: Any) -> None:
         tables, rows, width, batch, pooling, bags, ids, mode = params
         recipe = Recipe(uniform_model(tables, rows, width, pooling), bags=bags)
         self.load(module_in_mode(mode, _float_ebc, recipe), recipe, batch, ids)
+
+    def shares(self) -> torch.Tensor | None:
+        """What each id's row is multiplied by before its bag is summed."""
+        lengths = self.data.lengths.long()
+        return (
+            1 / lengths.repeat_interleave(lengths) if self.recipe.bags == "mean" else self.weights
+        )
+
+
+class Forward(_Float):
+    """Weighted and mean pooling run through other kernels than the plain sum."""
+
+    params = [[26], [1000], [128], [256], [10], ["weighted", "mean"], ["uniform"], ["eager"]]
+
+    def setup(self, *params: Any) -> None:
+        self.prepare(*params)
         warmed(self.infer, tuple)
 
     def time_forward(self, *_: object) -> Any:
@@ -57,13 +69,7 @@ class Forward(_Lookup):
     peakmem_forward = time_forward
 
     def check_output(self, output: Any, *_: object) -> None:
-        weights = torch.ones(len(self.data.values)) if self.weights is None else self.weights.cpu()
-        per_id, expected = bags_of(self.data._replace(values=weights)), {}
-        for index, (key, (ids, lengths)) in enumerate(bags_of(self.data).items()):
-            rows = table_weights(self.recipe.model, index)[ids] * per_id[key][0][:, None]
-            divisor = lengths.clamp(min=1)[:, None] if self.recipe.bags == "mean" else 1
-            expected[key] = sum_bags(rows, lengths) / divisor
-        check_keyed_tensor(output, expected)
+        check_keyed_tensor(output, pooled_sums(self.recipe.model, self.data, self.shares()))
 
 
 class LargeTables(Forward):
@@ -78,17 +84,13 @@ class Translated(Forward):
     params = [[8], [1000], [128], [1024], [10], ["sum"], ["uniform"], ["script", "compile"]]
 
 
-class Backward(_Lookup):
+class Backward(_Float):
     """Unsharded training pays for a dense gradient of every table."""
 
-    param_names = [*SIZES, "ids", "mode"]
-    params = [[8], [1000], [128], [256], [10], ["skewed"], ["eager"]]
-    choices = {"ids": ["uniform", "skewed"], "mode": ["eager", "script", "compile"]}
+    params = [[8], [1000], [128], [256], [10], ["sum"], ["skewed"], ["eager"]]
 
-    def setup(self, *params: Any) -> None:
-        tables, rows, width, batch, pooling, ids, mode = params
-        recipe = Recipe(uniform_model(tables, rows, width, pooling))
-        self.load(module_in_mode(mode, _float_ebc, recipe), recipe, batch, ids)
+    def setup(self, tables: int, rows: int, width: int, batch: int, *others: Any) -> None:
+        self.prepare(tables, rows, width, batch, *others)
         self.tables, self.upstream = list(self.module.parameters()), dense(batch, tables * width)
         warmed(self.time_forward_backward, tuple)
 
@@ -98,7 +100,7 @@ class Backward(_Lookup):
     peakmem_forward_backward = time_forward_backward
 
     def check_output(self, output: Any, *_: object) -> None:
-        expected = table_gradients(self.recipe.model, self.data, self.upstream)
+        expected = table_gradients(self.recipe.model, self.data, self.upstream, self.shares())
         for actual, gradient in zip(output, expected, strict=True):
             check_close("gradient", actual, gradient, 1e-4)
 

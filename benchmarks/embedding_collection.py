@@ -3,38 +3,21 @@
 from typing import Any
 
 import torch
-from torchrec.modules.embedding_configs import EmbeddingConfig
-from torchrec.modules.embedding_modules import EmbeddingCollection
 
-from ._checks import bags_of, check_close, check_equal, check_within, rounding_error
+from ._checks import bags_of, check_close, check_rows
+from ._ec import new_collection, rows_bytes, upstream_rows
 from ._embeddings import SIZES, Recipe, _Lookup, module_in_mode, quantized
-from ._inputs import DEVICE, Model, dense, table_weights, tables_bytes, uniform_model
+from ._inputs import uniform_model
 from ._modes import warmed
 
 
-def _configs(model: Model) -> list[EmbeddingConfig]:
-    return [
-        EmbeddingConfig(
-            name=f"t{index}", num_embeddings=t.rows, embedding_dim=t.width, feature_names=[t.name]
-        )
-        for index, t in enumerate(model)
-    ]
-
-
 def _collection(recipe: Recipe) -> Any:
-    module = EmbeddingCollection(tables=_configs(recipe.model), device=torch.device("meta"))
-    for index, table in enumerate(module.embeddings.values()):
-        table.weight = torch.nn.Parameter(table_weights(recipe.model, index).to(DEVICE))
+    module = new_collection(recipe.model)
     return module if recipe.dtype == "fp32" else quantized(module, recipe.dtype)
 
 
 class _Unpooled(_Lookup):
-    @staticmethod
-    def bytes_needed(
-        tables: int, rows: int, width: int, batch: int, pooling: float, *_: object
-    ) -> int:
-        outputs = int(16 * tables * batch * pooling * width)
-        return outputs + tables_bytes(tables, rows, width, batch, pooling)
+    bytes_needed = staticmethod(rows_bytes)
 
 
 class Forward(_Unpooled):
@@ -60,17 +43,13 @@ class Forward(_Unpooled):
     peakmem_forward = time_forward
 
     def check_output(self, output: Any, *_: object) -> None:
-        allowed = rounding_error(self.recipe.dtype)
-        for index, (key, (ids, lengths)) in enumerate(bags_of(self.data).items()):
-            expected = table_weights(self.recipe.model, index)[ids]
-            check_within(f"embeddings of {key}", output[key].values(), expected, allowed)
-            check_equal(f"lengths of {key}", output[key].lengths(), lengths)
+        check_rows(output, self.recipe.model, self.data, self.recipe.dtype)
 
 
-class Scripted(Forward):
-    """Served sequence models are traced with fx and then scripted."""
+class Translated(Forward):
+    """Served sequence models are traced with fx and then scripted, or go through torch.compile."""
 
-    params = [[8], [1000], [128], [256], [10], ["fp32"], ["skewed"], ["script"]]
+    params = [[8], [1000], [128], [256], [10], ["fp32"], ["skewed"], ["script", "compile"]]
 
 
 class Backward(_Unpooled):
@@ -85,8 +64,7 @@ class Backward(_Unpooled):
         recipe = Recipe(uniform_model(tables, rows, width, pooling))
         self.load(module_in_mode(mode, _collection, recipe), recipe, batch, ids)
         self.tables = list(self.module.parameters())
-        per_key = self.data.lengths.view(tables, batch).sum(1).tolist()
-        self.upstream = dense(len(self.data.values), width).split(per_key)
+        self.upstream = upstream_rows(self.data, width)
         warmed(self.time_forward_backward, tuple)
 
     def time_forward_backward(self, *_: object) -> Any:

@@ -20,6 +20,16 @@ OPERATORS: dict[str, tuple[str, str, tuple[Any, ...]]] = {
 }
 
 
+def _decoded(packed: torch.Tensor, dtype: str) -> torch.Tensor:
+    """In plain torch. A row holds its levels, low half-byte first, then its scale and offset."""
+    kind = torch.float32 if dtype == "int8" else torch.float16
+    levels, ending = packed.tensor_split([-2 * kind.itemsize], dim=1)
+    if dtype == "int4":
+        levels = torch.stack([levels & 15, levels >> 4], dim=2).flatten(1)
+    scale, offset = ending.flatten().clone().view(kind).float().view(-1, 2).chunk(2, dim=1)
+    return levels * scale + offset
+
+
 class RowWise:
     """Tables are quantized for serving, and embeddings for the exchange between ranks."""
 
@@ -45,10 +55,14 @@ class RowWise:
     peakmem_dequantize = time_dequantize
 
     def as_floats(self, output: torch.Tensor) -> torch.Tensor:
-        return output if output.is_floating_point() else self.dequantize(output, *self.options)
+        floats = output if output.is_floating_point() else self.dequantize(output, *self.options)
+        return floats[:, : self.values.shape[1]]  # On a GPU, rows are padded to a multiple of 4.
 
     def check_output(self, output: Any, _rows: int, _width: int, dtype: str) -> None:
         check_within("values", self.as_floats(output), self.values, rounding_error(dtype))
+
+    def check_output_quantize(self, output: Any, rows: int, width: int, dtype: str) -> None:
+        self.check_output(output if dtype == "fp8" else _decoded(output, dtype), rows, width, dtype)
 
     def work(self, output: Any, *_: object) -> dict[str, float]:
         return {

@@ -97,7 +97,9 @@ class Bucketize(_Sparse):
         slots = ranks * len(self.lengths) + torch.repeat_interleave(self.lengths.long())
         lengths = slots.bincount(minlength=self.world_size * len(self.lengths))
         check_equal("lengths", output[0], lengths)
-        check_equal("values", output[1], rows[slots.argsort(stable=True)])
+        # On a GPU, the ids of one bag come in any order.
+        actual = torch.repeat_interleave(output[0].long()) * self.rows_per_rank + output[1]
+        check_equal("values", actual.sort()[0], (slots * self.rows_per_rank + rows).sort()[0])
 
     def work(self, output: Any, *_: object) -> dict[str, float]:
         return {"bytes": self.lengths.nbytes + output[0].nbytes + 2 * self.values.nbytes}

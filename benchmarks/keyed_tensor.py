@@ -9,6 +9,14 @@ from ._checks import check_equal
 from ._compat import find
 from ._inputs import dense, even_parts, shuffled
 
+# The ways to regroup beside `KeyedTensor.regroup`, and their names in TorchRec.
+FUNCTIONS = {
+    "cat": "_regroup_keyed_tensors",
+    "permute_pooled_embs": "_fbgemm_permute_pooled_embs",
+    "permute_multi_embedding": "permute_multi_embedding",
+    "regroup_kts": "regroup_kts",
+}
+
 
 def _grouped(keys: list[int], groups: int) -> list[list[str]]:
     remaining = iter(keys)
@@ -53,23 +61,24 @@ def _check_moved(
         check_equal("regrouped values", values, torch.cat([columns[name] for name in names], 1))
 
 
-class Regroup(_Regroup):
-    """Models regroup all their embeddings in every step, which should cost one copy."""
-
+class _ByFunction(_Regroup):
     param_names = [*_Regroup.param_names, "function"]
-    params = [[128], [32], [512], [2], ["shuffled"], ["regroup"]]
-    choices = {
-        **_Regroup.choices,
-        "function": ["regroup", "permute_multi_embedding", "regroup_kts"],
-    }
+    choices = {**_Regroup.choices, "function": ["regroup", *FUNCTIONS]}
 
-    def setup(
-        self, keys: int, width: int, batch: int, groups: int, order: str, function: str
-    ) -> None:
+    def choose(self, function: str) -> None:
         self.regroup = KeyedTensor.regroup
         if function != "regroup":
-            self.regroup = find("sparse.jagged_tensor", function)
-        self.load(keys, width, batch, groups, order)
+            self.regroup = find("sparse.jagged_tensor", FUNCTIONS[function])
+
+
+class Regroup(_ByFunction):
+    """Models regroup all their embeddings in every step, which should cost one copy."""
+
+    params = [[128], [32], [512], [2], ["shuffled"], ["regroup"]]
+
+    def setup(self, *params: Any) -> None:
+        self.choose(params[-1])
+        self.load(*params[:-1])
         self.regroup(self.tensors, self.groups)  # Fills the KeyedTensors' caches.
 
     def time_regroup(self, *_: object) -> Any:
@@ -91,20 +100,21 @@ class RegroupIdentity(_Regroup):
         return KeyedTensor.regroup(self.tensors, self.groups)
 
 
-class RegroupBackward(_Regroup):
+class RegroupBackward(_ByFunction):
     """In training, the gradients travel back through the same permutation."""
 
-    params = [[64], [32], [256], [2], ["shuffled"]]
+    params = [[64], [32], [256], [2], ["shuffled"], ["regroup"]]
 
-    def setup(self, keys: int, width: int, batch: int, groups: int, order: str) -> None:
-        self.load(keys, width, batch, groups, order)
+    def setup(self, *params: Any) -> None:
+        self.choose(params[-1])
+        self.load(*params[:-1])
         self.upstream = [values.flip(0) for values in self.values]
         for values in self.values:
             values.requires_grad_()
         self.time_forward_backward()  # Fills the KeyedTensors' caches.
 
     def time_forward_backward(self, *_: object) -> Any:
-        regrouped = KeyedTensor.regroup(self.tensors, self.groups)
+        regrouped = self.regroup(self.tensors, self.groups)
         return torch.autograd.grad(regrouped, self.values, self.upstream)
 
     def check_output(self, output: Any, *_: object) -> None:
@@ -114,7 +124,8 @@ class RegroupBackward(_Regroup):
 class RegroupAsDict(_Regroup):
     """KTRegroupAsDict plans its permutation once, so it should never lose to `regroup`."""
 
-    params = [[320], [16], [1024], [2], ["shuffled"]]
+    # On the CPU, FBGEMM runs operators for each key of each sample, which are slow to count.
+    params = [[320], [16], [256], [2], ["shuffled"]]
 
     def setup(self, keys: int, width: int, batch: int, groups: int, order: str) -> None:
         module = find("modules.regroup", "KTRegroupAsDict")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
-from ._checks import bags_of, check_equal, check_jagged_dict, check_kjt, offsets_of
+from ._checks import bags_of, check_equal, check_jagged_dict, check_kjt, check_synced, offsets_of
 from ._compat import require_variable_batch
 from ._inputs import jagged, jagged_bytes, variable_jagged
 from ._modes import warmed
@@ -23,6 +23,9 @@ class _Construction:
 
     def check_output(self, output: Any, *_: object) -> None:
         check_kjt(output, bags_of(self.data))
+
+    def check_output_from_lengths_sync(self, output: Any, *_: object) -> None:
+        check_synced(output, bags_of(self.data))
 
     def check_output_then_to_dict(self, output: Any, *_: object) -> None:
         check_jagged_dict(output, bags_of(self.data))

@@ -20,7 +20,7 @@ class DistSplits(_Operation):
     """Before the exchange, each rank works out how much it sends to every other."""
 
     param_names = ["keys", "batch", "pooling", "world_size", "mode"]
-    params = [[500], [16], [5], [4], ["eager"]]
+    params = [[500], [16], [5], [4], ["eager", "variable"]]
 
     def setup(self, keys: int, batch: int, pooling: float, world_size: int, mode: str) -> None:
         require_method(KeyedJaggedTensor, "dist_splits")
@@ -66,3 +66,11 @@ class DistInit(_Operation):
     @staticmethod
     def bytes_needed(keys: int, batch: int, pooling: float, *others: Any) -> int:
         return jagged_bytes(keys * others[0], batch, pooling)
+
+
+class DistInitLargeBatch(DistInit):
+    """At a large batch, `dist_init` should copy each received id once."""
+
+    params = [[32], [1024], [10], [4], ["eager"]]
+
+    peakmem_dist_init = DistInit.time_dist_init

@@ -70,7 +70,7 @@ class Split(_Operation):
 
 
 class SplitScripted(Split):
-    """Served models split their input inside TorchScript."""
+    """A scripted `split` also pays to hand each of its parts back to Python."""
 
     params = [[500], [16], [5], [50], ["script"]]
 
@@ -95,6 +95,14 @@ class Concat(_Operation):
 
     def check_output(self, output: Any, *_: object) -> None:
         check_kjt(output, bags_of(self.data))
+
+
+class ConcatLargeBatch(Concat):
+    """At a large batch, `concat` should copy each id once."""
+
+    params = [[128], [1024], [10], [8], ["eager"]]
+
+    peakmem_concat = Concat.time_concat
 
 
 def _every_key(kjt: KeyedJaggedTensor, keys: list[str]) -> list[JaggedTensor]:
@@ -126,7 +134,7 @@ class Pytree(_Operation):
     """Export, compilation and distributed wrappers flatten and rebuild every KJT that they pass."""
 
     params = [[500], [16], [5], ["eager"]]
-    choices = {"mode": ["eager"]}
+    choices = {"mode": ["eager", "variable"]}
 
     def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
         require_pytree()

@@ -5,9 +5,7 @@ from typing import Any
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor
 
 from ._checks import bags_of, check_jagged_dict
-from ._inputs import jagged, jagged_bytes
-from ._kjt import new_kjt
-from ._modes import in_mode
+from ._kjt import _Cached
 
 
 def _to_dict(kjt: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
@@ -15,22 +13,12 @@ def _to_dict(kjt: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
     return tensors
 
 
-def _arguments(keys: int, batch: int, pooling: float) -> tuple[KeyedJaggedTensor]:
-    return (new_kjt(jagged(keys, batch, pooling)).sync(),)
+class _ToDict(_Cached):
+    def setup(self, *params: Any) -> None:
+        self.prepare(_to_dict, True, *params)
 
-
-class _ToDict:
-    param_names = ["keys", "batch", "pooling", "mode"]
-    choices = {"mode": ["eager", "script", "compile"]}
-    bytes_needed = staticmethod(jagged_bytes)
-    number = 1  # A KJT caches its dict.
-
-    def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
-        self.to_dict = in_mode(mode, _to_dict, _arguments, keys, batch, pooling)
-        (self.kjt,) = _arguments(keys, batch, pooling)
-
-    def check_output(self, output: Any, keys: int, batch: int, pooling: float, _: str) -> None:
-        check_jagged_dict(output, bags_of(jagged(keys, batch, pooling)))
+    def check_output(self, output: Any, *_: object) -> None:
+        check_jagged_dict(output, bags_of(self.data))
 
 
 class ToDict(_ToDict):
@@ -39,7 +27,7 @@ class ToDict(_ToDict):
     params = [[500], [16], [5], ["eager", "script"]]
 
     def time_to_dict(self, *_: object) -> Any:
-        return self.to_dict(self.kjt)
+        return self.run(self.kjt)
 
 
 class LargeBatch(ToDict):
@@ -47,6 +35,20 @@ class LargeBatch(ToDict):
 
     # At ten times this batch, the time depends on where the buffers lie, by 5% between runs.
     params = [[128], [1024], [10], ["eager"]]
+
+
+class VariableBatch(ToDict):
+    """With a batch size per key, `to_dict` cuts the lengths unevenly, on a path of its own."""
+
+    tier = "full"
+    params = [[500], [16], [5], ["variable"]]
+
+
+class Compiled(ToDict):
+    """Under torch.compile, `to_dict` splits by sizes that are only known at run time."""
+
+    tier = "full"
+    params = [[26], [16], [5], ["compile"]]
 
 
 class Memory(_ToDict):

@@ -37,6 +37,12 @@ class _Planner:
         self.enumerator = find("distributed.planner.enumerators", "EmbeddingEnumerator")
         self.planner = find("distributed.planner", "EmbeddingShardingPlanner")
 
+    @staticmethod
+    def bytes_needed(tables: int, _rows: int, _width: int, _batch: int, ranks: int, _: str) -> int:
+        return (
+            10_000 * tables * ranks
+        )  # The tables are only described, but each shard is an object.
+
     def check_covered(self, table: str, shard_sizes: list[list[int]]) -> None:
         cells = self.model["sparse"].embedding_bags[table].weight.numel()
         check_equal(f"cells in the shards of {table}", sum(r * w for r, w in shard_sizes), cells)
