@@ -49,6 +49,10 @@ def mean_squared_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return float((actual.detach().cpu().float() - expected.cpu()).square().mean())
 
 
+def on_host(data: Jagged) -> Jagged:
+    return data._replace(values=data.values.cpu(), lengths=data.lengths.cpu())
+
+
 def bags_of(data: Jagged) -> Bags:
     """Each key's values and lengths."""
     lengths = data.lengths.cpu().split(data.strides)

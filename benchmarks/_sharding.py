@@ -10,7 +10,6 @@ from ._compat import find, fused_optimizers
 from ._embeddings import SIZES, table_index
 from ._inputs import (
     LEARNING_RATE,
-    Jagged,
     Model,
     lookups,
     table_weights,
@@ -104,9 +103,6 @@ class _Rank(ABC):
 
     def memory_of(self, method: str) -> int:
         return added_bytes(getattr(self, method))
-
-    def data_on_host(self) -> Jagged:
-        return self.data._replace(values=self.data.values.cpu(), lengths=self.data.lengths.cpu())
 
 
 class _OnRanks:

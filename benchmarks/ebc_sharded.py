@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torchrec.modules.embedding_modules import EmbeddingBagCollection
 
-from ._checks import check_keyed_tensor, pooled_after_step, pooled_sums, table_gradients
+from ._checks import check_keyed_tensor, on_host, pooled_after_step, pooled_sums, table_gradients
 from ._compat import find
 from ._ebc import bag_configs
 from ._inputs import LEARNING_RATE, Jagged, Model, dense
@@ -28,7 +28,7 @@ def _inspect(rank: _Rank) -> tuple[Jagged, torch.Tensor, dict[str, torch.Tensor]
     """A rank's input, the gradient that it feeds back, and its output as of now."""
     with torch.no_grad():
         output = rank.embed()
-    data = rank.data_on_host()
+    data = on_host(rank.data)
     # The order of the output's columns depends on the sharding.
     columns = dict(zip(output.keys(), rank.upstream[0].chunk(len(data.keys), 1), strict=True))
     upstream = torch.cat([columns[key] for key in data.keys], dim=1).cpu()

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ._checks import bags_of, check_close
+from ._checks import bags_of, check_close, on_host
 from ._compat import find
 from ._ec import empty_collection, rows_bytes, upstream_rows
 from ._inputs import LEARNING_RATE, Jagged, Model, table_weights
@@ -15,9 +15,8 @@ Inspected = tuple[Jagged, list[torch.Tensor], list[torch.Tensor]]
 
 class _SequenceRank(_Rank):
     def unsharded(self, model: Model) -> tuple[Any, Any]:
-        return empty_collection(model), find(
-            "distributed.embedding", "EmbeddingCollectionSharder"
-        )()
+        sharder = find("distributed.embedding", "EmbeddingCollectionSharder")
+        return empty_collection(model), sharder()
 
     def outputs(self) -> list[torch.Tensor]:
         output = self.embed()
@@ -32,7 +31,7 @@ def _inspect(rank: _Rank) -> Inspected:
     upstream, outputs = (
         [part.detach().cpu().clone() for part in parts] for parts in (rank.upstream, rank.outputs())
     )
-    return rank.data_on_host(), upstream, outputs
+    return on_host(rank.data), upstream, outputs
 
 
 def _check_rows(model: Model, ranks: list[Inspected], rate: float) -> None:

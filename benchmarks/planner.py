@@ -39,9 +39,8 @@ class _Planner:
 
     @staticmethod
     def bytes_needed(tables: int, _rows: int, _width: int, _batch: int, ranks: int, _: str) -> int:
-        return (
-            10_000 * tables * ranks
-        )  # The tables are only described, but each shard is an object.
+        # The tables are only described, but each shard is an object.
+        return 10_000 * tables * ranks
 
     def check_covered(self, table: str, shard_sizes: list[list[int]]) -> None:
         cells = self.model["sparse"].embedding_bags[table].weight.numel()

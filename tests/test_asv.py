@@ -9,6 +9,7 @@ from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspa
 
 from torchrec_asv.plugin.patches import PATCHES, locate
 from torchrec_asv.store.results import all_stores
+from torchrec_asv.track.recorder import open_recorder
 from torchrec_asv.workspace import find_workspace
 
 TO_DICT = "kjt_to_dict.ToDict.time_to_dict"
@@ -94,6 +95,14 @@ def test_a_dry_run_overwrites_nothing_and_a_later_run_fills_a_partial_one(releas
     for commit, readings in stored(workspace).items():
         assert readings.items() >= partial[commit].items()
     assert sum(TO_DICT in name for found in stored(workspace).values() for name in found) == 2
+
+
+def test_a_dry_run_pairs_with_the_reference_even_after_an_anchor(releases):
+    workspace = find_workspace(releases[0], lanes=1, max_pairs=10)
+    with open_recorder(workspace, is_dry=True) as recorder:
+        work = workspace.history.commit("v1.0.0"), recorder.select([CONSTRUCTOR])
+        ((_, [(_, reading)]),) = recorder.measure([work])
+    assert (reading.paired, reading.anchor) == (True, "")
 
 
 def test_errors_are_one_line(releases):

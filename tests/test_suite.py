@@ -50,14 +50,14 @@ def untracked_choices(benchmarks):
                 params = {key: small.get(key, row[0]) for key, row in grid.items()} | {name: value}
                 method = benchmark.name.split(".")[::2]
                 case = None if value in grid[name] else Case(benchmark, tuple(params.values()))
-                key = *method, name, value
+                key = *method, benchmark.version, name, value
                 cases[key] = case and cases.get(key, case)
     return list(filter(None, cases.values()))
 
 
 def test_every_choice_runs_or_says_why_not(bench):
     cases = untracked_choices(bench.benchmarks)
-    assert any("to_dict" in case.name and "compile" in case.name for case in cases)
+    assert any("Unpooled" in case.name and "script" in case.name for case in cases)
     check = partial(check_side, target=bench.workspace.reference)
     sides = {c.name: bench.engine.submit(partial(check, case=c)).result() for c in cases}
     assert {name: s.reason for name, s in sides.items() if s.status not in ("ok", "skipped")} == {}
