@@ -22,6 +22,11 @@ from ._ranks import Ranks, added_bytes, prepare_for_weighing, rank_device
 SHARDINGS = ["table_wise", "column_wise", "row_wise"]
 
 
+def all_ranks_bytes(world_size: int, workload: int) -> int:
+    """Beside its `workload`, each rank is a process of its own."""
+    return int(world_size * (2**28 + workload))
+
+
 def explicit_plan(
     module: Any, sharder: Any, tables: int, sharding: str, world_size: int, device: torch.device
 ) -> Any:
@@ -132,7 +137,7 @@ class _OnRanks:
 
     @staticmethod
     def bytes_needed(*params: Any) -> int:
-        return int(params[6] * (2**28 + tables_bytes(*params)))
+        return all_ranks_bytes(params[6], tables_bytes(*params))
 
 
 class _Step(_OnRanks):

@@ -8,7 +8,7 @@ from ._checks import bags_of, check_close, on_host
 from ._compat import find
 from ._ec import empty_collection, rows_bytes, upstream_rows
 from ._inputs import LEARNING_RATE, Jagged, Model, table_weights
-from ._sharding import _Memory, _Rank, _Step
+from ._sharding import _Memory, _Rank, _Step, all_ranks_bytes
 
 Inspected = tuple[Jagged, list[torch.Tensor], list[torch.Tensor]]
 
@@ -45,7 +45,7 @@ def _check_rows(model: Model, ranks: list[Inspected], rate: float) -> None:
 
 
 def _ranks_bytes(*params: Any) -> int:
-    return int(params[6] * (2**28 + 2 * rows_bytes(*params)))
+    return all_ranks_bytes(params[6], 2 * rows_bytes(*params))
 
 
 class Step(_Step):
