@@ -138,31 +138,34 @@ def test_values_that_the_cases_refuse(options, message):
     ("arguments", "message"),
     [
         ("", "Name a case"),
-        ("kjt --num-iters 0", "--num-iters"),
-        ("kjt --warmup -1", "--warmup"),
-        ("kjt --keys 0", "--keys cannot be '0'. Valid: positive whole numbers."),
-        ("kjt --tables 2.5", "--tables cannot be '2.5'"),
-        ("kjt --pooling inf", "--pooling cannot be 'inf'. Valid: positive numbers."),
-        ("kjt --batch 1,024", "a comma separates values"),
-        ("kjt -M 9..1", "a range rises"),
-        ("kjt --param size", "NAME=VALUE"),
-        ("kjt --isa sse", "Valid: avx2, avx512,"),
-        ("kjt --device tpu", "'cpu' or 'cuda'"),
-        ("kjt --stack 0.1", "Unknown stack '0.1'"),
-        ("kjt --plot out.gif", "must end in .png, .svg, .pdf"),
-        ("kjt --csv no/out.csv", "there is no folder no"),
-        ("kjt --csv - --json -", "--csv and --json both name -"),
+        ("ebc --num-iters 0", "--num-iters"),
+        ("ebc --warmup -1", "--warmup"),
+        ("ebc --keys 0", "--keys cannot be '0'. Valid: positive whole numbers."),
+        ("ebc --tables 2.5", "--tables cannot be '2.5'"),
+        ("ebc --pooling inf", "--pooling cannot be 'inf'. Valid: positive numbers."),
+        ("ebc --batch 1,024", "a comma separates values"),
+        ("ebc -M 9..1", "a range rises"),
+        ("ebc --param size", "NAME=VALUE"),
+        ("ebc --isa sse", "Valid: avx2, avx512,"),
+        ("ebc --device tpu", "'cpu' or 'cuda'"),
+        ("ebc --stack 0.1", "Unknown stack '0.1'"),
+        ("ebc --plot out.gif", "must end in .png, .svg, .pdf"),
+        ("ebc --csv no/out.csv", "there is no folder no"),
+        ("ebc --csv - --json -", "--csv and --json both name -"),
         ("--tables a.csv --csv ./a.csv", "--tables and --csv both name a.csv"),
         ("--tables a.csv", "Tables file a.csv: it cannot be read"),
-        ("kjt --device cuda", "finds no GPU"),
+        ("ebc --device cuda", "finds no GPU"),
     ],
 )
 def test_refused_before_a_stack_is_loaded(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))  # No nvidia-smi, even beside a GPU.
+    # The shared cache may know the suite's cases, depending on which tests ran before.
+    monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path / "cache"))
     done = CliRunner().invoke(app, ["measure", *arguments.split()])
     assert done.exit_code != 0
     assert message in f"{done.output}{done.exception}"
+    assert not list(tmp_path.glob("cache/stacks/*"))
 
 
 def test_an_instruction_set_that_the_processor_lacks():
