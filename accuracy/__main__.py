@@ -4,8 +4,8 @@ import typer
 
 from accuracy.checks import CHECKS
 from accuracy.rig import Rig, bursty_load
-from torchrec_asv.cache import scratch_dir
-from torchrec_asv.errors import unknown_name
+from torchrec_asv.core.cache import scratch_dir
+from torchrec_asv.core.errors import unknown_name
 
 
 def main(

@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from accuracy.plain_asv import PlainAsv
 from accuracy.rig import DELAYS, Rig
-from torchrec_asv.records import Reading
+from torchrec_asv.core.records import Reading
 from torchrec_asv.store.catalog import read_catalog
 from torchrec_asv.store.results import all_stores
 

@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 from accuracy.rig import Rig
+from torchrec_asv.engine.suite import installed_suite
 from torchrec_asv.history.git import Repository
-from torchrec_asv.measure.suite import installed_suite
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.store.asv_format import read_cells
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 class PlainAsv:

@@ -4,10 +4,10 @@ import sys
 from collections import Counter
 from functools import partial
 
-from torchrec_asv.bench import open_bench
+from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.measure.jobs import check_side
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import find_workspace
 
 workspace = find_workspace(None, required=False)
 failures = 0

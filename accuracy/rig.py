@@ -13,7 +13,7 @@ from pathlib import Path
 
 from torchrec_asv.history.git import git
 from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.scaffold import create_workspace
+from torchrec_asv.workspace.scaffold import create_workspace
 
 JAGGED = "torchrec/sparse/jagged_tensor.py"
 

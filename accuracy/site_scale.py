@@ -22,11 +22,11 @@ from itertools import count, islice
 from pathlib import Path
 
 from torchrec_asv.analysis.readings import to_reading
-from torchrec_asv.history.git import Commit, Repository, git
-from torchrec_asv.records import (
+from torchrec_asv.core.records import (
     COUNT_UNITS,
     Benchmark,
     Case,
+    Commit,
     Epoch,
     Machine,
     Measurement,
@@ -34,9 +34,10 @@ from torchrec_asv.records import (
     Reading,
     Side,
 )
-from torchrec_asv.scaffold import create_workspace
+from torchrec_asv.history.git import Repository, git
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.results import Store
+from torchrec_asv.workspace.scaffold import create_workspace
 
 MACHINE = Machine("synthetic", "Synthetic CPU", "x86_64")
 EPOCH = Epoch(

@@ -1,6 +1,6 @@
 import pytest
 
-from torchrec_asv.settings import PREFIX, Settings
+from torchrec_asv.workspace.settings import PREFIX, Settings
 
 
 @pytest.fixture(autouse=True)

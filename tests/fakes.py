@@ -1,7 +1,15 @@
 """Records and commits for the tests of logic that never measures."""
 
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Benchmark, Case, Epoch, Machine, Measurement, Reading, Side
+from torchrec_asv.core.records import (
+    Benchmark,
+    Case,
+    Commit,
+    Epoch,
+    Machine,
+    Measurement,
+    Reading,
+    Side,
+)
 
 MACHINE = Machine("Test-CPU", "Test CPU", "x86_64")
 EPOCH = Epoch(

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.scaffold import create_workspace
+from torchrec_asv.workspace.scaffold import create_workspace
 
 BIN = Path(sys.executable).parent
 JAGGED = "torchrec/sparse/jagged_tensor.py"

@@ -8,8 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchrec_asv.analysis.readings import to_reading
-from torchrec_asv.history.git import Repository
-from torchrec_asv.records import (
+from torchrec_asv.core.records import (
     Benchmark,
     Case,
     Cause,
@@ -22,10 +21,11 @@ from torchrec_asv.records import (
     Side,
     Span,
 )
-from torchrec_asv.scaffold import create_workspace
+from torchrec_asv.history.git import Repository
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.results import Store
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.scaffold import create_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 # Text that would make an element if it were ever taken for HTML.
 MARKUP = "<marquee>&amp;</marquee></script>"

@@ -5,7 +5,7 @@ import pytest
 from fakes import EPOCH, MACHINE, TIMED, commit, paired, reading
 
 from torchrec_asv.analysis.steps import is_step
-from torchrec_asv.records import Measurement, Side
+from torchrec_asv.core.records import Measurement, Side
 from torchrec_asv.store.results import Store
 from torchrec_asv.track.anchors import REFERENCE, Anchors
 

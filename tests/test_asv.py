@@ -10,7 +10,7 @@ from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspa
 from torchrec_asv.plugin.patches import PATCHES, locate
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.recorder import open_recorder
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 TO_DICT = "kjt_to_dict.ToDict.time_to_dict"
 

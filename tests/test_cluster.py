@@ -15,7 +15,7 @@ LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.
 UNLIKE = """
 import platform
 
-from torchrec_asv.measure import cluster_worker
+from torchrec_asv.engine import cluster_worker
 
 platform.machine = lambda: "unlike"
 cluster_worker.Lane = None

@@ -5,12 +5,11 @@ import pytest
 from site_fixtures import BUILD, BUILD_CALLS, BUILD_MEMORY, FORWARD, TO_DICT, Project, git
 
 from torchrec_asv.analysis.culprits import find_culprits
-from torchrec_asv.records import Side
-from torchrec_asv.report.site.load import load_history
+from torchrec_asv.core.records import Side
 
 
 def load_culprits(workspace):
-    return find_culprits(load_history(workspace), workspace.threshold, workspace.accepted)
+    return find_culprits(workspace.load_history(), workspace.threshold, workspace.accepted)
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import pytest
 from helpers import make_workspace
 
 from torchrec_asv.analysis.readings import to_reading
-from torchrec_asv.bench import open_bench
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.engine.jobs import measure_cases
+from torchrec_asv.engine.options import Sampling
 from torchrec_asv.history.releases import RELEASES
 from torchrec_asv.history.source import source_from_files
-from torchrec_asv.measure.jobs import measure_cases
-from torchrec_asv.measure.options import Sampling
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import find_workspace
 
 MB = 2**20
 

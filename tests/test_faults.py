@@ -8,7 +8,7 @@ import psutil
 import pytest
 from helpers import BIN, CONSTRUCTOR, CONSTRUCTOR_CASE, FAST, asv, cli, make_workspace, wait_until
 
-from torchrec_asv.cache import cache_dir
+from torchrec_asv.core.cache import cache_dir
 from torchrec_asv.store.results import all_stores
 
 RANGE = ("v0.8.0..v1.2.0", "-b", CONSTRUCTOR)

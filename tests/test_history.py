@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 from helpers import JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.cache import cache_dir
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.cache import cache_dir
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.history.builtin import BUILT_IN, assemble
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.history.git import Repository
 from torchrec_asv.history.locate import open_history
 from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 @pytest.fixture(scope="module")

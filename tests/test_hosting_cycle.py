@@ -9,17 +9,16 @@ from github_stand_in import REPOSITORY, TOKEN, github_stand_in
 from helpers import Clone, cli, make_workspace
 from msgspec.structs import replace
 
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Benchmark, Change, Epoch, Machine, Reading, Span
 from torchrec_asv.hosting import issues
 from torchrec_asv.hosting.branch import ResultsBranch
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.plan import begin_night, start_of_case
-from torchrec_asv.records import Benchmark, Change, Epoch, Machine, Reading, Span
-from torchrec_asv.report.site.load import load_history
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.results import Store
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 NAME = "kjt.Build.time_it"
 BENCHMARK = Benchmark(
@@ -69,7 +68,7 @@ class Fork(Clone):
 
     def night(self, finish=True, backfill=100):
         journal = Journal(self.results)
-        night = begin_night(journal, load_history(self.workspace), backfill)
+        night = begin_night(journal, self.workspace.load_history(), backfill)
         if night and finish:
             journal.add([replace(night, finished=True)])
         return night
@@ -244,10 +243,10 @@ def test_a_case_starts_at_its_last_value_and_passes_what_any_machine_settled(for
     good, broken, later, _ = map(fork.commit, ["Good", "Broken", "Later", "Tip"])
     fork.measured(good)
     fork.measured(broken, None, machine="two")
-    assert start_of_case(load_history(fork.workspace), NAME, first=2) == 1
-    assert start_of_case(load_history(fork.workspace), "a.new.case", first=2) == 2
+    assert start_of_case(fork.workspace.load_history(), NAME, first=2) == 1
+    assert start_of_case(fork.workspace.load_history(), "a.new.case", first=2) == 2
     fork.store("two").save_findings([], [Span(NAME, "1", 0.03, good, later)])
-    assert start_of_case(load_history(fork.workspace), NAME, first=2) == 3
+    assert start_of_case(fork.workspace.load_history(), NAME, first=2) == 3
 
 
 def test_a_rejected_push_keeps_the_results_of_both_runs(fork, tmp_path):

@@ -10,9 +10,9 @@ import pytest
 import yaml
 from helpers import BIN, Clone, cli, make_workspace
 
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.install_source import install_source, source_of_installation
-from torchrec_asv.scaffold import create_with_workflows
+from torchrec_asv.hosting.workflows import create_with_workflows
 
 URL = "https://example.invalid/someone/torchrec-asv.git"
 OWN_WORKFLOWS = Path(__file__).parents[1] / ".github" / "workflows"

@@ -7,10 +7,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from torchrec_asv.adhoc.grid import build_cases, read_values
-from torchrec_asv.adhoc.isa import isa_environment
-from torchrec_asv.adhoc.names import find_benchmarks, measurable
-from torchrec_asv.adhoc.rows import (
+from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.rows import (
     Method,
     Outcome,
     Results,
@@ -20,10 +18,12 @@ from torchrec_asv.adhoc.rows import (
     add_speedups,
     short_name,
 )
-from torchrec_asv.analysis.estimate import Interval
 from torchrec_asv.cli import app
-from torchrec_asv.errors import UserError
-from torchrec_asv.records import Benchmark, Case, Machine
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Benchmark, Case, Machine
+from torchrec_asv.measure.grid import build_cases, read_values
+from torchrec_asv.measure.isa import isa_environment
+from torchrec_asv.measure.names import find_benchmarks, measurable
 from torchrec_asv.report.listing import render_listing
 from torchrec_asv.report.measure_files import render_csv
 from torchrec_asv.report.measure_plot import save_plot

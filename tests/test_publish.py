@@ -14,8 +14,8 @@ from helpers import BIN, asv
 from site_fixtures import BUILD, TO_DICT, Project, eventful_project, git
 
 from torchrec_asv.analysis.thinning import fit_thinned
-from torchrec_asv.errors import UserError
-from torchrec_asv.report.site.staging import staged
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.workspace.staging import staged
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_our_own_commands_publish_results_of_an_edited_benchmark(tmp_path):
     project.line().record(TO_DICT, [1, 2], version="earlier")
     program = (
         "from torchrec_asv.plugin.publish import publish_site\n"
-        "from torchrec_asv.workspace import find_workspace\n"
+        "from torchrec_asv.workspace.workspace import find_workspace\n"
         "publish_site(find_workspace(None))"
     )
     subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True)
@@ -137,7 +137,7 @@ def test_a_killed_publish_leaves_the_old_site_and_holds_no_lock(tmp_path):
     stage_files(tmp_path, index="old")
     program = (
         "import os, pathlib\n"
-        "from torchrec_asv.report.site.staging import staged\n"
+        "from torchrec_asv.workspace.staging import staged\n"
         "with staged(pathlib.Path.cwd()) as stage:\n"
         "    (stage / 'half').touch()\n"
         "    os.kill(os.getpid(), 9)"

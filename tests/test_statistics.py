@@ -11,10 +11,10 @@ from torchrec_asv.analysis.accepted import find_accepted, parse_accepted
 from torchrec_asv.analysis.estimate import Interval, estimate
 from torchrec_asv.analysis.steps import is_step, is_worth_pairing, suggested_changes
 from torchrec_asv.analysis.verdict import exit_status, judge, judge_suspect, verdict_of
-from torchrec_asv.errors import UserError
-from torchrec_asv.measure.options import Sampling
-from torchrec_asv.measure.pairing import Sample, sample_adaptively, take_turns
-from torchrec_asv.records import Case, Measurement, Side, Span
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Case, Measurement, Side, Span
+from torchrec_asv.engine.options import Sampling
+from torchrec_asv.engine.sampling import Sample, sample_adaptively, take_turns
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 samples = st.lists(st.floats(1e-3, 1e3), min_size=10, max_size=30)

@@ -7,7 +7,7 @@ import pytest
 from asv.results import Results
 from fakes import EPOCH, MACHINE, TIMED, benchmark, commit, reading
 
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.store.catalog import read_catalog, write_catalog
 from torchrec_asv.store.lock import lock_results

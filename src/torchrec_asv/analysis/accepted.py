@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
 
 ACCEPTED_FILE = "accepted.toml"
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]

@@ -11,8 +11,7 @@ from torchrec_asv.analysis.accepted import Accepted, find_accepted
 from torchrec_asv.analysis.estimate import Interval
 from torchrec_asv.analysis.series import History, Series
 from torchrec_asv.analysis.steps import ratio_between, settled_positions, suggested_changes
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Change
+from torchrec_asv.core.records import Change, Commit
 
 State = Literal["open", "accepted", "fixed", "improvement"]
 STATES: tuple[State, ...] = get_args(State)

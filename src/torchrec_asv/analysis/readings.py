@@ -5,8 +5,10 @@ from dataclasses import astuple
 from statistics import median
 
 from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio
-from torchrec_asv.records import Case, Measurement, Metric, Reading, Side
+from torchrec_asv.core.records import Case, Measurement, Metric, Reading, Side
 
+# `asv compare` would call 0 kB against 4 kB a regression.
+MEMORY_FLOOR = 1_000_000
 # The kernel counts resident pages in batches, so a peak can be off by this much.
 MEMORY_SLACK = 2**17
 INSTRUCTION_SLACK = 0.001

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Case, Change, Epoch, Machine, Reading, Span
+from torchrec_asv.core.records import Case, Change, Commit, Epoch, Machine, Reading, Span
 
 
 class Point(Reading, kw_only=True, gc=False):

@@ -6,7 +6,7 @@ from itertools import pairwise
 from torchrec_asv.analysis.estimate import Interval, with_distance_error
 from torchrec_asv.analysis.readings import interval_of
 from torchrec_asv.analysis.verdict import verdict_of
-from torchrec_asv.records import Change, Metric, Reading, Span
+from torchrec_asv.core.records import Change, Metric, Reading, Span
 
 # An unpaired clock swings by nearly this factor on a shared machine.
 UNPAIRED_SWING = 4.0

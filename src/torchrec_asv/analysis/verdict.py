@@ -8,7 +8,7 @@ from typing import Literal
 from torchrec_asv.analysis.accepted import Accepted
 from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio
 from torchrec_asv.analysis.readings import value_of
-from torchrec_asv.records import Case, Explanation, Measurement, Side, Status
+from torchrec_asv.core.records import Case, Explanation, Measurement, Side, Status
 
 Verdict = Literal["slower", "faster", "same", "inconclusive", "skipped", "failed"]
 

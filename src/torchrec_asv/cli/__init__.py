@@ -18,8 +18,8 @@ from torchrec_asv.cli import (
     sweep,
 )
 from torchrec_asv.cli import list as listing
-from torchrec_asv.console import stderr
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import stderr
+from torchrec_asv.core.errors import UserError
 
 # `diff` keeps 1 for a regression, so 2 means "could not be done" for every command.
 FAILED = 2

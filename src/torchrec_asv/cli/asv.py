@@ -4,7 +4,7 @@ import sys
 import typer
 
 from torchrec_asv.cli.options import WorkspaceOption
-from torchrec_asv.workspace import CONFIG_FILE, enclosing, find_workspace
+from torchrec_asv.workspace.workspace import CONFIG_FILE, enclosing, find_workspace
 
 
 def asv(context: typer.Context, workspace: WorkspaceOption = None) -> None:

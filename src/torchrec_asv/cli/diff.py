@@ -5,10 +5,10 @@ import typer
 from torchrec_asv.analysis.accepted import find_accepted
 from torchrec_asv.analysis.verdict import exit_status
 from torchrec_asv.cli import options
-from torchrec_asv.console import warn
+from torchrec_asv.core.console import warn
+from torchrec_asv.diff.sides import describe, open_pair, resolve_sides, split_shares
 from torchrec_asv.report.diff import PRINTERS, Diff
-from torchrec_asv.sides import describe, open_pair, resolve_sides, split_shares
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def diff(

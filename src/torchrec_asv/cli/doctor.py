@@ -2,12 +2,11 @@ from dataclasses import replace
 
 import typer
 
-from torchrec_asv.bench import open_bench
 from torchrec_asv.cli import options
-from torchrec_asv.compare import Pair
 from torchrec_asv.report.numbers import format_ratio, format_value
 from torchrec_asv.report.text import print_line, print_table
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def doctor(
@@ -30,7 +29,7 @@ def doctor(
         }
         print_line(f"Stack {reference.stack.name} loads: {', '.join(map(' '.join, shown.items()))}")
         cases = [case for case in opened.select(bench or [], kernels=False) if case.decides]
-        comparisons = Pair(opened, reference, twin).measure(cases)
+        comparisons = opened.pair(reference, twin).measure(cases)
     rows, noisy = [], 0
     for item in comparisons:
         if item.ratio and item.values:

@@ -4,13 +4,13 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.cli import options
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.files import write_atomically
+from torchrec_asv.diff.sides import describe, open_pair, resolve_sides
 from torchrec_asv.report.causes import print_explanation
 from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.text import print_line
-from torchrec_asv.sides import describe, open_pair, resolve_sides
-from torchrec_asv.store.files import write_atomically
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def explain(

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from torchrec_asv.errors import UserError
-from torchrec_asv.scaffold import create_with_workflows, create_workspace
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.hosting.workflows import create_with_workflows
+from torchrec_asv.workspace.scaffold import create_workspace
 
 
 def init(

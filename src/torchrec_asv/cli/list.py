@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.cli.options import WorkspaceOption
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def list_cases(
@@ -21,10 +21,10 @@ def list_cases(
 
     Example: torchrec-asv list fbgemm_gemm
     """
-    from torchrec_asv.adhoc.names import find_benchmarks, measurable
-    from torchrec_asv.adhoc.tables import module_name
-    from torchrec_asv.bench import open_bench, suite_of
+    from torchrec_asv.measure.names import find_benchmarks, measurable
     from torchrec_asv.report.listing import render_listing, render_listing_json
+    from torchrec_asv.workspace.bench import open_bench, suite_of
+    from torchrec_asv.workspace.tables import module_name
 
     found = find_workspace(workspace, required=False, lanes=1, threads=1)
     with open_bench(found, [found.reference], suite_of(found, tables or [])) as bench:

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torchrec_asv.adhoc.destinations import STDOUT, check_destinations
 from torchrec_asv.cli.options import DeviceOption, WorkspaceOption
-from torchrec_asv.console import say
-from torchrec_asv.errors import UserError
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.core.console import say
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.measure.destinations import STDOUT, check_destinations
+from torchrec_asv.workspace.workspace import find_workspace
 
 if TYPE_CHECKING:
-    from torchrec_asv.adhoc.rows import Results
+    from torchrec_asv.analysis.rows import Results
 
 SOME_FAILED, SOME_SKIPPED = 2, 3
 # Sizes are the user's here, so a setup may take far longer than a tracked one.
@@ -106,9 +106,10 @@ def measure(
 
     Example: torchrec-asv measure Gemm.gemm -M 1,16,256 --dtype fp16,int8 --num-iters 100
     """
-    from torchrec_asv.adhoc.grid import WITH_OPTION, read_values
-    from torchrec_asv.adhoc.rows import Method
-    from torchrec_asv.adhoc.run import Request, choose_targets, run_request
+    from torchrec_asv.analysis.rows import Method
+    from torchrec_asv.core.parameters import WITH_OPTION
+    from torchrec_asv.measure.grid import read_values
+    from torchrec_asv.measure.run import Request, choose_targets, run_request
 
     counts = [text for text in tables or [] if re.fullmatch(r"-?\d[-+\d\s,._eE]*", text)]
     models = [Path(text) for text in tables or [] if text not in counts]

@@ -4,7 +4,7 @@ import typer
 
 from torchrec_asv.cli import options
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH, ResultsBranch
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 MINUTES_IN_A_WEEK = 7 * 24 * 60
 

@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.cli import options
-from torchrec_asv.console import say
+from torchrec_asv.core.console import say
 from torchrec_asv.report.findings import print_changes, print_gaps
 from torchrec_asv.report.text import print_line
-from torchrec_asv.scaffold import create_workspace
 from torchrec_asv.track.recorder import announce, open_recorder
 from torchrec_asv.track.run import measure_missing
 from torchrec_asv.track.sweep import Sweep
-from torchrec_asv.workspace import CONFIG_FILE, enclosing, find_workspace
+from torchrec_asv.workspace.scaffold import create_workspace
+from torchrec_asv.workspace.workspace import CONFIG_FILE, enclosing, find_workspace
 
 LARGEST_SHOWN = 8
 

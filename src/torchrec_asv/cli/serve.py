@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.cli.options import WorkspaceOption
-from torchrec_asv.report.site.server import serve_site
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.server import serve_site
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def serve(

@@ -3,18 +3,18 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.cli import options
-from torchrec_asv.console import say, warn
-from torchrec_asv.errors import UserError, unknown_name
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.errors import UserError, unknown_name
+from torchrec_asv.core.files import write_atomically
 from torchrec_asv.report.text import print_line, print_table
-from torchrec_asv.scaffold import config_with_stack
 from torchrec_asv.stacks.install import is_installed, remove_stack
 from torchrec_asv.stacks.inventory import Entry, inventory
 from torchrec_asv.stacks.table import MATCHED_STACKS
-from torchrec_asv.store.files import write_atomically
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.recorder import announce, open_recorder
 from torchrec_asv.track.run import measure_missing
-from torchrec_asv.workspace import CONFIG_FILE, Workspace, find_workspace
+from torchrec_asv.workspace.scaffold import config_with_stack
+from torchrec_asv.workspace.workspace import CONFIG_FILE, Workspace, find_workspace
 
 stack = typer.Typer(
     help="List, prune or change stacks.\n\nExample: torchrec-asv stack list", no_args_is_help=True

@@ -7,7 +7,7 @@ from torchrec_asv.report.findings import print_changes, print_findings_json, pri
 from torchrec_asv.report.text import print_line
 from torchrec_asv.track.recorder import announce, open_recorder
 from torchrec_asv.track.sweep import Sweep
-from torchrec_asv.workspace import find_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def sweep(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from torchrec_asv.cache import cache_dir, digest, exclusive
-from torchrec_asv.console import say
+from torchrec_asv.core.cache import cache_dir, digest, exclusive
+from torchrec_asv.core.console import say
 from torchrec_asv.history.git import fast_import_data, git
 from torchrec_asv.history.releases import RELEASES, Release
 from torchrec_asv.stacks.table import MATCHED_STACKS

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from torchrec_asv.history.git import PACKAGE, Commit, Repository, git
+from torchrec_asv.core.records import Commit
+from torchrec_asv.history.git import PACKAGE, Repository, git
 
 
 class Edits:

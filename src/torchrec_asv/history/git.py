@@ -3,14 +3,14 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from torchrec_asv.console import warn
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import warn
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.programs import ProgramError, run_program
+from torchrec_asv.core.records import Commit
 from torchrec_asv.history.source import Source, source_from_files
-from torchrec_asv.programs import ProgramError, run_program
 
 PACKAGE = "torchrec"
 # A git hook sets these, and they would win over `-C`.
@@ -26,23 +26,6 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
 
 def fast_import_data(content: bytes) -> bytes:
     return b"data %d\n%s\n" % (len(content), content)
-
-
-@dataclass(frozen=True)
-class Commit:
-    id: str
-    parents: tuple[str, ...]
-    date: int
-    author: str
-    subject: str
-    tags: tuple[str, ...]
-
-    @property
-    def label(self) -> str:
-        return f"{self.id[:8]} <{self.tags[0]}>" if self.tags else self.id[:8]
-
-    def __str__(self) -> str:
-        return f"{self.label} {self.subject}"
 
 
 class Repository:

@@ -4,12 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
-from torchrec_asv.cache import cache_dir, digest, exclusive
-from torchrec_asv.console import say, warn
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.cache import cache_dir, digest, exclusive
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.history.builtin import BUILT_IN, built_in_repository
 from torchrec_asv.history.git import PACKAGE, Repository, git
-from torchrec_asv.programs import ProgramError
 
 BRANCHES = "refs/heads/*:refs/heads/*"
 

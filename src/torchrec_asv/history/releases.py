@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
 
-from torchrec_asv.cache import cache_dir, exclusive, scratch_dir
-from torchrec_asv.errors import UserError, unknown_name
+from torchrec_asv.core.cache import cache_dir, exclusive, scratch_dir
+from torchrec_asv.core.errors import UserError, unknown_name
+from torchrec_asv.core.programs import run_program
 from torchrec_asv.history.source import Source
-from torchrec_asv.programs import run_program
 
 
 @dataclass(frozen=True)

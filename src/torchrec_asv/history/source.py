@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
-from torchrec_asv.cache import digest
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.cache import digest
+from torchrec_asv.core.errors import UserError
 
 
 @dataclass(frozen=True)

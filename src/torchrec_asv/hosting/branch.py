@@ -6,13 +6,13 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchrec_asv.cache import scratch_dir
-from torchrec_asv.console import say
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.cache import scratch_dir
+from torchrec_asv.core.console import say
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.history.git import Repository, fast_import_data, git
 from torchrec_asv.hosting.journal import JOURNAL_FILE
 from torchrec_asv.hosting.merge import is_result_name, merge_results, result_files
-from torchrec_asv.programs import ProgramError
 from torchrec_asv.store.lock import lock_results
 
 DEFAULT_BRANCH = "torchrec-asv-results"

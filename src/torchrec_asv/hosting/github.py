@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import httpx
 import msgspec
 
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
 
 T = TypeVar("T")
 

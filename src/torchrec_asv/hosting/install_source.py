@@ -7,11 +7,11 @@ from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from torchrec_asv.console import warn
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import warn
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.history.git import Repository
 from torchrec_asv.history.locate import is_url, without_credentials
-from torchrec_asv.programs import ProgramError
 
 _REMEDY = "Pass --install-from with its git URL, as URL@COMMIT, or its folder in this repository."
 

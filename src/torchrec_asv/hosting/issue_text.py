@@ -3,8 +3,8 @@
 import re
 
 from torchrec_asv.analysis.culprits import Culprit, Effect
-from torchrec_asv.console import printable
-from torchrec_asv.history.git import Commit
+from torchrec_asv.core.console import printable
+from torchrec_asv.core.records import Commit
 from torchrec_asv.hosting.journal import Reported
 from torchrec_asv.report.causes import top_causes
 from torchrec_asv.report.numbers import format_interval, format_ratio

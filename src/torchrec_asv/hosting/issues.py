@@ -7,22 +7,21 @@ import msgspec
 
 from torchrec_asv.analysis.culprits import Culprit, find_culprits
 from torchrec_asv.analysis.series import History
-from torchrec_asv.cache import digest
-from torchrec_asv.console import say, warn
+from torchrec_asv.core.cache import digest
+from torchrec_asv.core.console import say, warn
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.issue_text import confirmed_effects, issue_body, issue_title, read_marker
 from torchrec_asv.hosting.journal import Journal, Reported, fingerprint
 from torchrec_asv.hosting.plan import backfill_end
-from torchrec_asv.report.site.load import load_history
 from torchrec_asv.report.site.text import plural, web_url
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 # GitHub asks for a second between requests that create content.
 PAUSE_SECONDS = 1
 
 
 def open_issues(workspace: Workspace, journal: Journal, github: GitHub | None) -> None:
-    history = load_history(workspace)
+    history = workspace.load_history()
     position, backfilled = history.position, backfill_end(journal, history)
     waiting: list[tuple[Culprit, Reported]] = []
     for culprit in find_culprits(history, workspace.threshold, workspace.accepted):

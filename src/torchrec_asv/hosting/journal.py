@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from torchrec_asv.cache import digest
-from torchrec_asv.history.git import Commit
+from torchrec_asv.core.cache import digest
+from torchrec_asv.core.records import Commit
 from torchrec_asv.store.files import read_records, write_records
 
 JOURNAL_FILE = "nightly.jsonl"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from torchrec_asv.core.files import write_atomically
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.store.asv_format import read_json, read_result_file, write_json
 from torchrec_asv.store.calibration import joined
-from torchrec_asv.store.files import write_atomically
 from torchrec_asv.store.results import Store, all_stores
 
 CATALOG_FILE = "benchmarks.json"

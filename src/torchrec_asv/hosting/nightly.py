@@ -7,20 +7,19 @@ from contextlib import contextmanager
 
 import msgspec
 
-from torchrec_asv.console import say, warn
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Case
 from torchrec_asv.hosting.branch import ResultsBranch
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.issues import open_issues
 from torchrec_asv.hosting.journal import Journal, Night
 from torchrec_asv.hosting.plan import begin_night, start_of_case
-from torchrec_asv.records import Case
-from torchrec_asv.report.site.load import load_history
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
 from torchrec_asv.track.sweep import Sweep
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 
 class _OutOfTime(KeyboardInterrupt):
@@ -39,7 +38,7 @@ def require_whole_history(workspace: Workspace) -> None:
 def measure_night(
     workspace: Workspace, patterns: Sequence[str], backfill: int, minutes: float
 ) -> None:
-    history = load_history(workspace)
+    history = workspace.load_history()
     with lock_results(workspace.results):
         night = begin_night(Journal(workspace.results), history, backfill)
     if not night:
@@ -84,7 +83,7 @@ def report_night(
 
 def _sweep(recorder: Recorder, night: Night, cases: Sequence[Case]) -> None:
     # Loaded again, since selecting has stored today's version of each benchmark.
-    history = load_history(recorder.workspace)
+    history = recorder.workspace.load_history()
     first, tip = history.position[night.first], history.position[night.tip]
     by_start = defaultdict(list)
     for case in cases:

@@ -4,7 +4,7 @@ import time
 
 from torchrec_asv.analysis.series import History
 from torchrec_asv.analysis.steps import settled_positions
-from torchrec_asv.console import say, warn
+from torchrec_asv.core.console import say, warn
 from torchrec_asv.hosting.journal import Backfill, Journal, Night, fingerprint
 
 

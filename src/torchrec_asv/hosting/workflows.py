@@ -8,13 +8,14 @@ from typing import Any
 
 import jinja2
 
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.history.builtin import BUILT_IN
 from torchrec_asv.history.locate import is_url
 from torchrec_asv.hosting.branch import repository_around
 from torchrec_asv.hosting.install_source import install_source
 from torchrec_asv.stacks.table import PYTHON_VERSION
-from torchrec_asv.workspace import CONFIG_FILE
+from torchrec_asv.workspace.scaffold import create_files, require_unused, workspace_files
+from torchrec_asv.workspace.workspace import CONFIG_FILE, read_config
 
 # Jinja's braces would clash with GitHub's.
 _TEMPLATES = jinja2.Environment(
@@ -27,6 +28,26 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
+
+
+def create_with_workflows(
+    folder: Path, source: str | None, install_from: str | None, pages: bool
+) -> list[Path]:
+    """Makes the workspace too, unless it exists. Returns the workflows."""
+    path = folder / CONFIG_FILE
+    if not path.exists():
+        require_unused(folder)
+        files = workspace_files(folder, source or "releases")
+        config = json.loads(files[path])
+    else:
+        files, config = {}, read_config(path)
+        if source and json.loads(workspace_files(folder, source)[path])["repo"] != config.get(
+            "repo"
+        ):
+            raise UserError(f"{path} names another source. Leave out --source, or edit its repo.")
+    workflows = workflow_files(folder, config, install_from, pages)
+    create_files(files | workflows)
+    return list(workflows)
 
 
 def workflow_files(

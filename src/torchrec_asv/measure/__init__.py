@@ -1,1 +1,1 @@
-"""The engine: it pairs workers, takes samples and returns plain records."""
+"""Any case at any size, measured once and never stored."""

@@ -8,15 +8,15 @@ from typing import Any
 from asv import util
 from asv.console import log
 
-from torchrec_asv.bench import open_bench
-from torchrec_asv.errors import UserError
-from torchrec_asv.measure.machine import this_machine
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.files import write_atomically
+from torchrec_asv.engine.machine import this_machine
 from torchrec_asv.plugin.run import refuse_other_environments
 from torchrec_asv.stacks.install import ensure_installed
-from torchrec_asv.store.files import write_atomically
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import all_stores
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import Workspace
 
 
 def check(original: Callable[..., Any], conf: Any, env_spec: Any = None) -> None:

@@ -5,16 +5,16 @@ from typing import Any
 
 from asv.console import log
 
-from torchrec_asv.console import printable
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import printable
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Case, Change
 from torchrec_asv.plugin.run import refuse_other_environments
-from torchrec_asv.records import Case, Change
 from torchrec_asv.report.findings import describe_place
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.track.probe import MeasuringProbe
 from torchrec_asv.track.recorder import announce, open_recorder
 from torchrec_asv.track.search import Search
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 
 def find(

@@ -16,9 +16,9 @@ from asv.plugins.git import Git
 from asv.repo import get_repo
 
 from torchrec_asv.analysis.thinning import Piece, fit_thinned
+from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.history.git import Repository
 from torchrec_asv.plugin.graphs import GraphSet, ResultFile, read_result_files
-from torchrec_asv.programs import ProgramError
 
 LONGEST_EXACT_SERIES = 300
 

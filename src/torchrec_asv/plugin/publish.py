@@ -11,16 +11,15 @@ from unittest.mock import patch
 from asv import util
 from asv.console import log
 
-from torchrec_asv.console import say
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import say
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.plugin.explorer import adapt_explorer
 from torchrec_asv.plugin.long_history import long_history_patches
-from torchrec_asv.report.site.load import load_history
 from torchrec_asv.report.site.pages import write_pages
-from torchrec_asv.report.site.server import serve_site
-from torchrec_asv.report.site.staging import WORK_FOLDER, staged
 from torchrec_asv.report.site.text import web_url
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.server import serve_site
+from torchrec_asv.workspace.staging import WORK_FOLDER, staged
+from torchrec_asv.workspace.workspace import Workspace
 
 
 def publish(
@@ -33,7 +32,7 @@ def publish(
     only = set(ids) if ids else None
     with staged(html) as stage, _without_collector():
         # Before asv reads them, since this sets damaged files aside.
-        history = load_history(workspace, only)
+        history = workspace.load_history(only)
         if not history.series:
             where = f"in {range_spec}" if range_spec else "on the branch"
             raise UserError(

@@ -13,14 +13,13 @@ import asv.machine
 from asv import runner
 from asv.console import log
 
-from torchrec_asv.console import say, warn
-from torchrec_asv.errors import UserError
-from torchrec_asv.history.git import Commit
-from torchrec_asv.measure.options import Sampling
-from torchrec_asv.records import Benchmark, Case, Reading
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Benchmark, Case, Commit, Reading
+from torchrec_asv.engine.options import Sampling
 from torchrec_asv.store.catalog import as_asv_entry
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 ASV_RANGE_WORDS = ("EXISTING", "NEW", "TAGS", "ALL")
 QUICK = Sampling(min_pairs=2, max_pairs=2)

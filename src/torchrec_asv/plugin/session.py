@@ -8,8 +8,8 @@ from typing import Any
 from asv import util
 from asv.config import Config, _get_config_path
 
-from torchrec_asv.errors import UserError
-from torchrec_asv.workspace import Workspace, open_workspace, read_config
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.workspace.workspace import Workspace, open_workspace, read_config
 
 
 def in_workspace(original: Callable[..., Any], conf: Any, args: Any, **options: Any) -> Any:

@@ -1,6 +1,6 @@
 """An explanation as text."""
 
-from torchrec_asv.records import COUNT_UNITS, Cause, Explanation
+from torchrec_asv.core.records import COUNT_UNITS, Cause, Explanation
 from torchrec_asv.report.numbers import format_value
 from torchrec_asv.report.text import print_line, print_table
 

@@ -6,12 +6,11 @@ from itertools import groupby
 
 import msgspec
 
+from torchrec_asv.core.records import Change, Findings, Gap
 from torchrec_asv.history.git import Repository
-from torchrec_asv.records import Change
 from torchrec_asv.report.causes import TOP_CAUSES, top_causes
 from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.text import print_line
-from torchrec_asv.track.sweep import Findings, Gap
 
 
 def describe_place(change: Change, history: Repository) -> str:

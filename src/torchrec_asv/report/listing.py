@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from torchrec_asv.adhoc.grid import choices_for, option_for
-from torchrec_asv.adhoc.rows import plain_value, short_name
-from torchrec_asv.records import Benchmark
+from torchrec_asv.analysis.rows import short_name
+from torchrec_asv.core.parameters import choices_for, option_for, plain_value
+from torchrec_asv.core.records import Benchmark
 
 WIDTH = 100
 # Keeps an option and its value on one line.

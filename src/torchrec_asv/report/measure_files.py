@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from torchrec_asv.adhoc.rows import Outcome, Results, Row
+from torchrec_asv.analysis.rows import Outcome, Results, Row
 from torchrec_asv.report.measure_table import SIDES
 
 JSON_VERSION = 1

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
-from torchrec_asv.adhoc.rows import Outcome, Results, Row
-from torchrec_asv.console import warn
+from torchrec_asv.analysis.rows import Outcome, Results, Row
+from torchrec_asv.core.console import warn
 from torchrec_asv.report.measure_table import SIDES, describe_conditions
 
 MOST_OPERATIONS = 24

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.table import Table
 
-from torchrec_asv.adhoc.rows import Outcome, Results, Row
-from torchrec_asv.measure.jobs import MEMORY_FLOOR
+from torchrec_asv.analysis.readings import MEMORY_FLOOR
+from torchrec_asv.analysis.rows import Outcome, Results, Row
 from torchrec_asv.report.numbers import format_interval, format_ratio, format_value
 
 SIDES = ("target", "against")

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from torchrec_asv.console import printable
+from torchrec_asv.core.console import printable
 
 # A log has no width, and a wrapped case name cannot be searched for.
 LOG_WIDTH = 240

@@ -6,10 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from torchrec_asv.cache import cache_dir, exclusive
-from torchrec_asv.console import say
-from torchrec_asv.errors import UserError
-from torchrec_asv.programs import run_program
+from torchrec_asv.core.cache import cache_dir, exclusive
+from torchrec_asv.core.console import say
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.programs import run_program
 from torchrec_asv.stacks.table import Stack
 
 # Written last, so that a folder without it is known to be half installed.

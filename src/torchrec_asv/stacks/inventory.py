@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from torchrec_asv.cache import cache_dir
+from torchrec_asv.core.cache import cache_dir
 from torchrec_asv.stacks.install import is_installed, stack_folder
 from torchrec_asv.stacks.table import Stack
 

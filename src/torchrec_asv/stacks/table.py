@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from torchrec_asv.cache import digest
-from torchrec_asv.errors import UserError, unknown_name
+from torchrec_asv.core.cache import digest
+from torchrec_asv.core.errors import UserError, unknown_name
 
 Device = Literal["cpu", "cuda"]
 

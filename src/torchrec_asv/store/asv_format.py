@@ -9,8 +9,9 @@ from typing import Any
 
 from asv_runner.statistics import compute_stats
 
-from torchrec_asv.records import Benchmark, Reading
-from torchrec_asv.store.files import set_aside, write_atomically
+from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.records import Benchmark, Reading
+from torchrec_asv.store.files import set_aside
 
 API_VERSION = 2
 STATS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from torchrec_asv.records import Calibration, Reading
+from torchrec_asv.core.records import Calibration, Reading
 
 Key = tuple[str, str, str]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from torchrec_asv.records import Benchmark
+from torchrec_asv.core.records import Benchmark
 from torchrec_asv.store.asv_format import (
     API_VERSION,
     read_json,

@@ -1,6 +1,5 @@
-"""Writing a file whole or not at all, and setting aside one that is damaged."""
+"""Our versioned JSON Lines files, and setting aside a file that is damaged."""
 
-import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import TypeVar
 
 import msgspec
 
-from torchrec_asv.console import warn
-from torchrec_asv.errors import UserError
+from torchrec_asv.core.console import warn
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.files import write_atomically
 
 T = TypeVar("T")
 
@@ -20,23 +20,6 @@ FORMAT_VERSION = 1
 class _Header(msgspec.Struct):
     format: str
     version: int
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise UserError(
-            f"Could not write {path}: {error.strerror}. Earlier results are whole, and the same "
-            "command resumes once that is mended."
-        ) from None
 
 
 def set_aside(path: Path, why: object) -> None:

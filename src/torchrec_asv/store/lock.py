@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from torchrec_asv.errors import UserError
-from torchrec_asv.store.files import write_atomically
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.files import write_atomically
 
 
 @contextmanager

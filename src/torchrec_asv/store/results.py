@@ -9,8 +9,16 @@ from typing import Any
 
 import msgspec
 
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Calibration, Case, Change, Epoch, Machine, Reading, Span
+from torchrec_asv.core.records import (
+    Calibration,
+    Case,
+    Change,
+    Commit,
+    Epoch,
+    Machine,
+    Reading,
+    Span,
+)
 from torchrec_asv.store import asv_format
 from torchrec_asv.store.calibration import rescaled, used_by
 from torchrec_asv.store.catalog import read_catalog

@@ -8,11 +8,10 @@ import math
 from collections.abc import Sequence
 
 from torchrec_asv.analysis.estimate import estimate
-from torchrec_asv.history.git import Commit
-from torchrec_asv.measure.options import Target
-from torchrec_asv.records import Case, Measurement
+from torchrec_asv.core.records import Case, Commit, Measurement
+from torchrec_asv.engine.options import Target
 from torchrec_asv.store.results import Store
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 REFERENCE = ""
 FARTHEST = math.log(1.3)

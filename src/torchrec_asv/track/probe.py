@@ -5,12 +5,11 @@ from functools import partial
 
 from torchrec_asv.analysis.fingerprint import executed_code
 from torchrec_asv.analysis.verdict import Comparison
-from torchrec_asv.compare import Pair
+from torchrec_asv.core.records import Case, Commit, Reading
+from torchrec_asv.engine.jobs import check_side
+from torchrec_asv.engine.pair import Pair
+from torchrec_asv.engine.profiles import reach
 from torchrec_asv.history.edits import Edits
-from torchrec_asv.history.git import Commit
-from torchrec_asv.measure.jobs import check_side
-from torchrec_asv.measure.profiles import reach
-from torchrec_asv.records import Case, Reading
 from torchrec_asv.track.recorder import Recorder
 
 
@@ -64,4 +63,4 @@ class MeasuringProbe:
         return end
 
     def _pair(self, base: Commit, head: Commit) -> Pair:
-        return Pair(self._recorder.bench, *map(self._workspace.target_at, (base, head)))
+        return self._recorder.bench.pair(*map(self._workspace.target_at, (base, head)))

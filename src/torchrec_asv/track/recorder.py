@@ -13,19 +13,18 @@ from statistics import median
 import msgspec
 
 from torchrec_asv.analysis.readings import to_reading
-from torchrec_asv.bench import Bench, open_bench
-from torchrec_asv.cache import digest
-from torchrec_asv.console import say
-from torchrec_asv.history.git import Commit
-from torchrec_asv.measure.jobs import measure_cases
-from torchrec_asv.measure.options import METHOD_VERSION, Target
-from torchrec_asv.records import Case, Epoch, Measurement, Reading
+from torchrec_asv.core.cache import digest
+from torchrec_asv.core.console import say
+from torchrec_asv.core.records import Case, Commit, Epoch, Measurement, Reading
+from torchrec_asv.engine.jobs import measure_cases
+from torchrec_asv.engine.options import METHOD_VERSION, Target
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import Store, all_stores
 from torchrec_asv.track.anchors import REFERENCE, Anchors, Pairing
 from torchrec_asv.worker.failures import may_be_transient
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.bench import Bench, open_bench
+from torchrec_asv.workspace.workspace import Workspace
 
 Measured = list[tuple[Case, Reading]]
 

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from torchrec_asv.console import say
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Case
-from torchrec_asv.report.progress import progress
+from torchrec_asv.core.console import say
+from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.track.recorder import Recorder
 
 

@@ -6,8 +6,7 @@ from typing import Literal, Protocol
 
 from torchrec_asv.analysis.steps import ratio_between
 from torchrec_asv.analysis.verdict import Comparison
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Change, Reading
+from torchrec_asv.core.records import Change, Commit, Reading
 from torchrec_asv.worker.failures import may_be_transient
 
 # Readings only nominate, so they may well err on the side of suspicion.

@@ -3,38 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby, pairwise
 
 from torchrec_asv.analysis.steps import is_worth_pairing, settled_positions, suggested_changes
-from torchrec_asv.console import say, warn
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Case, Change, Commit, Findings, Gap, Reading, Span
 from torchrec_asv.history.edits import Edits
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Case, Change, Reading, Span
 from torchrec_asv.report.numbers import format_ratio
-from torchrec_asv.report.progress import progress
 from torchrec_asv.track.probe import MeasuringProbe
 from torchrec_asv.track.recorder import Recorder
 from torchrec_asv.track.search import Search
 from torchrec_asv.track.walk import Hop, find_creep, walk
-
-
-@dataclass(frozen=True)
-class Gap:
-    """The case cannot run from `first` to `last`."""
-
-    name: str
-    first: str
-    last: str
-    status: str
-    reason: str
-
-
-@dataclass
-class Findings:
-    changes: list[Change] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
-    commits_measured: int = 0
 
 
 class Sweep:

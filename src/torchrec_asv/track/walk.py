@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from torchrec_asv.records import Change
+from torchrec_asv.core.records import Change
 from torchrec_asv.track.search import Search
 
 # Among commits that cannot run, a shorter stretch that can may be missed.

@@ -8,8 +8,7 @@ from functools import cached_property
 
 from torchrec_asv.analysis.culprits import Culprit, Effect
 from torchrec_asv.analysis.series import History, Line, Series
-from torchrec_asv.history.git import Commit
-from torchrec_asv.records import Case
+from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.report.site.text import METRIC_NAMES
 
 _PULL_REQUEST = re.compile(r"\(#(\d+)\)")

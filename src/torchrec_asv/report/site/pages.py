@@ -16,7 +16,7 @@ from torchrec_asv.report.site.model import Site
 from torchrec_asv.report.site.overview import columns_of, row_of
 from torchrec_asv.report.site.templating import STATIC, render
 from torchrec_asv.report.site.text import web_url
-from torchrec_asv.workspace import Workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 # These keep the front page small, however long the history. changes.html lists every entry.
 FRONT_PAGE_ENTRIES = {"open": 30, "accepted": 10, "fixed": 10, "improvement": 10}

@@ -6,8 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from torchrec_asv.core.records import COUNT_UNITS
 from torchrec_asv.history.builtin import ASSEMBLER
-from torchrec_asv.records import COUNT_UNITS
 from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.site import text
 from torchrec_asv.report.site.flame import flame_boxes

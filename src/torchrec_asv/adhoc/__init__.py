@@ -1,1 +1,0 @@
-"""Any case at any size, measured once and never stored."""

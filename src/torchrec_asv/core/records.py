@@ -1,0 +1,273 @@
+"""The plain records that pass from measuring to storing, analysing and reporting."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal["ok", "skipped", "failed", "needs_stack"]
+Metric = Literal[
+    "time",
+    "memory",
+    "track",
+    "python_calls",
+    "operator_calls",
+    "tensor_bytes",
+    "peak_tensor_bytes",
+    "instructions",
+]
+COUNT_UNITS: dict[Metric, str] = {
+    "python_calls": "calls",
+    "operator_calls": "calls",
+    "tensor_bytes": "bytes",
+    "peak_tensor_bytes": "bytes",
+    "instructions": "instructions",
+}
+
+
+def case_name(benchmark: str, params: tuple[str, ...]) -> str:
+    """As asv writes it, and as `-b` matches it."""
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+class Benchmark(Struct, frozen=True, kw_only=True):
+    """One of asv's benchmarks. A count is one too, with the timed benchmark as its `method`."""
+
+    name: str
+    method: str
+    metric: Metric
+    unit: str
+    version: str
+    params: list[list[str]]
+    param_names: list[str]
+    tier: Literal["core", "full", "stack"] = "core"
+    doc: str = ""
+    code: str = ""
+    pretty_name: str | None = None
+    timeout: float | None = None
+    choices: dict[str, list[str]] = {}
+    number: int = 0
+    all_cores: bool = False
+    counts: bool = False
+
+    @property
+    def cases(self) -> list["Case"]:
+        return [Case(self, params) for params in product(*self.params)]
+
+
+class Case(Struct, frozen=True):
+    """A benchmark with one value, as its repr, for each parameter."""
+
+    benchmark: Benchmark
+    params: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return case_name(self.benchmark.name, self.params)
+
+    @property
+    def metric(self) -> Metric:
+        return self.benchmark.metric
+
+    @property
+    def decides(self) -> bool:
+        """Time and memory decide; counts explain."""
+        return self.metric not in COUNT_UNITS
+
+    @property
+    def workload(self) -> str:
+        """A timed case and its counts share this."""
+        return case_name(self.benchmark.method, self.params)
+
+
+class Side(Struct, kw_only=True):
+    """What one target gave: a value and, for time, a wall-clock reading per fresh process."""
+
+    status: Status = "ok"
+    reason: str = ""
+    values: list[float] = []
+    wall: list[float] = []
+
+
+class Measurement(Struct, kw_only=True):
+    """One case on a target, and on the base that it was paired with, if any."""
+
+    head: Side
+    base: Side | None = None
+    ratios: list[float] = []
+    fresh: bool = False
+    number: int = 1
+
+
+class Reading(Struct, kw_only=True, omit_defaults=True):
+    """The stored result of one case at one commit. docs/formats.md describes the fields."""
+
+    benchmark: str
+    params: tuple[str, ...]
+    version: str
+    status: Status = "ok"
+    reason: str = ""
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    samples: list[float] = []
+    number: int = 1
+    fresh: bool = False
+    paired: bool = False
+    anchor: str = ""
+    calibration: float | None = None
+    reference_calibration: float | None = None
+    raw: list[float] = []
+    raw_wall: list[float] = []
+    raw_reference: list[float] = []
+    measured_at: int = 0
+
+    @property
+    def name(self) -> str:
+        return case_name(self.benchmark, self.params)
+
+    @property
+    def link(self) -> float:
+        """The anchor's time over the reference's."""
+        if self.calibration and self.reference_calibration:
+            return self.calibration / self.reference_calibration
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    date: int
+    author: str
+    subject: str
+    tags: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        return f"{self.id[:8]} <{self.tags[0]}>" if self.tags else self.id[:8]
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.subject}"
+
+
+class Machine(Struct, frozen=True):
+    """A processor model, not a host, so that fresh runners continue one series."""
+
+    name: str
+    cpu: str
+    arch: str
+
+
+class Epoch(Struct, frozen=True, kw_only=True):
+    """All that must stay the same for values to be comparable. `name` ends in its hash."""
+
+    name: str
+    stack: str
+    python: str
+    device: str
+    threads: int
+    reference: str
+    method: int
+    started_at: int = 0
+    versions: dict[str, str] = {}
+
+    @property
+    def env_name(self) -> str:
+        return f"virtualenv-py{self.python}-{self.name}"
+
+
+class Calibration(Struct, frozen=True, omit_defaults=True):
+    """One case's time on the reference or on an anchor, taken once per epoch and machine."""
+
+    name: str
+    version: str
+    seconds: float
+    anchor: str = ""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.name, self.version, self.anchor
+
+
+class Cause(Struct, kw_only=True, omit_defaults=True):
+    """A function or an operator, per call of the case, as (base, head). Time is its own."""
+
+    kind: Literal["function", "operator"]
+    name: str
+    file: str = ""
+    line: int = 0
+    calls: tuple[float, float]
+    seconds: tuple[float, float]
+    bytes: tuple[float, float] = (0, 0)
+    edited: bool = False
+
+
+class Frame(Struct, kw_only=True, omit_defaults=True):
+    """A node of the call tree, as (base, head). Its time includes its children."""
+
+    name: str
+    place: str = ""
+    seconds: tuple[float, float]
+    calls: tuple[float, float]
+    children: list["Frame"] = []
+
+
+class Explanation(Struct, kw_only=True):
+    """Causes come largest first."""
+
+    causes: list[Cause]
+    tree: Frame
+    counts: dict[str, tuple[float, float]] = {}
+
+
+class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
+    """One case is `ratio` times as costly at `commit` as at `since`.
+
+    For kind "commit", `since` is the parent. A "range" could not be narrowed, for `reason`.
+    "creep" grew over the range with no single commit to blame. `merge` is the commit on the
+    main line that brought in a culprit from another branch.
+    """
+
+    kind: Literal["commit", "range", "creep"]
+    commit: str
+    since: str
+    name: str
+    metric: Metric
+    version: str
+    ratio: float
+    low: float
+    high: float
+    confirmed: bool
+    reason: str = ""
+    merge: str = ""
+    explanation: Explanation | None = None
+
+
+class Span(Struct, frozen=True, tag="span"):
+    """A sweep has settled this case for every commit from `first` to `last`."""
+
+    name: str
+    version: str
+    threshold: float
+    first: str
+    last: str
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The case cannot run from `first` to `last`."""
+
+    name: str
+    first: str
+    last: str
+    status: str
+    reason: str
+
+
+@dataclass
+class Findings:
+    changes: list[Change] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    commits_measured: int = 0

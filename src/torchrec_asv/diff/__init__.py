@@ -1,0 +1,1 @@
+"""Two targets, paired directly: `diff`, `explain` and `doctor`."""

@@ -1,0 +1,76 @@
+"""From the arguments of `diff` and `explain` to the two targets, ready to be paired."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from torchrec_asv.analysis.verdict import Comparison
+from torchrec_asv.core.console import say
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Case
+from torchrec_asv.engine.options import Target
+from torchrec_asv.engine.pair import Pair
+from torchrec_asv.history.source import source_from_folder
+from torchrec_asv.report.diff import Shares
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import Workspace, enclosing
+
+
+def resolve_sides(
+    workspace: Workspace, base: str, head: str | None, stacks: Sequence[str | None]
+) -> tuple[Target, Target]:
+    base_stack, head_stack = (stack or "" for stack in stacks)
+    if head is None and ".." in base and not base.startswith((".", "/")):
+        start, dots, head = base.partition("..." if "..." in base else "..")
+        head = head or "HEAD"
+        base = workspace.history.merge_base(start, head) if dots == "..." else start
+    first = workspace.target(base, base_stack)
+    if head is not None:
+        return first, workspace.target(head, head_stack)
+    return first, Target(source_from_folder(_working_tree(workspace)), workspace.stack(head_stack))
+
+
+def _working_tree(workspace: Workspace) -> Path:
+    if clone := enclosing("torchrec/__init__.py"):
+        return clone
+    if (workspace.history.path / "torchrec").is_dir():
+        return workspace.history.path
+    raise UserError("There is no working tree here. Name a second target, or run this in a clone.")
+
+
+def describe(target: Target) -> str:
+    return f"{target.label} on stack {target.stack}"
+
+
+@contextmanager
+def open_pair(
+    workspace: Workspace, sides: tuple[Target, Target], patterns: Sequence[str]
+) -> Iterator[tuple[Pair, list[Case]]]:
+    base, head = sides
+    say(f"Base: {describe(base)}")
+    say(f"Head: {describe(head)}")
+    with open_bench(workspace, sides) as bench:
+        selected = bench.select(patterns, kernels=base.stack.key != head.stack.key)
+        cases = [case for case in selected if case.decides or case.metric == "instructions"]
+        if not cases:
+            raise UserError("-b matches only counts. They come with a change: select its time.")
+        yield bench.pair(base, head), cases
+
+
+def split_shares(pair: Pair, changed: Sequence[Comparison]) -> dict[str, Shares]:
+    """Through the base's TorchRec on the head's stack or, where that fails, the reverse."""
+    base, head = pair.base, pair.head
+    shares = {}
+    if base.stack.key != head.stack.key and base.source != head.source:
+        for stack in (head.stack, base.stack):
+            waiting = {c.case.name: c for c in changed if c.case.name not in shares}
+            on_one_stack = replace(
+                pair, base=Target(base.source, stack), head=Target(head.source, stack)
+            )
+            for part in on_one_stack.measure([item.case for item in waiting.values()]):
+                if part.ratio and (whole := waiting[part.case.name].ratio):
+                    shares[part.case.name] = Shares(
+                        part.ratio.value, whole.value / part.ratio.value
+                    )
+    return shares

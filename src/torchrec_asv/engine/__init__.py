@@ -1,0 +1,1 @@
+"""The engine: it pairs workers, takes samples and returns plain records."""

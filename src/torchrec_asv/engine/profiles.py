@@ -1,0 +1,70 @@
+"""Jobs that look inside a case: why two targets differ, and which code it reaches."""
+
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from torchrec_asv.analysis.explanation import Profile, compare_profiles, edited_between
+from torchrec_asv.analysis.fingerprint import Place
+from torchrec_asv.core.records import Case, Explanation
+from torchrec_asv.engine.jobs import is_fresh, steady_counts
+from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.options import Target
+from torchrec_asv.engine.workers import CaseError
+
+PROFILE_SECONDS = 0.3
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 40
+# A call of a million operators takes many seconds to profile, and one round of it is enough.
+SLOW_PROFILE_SECONDS = 5
+
+
+def explain(
+    lane: Lane, case: Case, base: Target, head: Target, measured_seconds: tuple[float, float] | None
+) -> Explanation | None:
+    """None for a case whose work happens in other processes, or that breaks under a profiler."""
+    if not case.benchmark.counts or case.metric not in ("time", "memory"):
+        return None
+    targets = base, head
+    try:
+        fresh = any(is_fresh(lane, case, target) for target in targets)
+        counts = [steady_counts(lane, case, target) for target in targets]
+        with ExitStack() as stack:
+            workers = [stack.enter_context(lane.worker(target, case)) for target in targets]
+            for worker in workers:
+                worker.call("profile.start")
+            for operators in (False, True):
+                deadline = time.monotonic() + PROFILE_SECONDS
+                for done in range(1, MOST_ROUNDS + 1):
+                    for worker in workers:
+                        worker.call("profile.sample", fresh=fresh, operators=operators)
+                    grace = SLOW_PROFILE_SECONDS if done < FEWEST_ROUNDS else 0
+                    if time.monotonic() > deadline + grace:
+                        break
+            trees = [lane.tree(target) for target in targets]
+            profiles = [
+                msgspec.convert(worker.call("profile.report", tree=str(tree)), Profile)
+                for worker, tree in zip(workers, trees, strict=True)
+            ]
+    except CaseError:
+        return None
+    is_edited = edited_between(*(partial(_read_inside, tree) for tree in trees))
+    explained = compare_profiles(profiles, measured_seconds, is_edited, case.metric == "memory")
+    explained.counts = {name: (counts[0][name], counts[1][name]) for name in counts[0]}
+    return explained
+
+
+def reach(lane: Lane, case: Case, target: Target) -> list[Place]:
+    try:
+        with lane.bare_worker(target, case) as worker:
+            found = worker.call("reach.trace", tree=str(lane.tree(target)), **lane.naming(case))
+    except CaseError:
+        return []
+    return [(path, name) for path, name in found]
+
+
+def _read_inside(tree: Path, path: str) -> bytes | None:
+    is_ours = path.startswith("torchrec/") and (tree / path).is_file()
+    return (tree / path).read_bytes() if is_ours else None

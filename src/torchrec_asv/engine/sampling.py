@@ -1,0 +1,89 @@
+"""Paired timing: two processes on one core take turns, so what the host does hits both."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from statistics import fmean, median
+
+from torchrec_asv.analysis.estimate import pairs_needed
+from torchrec_asv.engine.options import Sampling
+
+# Returns the cost and the wall time per call of one slice.
+TakeSlice = Callable[[], Sequence[float]]
+Clock = Callable[[], float]
+
+MIN_ROUNDS = 6
+# A call this slow averages over the host's swings by itself, and gets as few rounds as fit.
+SLOW_CALL_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One process per side. `ratio` is the first side over the last."""
+
+    costs: list[float]
+    walls: list[float]
+    ratio: float
+
+
+def take_turns(
+    sides: Sequence[TakeSlice], sampling: Sampling, clock: Clock = time.monotonic
+) -> Sample:
+    """The sides strictly alternate, so every slice finds the caches as the other left them."""
+    order = random.sample(range(len(sides)), len(sides))
+    slices: list[list[Sequence[float]]] = [[] for _ in sides]
+    started = clock()
+    while True:
+        for index in order:
+            slices[index].append(sides[index]())
+        spent = clock() - started
+        if spent < sampling.seconds_per_pair[0]:
+            continue
+        costs = [[cost for cost, _ in side] for side in slices]
+        logs = _log_ratios(costs, order[0])
+        is_slow = max(map(min, costs)) > SLOW_CALL_SECONDS
+        if (is_slow or len(costs[0]) >= MIN_ROUNDS) and _is_enough(logs, spent, sampling):
+            break
+    quarter = len(logs) // 4
+    return Sample(
+        costs=[median(side) for side in costs],
+        walls=[median(wall for _, wall in side) for side in slices],
+        ratio=math.exp(fmean(logs[quarter : len(logs) - quarter])) if len(sides) > 1 else 1.0,
+    )
+
+
+def _log_ratios(costs: list[list[float]], starter: int) -> list[float]:
+    """Each slice against both of its neighbours, which cancels a steady drift. Sorted."""
+    if len(costs) == 1:
+        return sorted(map(math.log, costs[0]))
+    head, base = costs
+    across_rounds = zip(head[1:], base, strict=False)
+    if starter == 1:
+        across_rounds = zip(head, base[1:], strict=False)
+    return sorted(math.log(a / b) for a, b in chain(zip(head, base, strict=True), across_rounds))
+
+
+def _is_enough(logs: list[float], spent: float, sampling: Sampling) -> bool:
+    _, longest = sampling.seconds_per_pair
+    if len(logs) < MIN_ROUNDS:
+        return spent >= longest
+    quartile_range = logs[len(logs) * 3 // 4] - logs[len(logs) // 4]
+    # Neighbouring ratios share a slice, so only every second one counts as independent.
+    error = 0.8 * quartile_range / math.sqrt(len(logs) / 2)
+    return spent >= longest or error <= sampling.precision
+
+
+def sample_adaptively(
+    take_sample: Callable[[int], Sample], sampling: Sampling, clock: Clock = time.monotonic
+) -> list[Sample]:
+    samples = [take_sample(index) for index in range(sampling.min_pairs)]
+    spread = [sample.ratio if len(sample.costs) > 1 else sample.costs[0] for sample in samples]
+    wanted = min(sampling.max_pairs, pairs_needed(spread, sampling.precision))
+    deadline = clock() + sampling.extra_seconds
+    while len(samples) < wanted and clock() < deadline:
+        # Two at a time, so that each side has started first equally often.
+        samples += [take_sample(len(samples)), take_sample(len(samples) + 1)]
+    return samples

@@ -1,0 +1,28 @@
+"""Where `measure` writes. A bad path is refused before the run, not after it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchrec_asv.core.errors import UserError
+
+STDOUT = Path("-")
+PLOT_FORMATS = (".png", ".svg", ".pdf")
+
+
+def check_destinations(paths: Mapping[str, Path], inputs: Sequence[Path]) -> None:
+    """`paths` maps an option to its file."""
+    users = {path.resolve(): "--tables" for path in inputs}
+    for option, path in paths.items():
+        if option == "--plot" and path.suffix.lower() not in PLOT_FORMATS:
+            raise UserError(f"--plot {path}: the name must end in {', '.join(PLOT_FORMATS)}.")
+        if (other := users.setdefault(path.resolve(), option)) != option:
+            raise UserError(f"{other} and {option} both name {path}. Give each a file of its own.")
+        if path == STDOUT:
+            continue
+        if path.is_dir():
+            raise UserError(f"{option} {path} is a folder. Name a file.")
+        if not path.parent.is_dir():
+            raise UserError(f"{option} {path}: there is no folder {path.parent}.")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UserError(f"{option} {path} cannot be written: permission denied.")

@@ -1,0 +1,92 @@
+"""One run of `measure`: from what was asked to its rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from torchrec_asv.analysis.rows import Method, Results, SideName, add_speedups
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.progress import progress
+from torchrec_asv.engine.known_suites import recall
+from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.options import Target
+from torchrec_asv.measure.grid import Values, build_cases, check_values
+from torchrec_asv.measure.isa import isa_environment, processor_flags
+from torchrec_asv.measure.job import measure_row, refuse_oversized
+from torchrec_asv.measure.names import find_benchmarks, measurable
+from torchrec_asv.workspace.bench import open_bench, suite_of
+from torchrec_asv.workspace.tables import module_name
+from torchrec_asv.workspace.workspace import Workspace
+
+# A target and its stack, as the options name them.
+Choice = tuple[str | None, str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    names: Sequence[str]
+    models: Sequence[Path]
+    values: Values
+    baseline: bool | None
+    isa: str | None
+    method: Method
+
+
+def choose_targets(workspace: Workspace, first: Choice, second: Choice) -> list[Target]:
+    """The second side takes from the first what it does not name itself."""
+    targets = [_choose(workspace, *first)]
+    if any(second):
+        spec, stack = second
+        if not stack and not (spec and spec.startswith("stack:")):
+            has_stack = first[1] or (first[0] or "").startswith("stack:")
+            stack = targets[0].stack.name if has_stack else None
+        targets.append(_choose(workspace, spec or first[0], stack))
+    return targets
+
+
+def _choose(workspace: Workspace, spec: str | None, stack: str | None) -> Target:
+    """A stack without a target runs its own release."""
+    if spec:
+        return workspace.target(spec, stack or "")
+    return workspace.target(f"stack:{stack}") if stack else workspace.reference
+
+
+def run_request(workspace: Workspace, targets: Sequence[Target], request: Request) -> Results:
+    settings = workspace.settings
+    if request.isa and settings.device == "cuda":
+        raise UserError("--isa chooses among CPU kernels. Leave it out with the device cuda.")
+    environment = isa_environment(request.isa, processor_flags()) if request.isa else {}
+    suite = suite_of(workspace, request.models)
+    names = [*request.names, *map(module_name, request.models)]
+    if known := recall(suite):
+        check_values(find_benchmarks(measurable(known), names), request.values)
+    with open_bench(workspace, targets, suite, environment) as bench:
+        benchmarks = find_benchmarks(measurable(bench.benchmarks), names)
+        cases = build_cases(benchmarks, request.values, request.baseline, settings.device)
+        submit = bench.engine.submit
+        submit(partial(refuse_oversized, cases=cases, targets=targets)).result()
+        results = Results(
+            machine=bench.engine.machine,
+            device=settings.device,
+            threads=settings.threads,
+            isa=request.isa,
+            method=request.method,
+            sides=[submit(partial(_name_side, target=target)).result() for target in targets],
+        )
+        job = partial(measure_row, targets=targets, method=request.method, sampling=bench.sampling)
+        with progress(f"Measuring {len(cases)} cases", len(cases)) as advance:
+            for case in cases:
+                results.rows.append(submit(partial(job, case=case), case).result())
+                advance(1)
+    add_speedups(results.rows)
+    return results
+
+
+def _name_side(lane: Lane, target: Target) -> SideName:
+    return SideName(target.label, target.stack.name, _reported(lane.versions(target.stack)))
+
+
+def _reported(versions: Mapping[str, str]) -> dict[str, str]:
+    names = [name for name in versions if name in ("python", "torch") or name.startswith("fbgemm")]
+    return {name: versions[name] for name in names}

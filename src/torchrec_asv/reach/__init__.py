@@ -1,0 +1,1 @@
+"""Which code a case runs, and which code a change edits."""

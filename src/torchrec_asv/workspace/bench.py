@@ -1,0 +1,92 @@
+"""The test bench: a workspace's suite on a running engine. Every measuring command opens one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Benchmark, Case
+from torchrec_asv.engine.engine import Engine, LocalEngine
+from torchrec_asv.engine.known_suites import remember
+from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.options import Options, Sampling, Target
+from torchrec_asv.engine.pair import Pair
+from torchrec_asv.engine.stack_server import require_valgrind
+from torchrec_asv.engine.suite import discover, select_cases, suite_source
+from torchrec_asv.history.source import Source
+from torchrec_asv.workspace.settings import Settings
+from torchrec_asv.workspace.tables import model_modules
+from torchrec_asv.workspace.workspace import Workspace
+
+
+@dataclass
+class Bench:
+    workspace: Workspace
+    engine: Engine
+    benchmarks: list[Benchmark]
+    # What is installed in the stack that the suite was discovered on.
+    versions: dict[str, str]
+
+    @property
+    def sampling(self) -> Sampling:
+        settings = self.workspace.settings
+        return Sampling(max_pairs=settings.max_pairs, precision=settings.precision / 100)
+
+    def pair(self, base: Target, head: Target) -> Pair:
+        return Pair(self.engine, self.sampling, self.workspace.threshold, base, head)
+
+    def select(self, patterns: Sequence[str], kernels: bool) -> list[Case]:
+        settings = self.workspace.settings
+        cases = select_cases(
+            self.benchmarks, patterns, settings.tier, kernels, settings.instructions
+        )
+        if any(case.metric == "instructions" for case in cases):
+            require_valgrind()
+        return cases
+
+
+def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
+    """`models` are files of tables, beside those that the workspace tracks."""
+    generated = model_modules(workspace.tables) | model_modules(models)
+    return suite_source(workspace.own_benchmarks, generated)
+
+
+@contextmanager
+def open_bench(
+    workspace: Workspace,
+    discover_on: Sequence[Target],
+    suite: Source | None = None,
+    environment: Mapping[str, str] = {},
+) -> Iterator[Bench]:
+    """`suite` takes the place of the workspace's, and `environment` adds to the workers'."""
+    settings = workspace.settings
+    options = Options(
+        suite=suite or suite_of(workspace),
+        threads=settings.threads,
+        timeout=float(workspace.config.get("default_benchmark_timeout", Options.timeout)),
+        memory_limit_gb=settings.memory_limit_gb,
+        environment=dict(environment),
+    )
+    with closing(_start_engine(options, settings)) as engine:
+        for target in discover_on:
+            engine.prepare(target.stack)
+        found = engine.submit(partial(discover, targets=discover_on))
+        # The other lanes load the stack meanwhile.
+        load = partial(Lane.versions, stack=discover_on[0].stack)
+        versions = [engine.submit(load) for _ in range(max(1, engine.lanes - 1))]
+        remember(options.suite, found.result())
+        yield Bench(workspace, engine, found.result(), versions[0].result())
+
+
+def _start_engine(options: Options, settings: Settings) -> Engine:
+    if not (settings.workers or settings.scheduler):
+        return LocalEngine(options, settings.device, settings.lanes)
+    try:
+        from torchrec_asv.engine.cluster import ClusterEngine
+    except ModuleNotFoundError:
+        raise UserError(
+            "--workers and --scheduler need Dask. Install it with `pip install distributed`."
+        ) from None
+    return ClusterEngine(options, settings.device, settings.workers, settings.scheduler)

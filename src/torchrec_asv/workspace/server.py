@@ -1,0 +1,44 @@
+"""Previewing the site, on loopback only."""
+
+import webbrowser
+from contextlib import suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from torchrec_asv.core.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+USUAL_PORT = 8080
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    def end_headers(self) -> None:
+        # A reload shows the latest publish.
+        self.send_header("Cache-Control", "no-cache")
+        super().end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        """A line for each request would push the address off the screen."""
+
+
+def serve_site(html: Path, port: int = 0, browser: bool = False) -> None:
+    """Until Ctrl-C. Port 0 means 8080, or any free one if that is taken."""
+    if not (html / "index.html").exists():
+        raise UserError(f"There is no site in {html}. Make it with `asv publish`.")
+    with _listen(html, port) as server, suppress(KeyboardInterrupt):
+        address = f"http://{LOOPBACK}:{server.server_port}/"
+        print(f"Serving at {address} (Ctrl-C ends it)", flush=True)
+        if browser:
+            webbrowser.open(address)
+        server.serve_forever()
+
+
+def _listen(html: Path, port: int) -> ThreadingHTTPServer:
+    handler = partial(_Handler, directory=str(html))
+    try:
+        return ThreadingHTTPServer((LOOPBACK, port or USUAL_PORT), handler)
+    except (OSError, OverflowError) as error:
+        if port:
+            raise UserError(f"Cannot listen on port {port}: {error}. Choose another.") from None
+        return ThreadingHTTPServer((LOOPBACK, 0), handler)

@@ -1,0 +1,75 @@
+"""The settings: "torchrec_asv" in asv.conf.json, overridden by TORCHREC_ASV_* variables."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from torchrec_asv.core.errors import UserError, unknown_name
+from torchrec_asv.stacks.table import DEFAULT_STACK, Device, StackSpec
+
+PREFIX = "TORCHREC_ASV_"
+# These describe the machine, not a workspace, so they exist as variables only.
+MACHINE_VARIABLES = ("CACHE", "MIN_FREE_GB")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
+
+    stack: str = DEFAULT_STACK
+    stacks: dict[str, StackSpec] = {}
+    device: Device = "cpu"
+    reference: str = ""
+    pairing: bool = True
+    threads: int = Field(1, ge=1)
+    epoch: str = ""
+    tier: Literal["core", "full"] = "core"
+    tables: list[str] = []
+    instructions: bool = False
+    threshold: float = Field(3.0, gt=0, lt=100)
+    precision: float = Field(1.0, gt=0)
+    max_pairs: int = Field(30, ge=10)
+    lanes: int | None = Field(None, ge=1)
+    workers: int | None = Field(None, ge=1)
+    scheduler: str = ""
+    memory_limit_gb: float = Field(8.0, ge=1)
+    machine: str = Field("", pattern=r"^(\w[\w.-]*)?$")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def read_settings(section: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
+    """`options` come from the command line and win over everything. None means not given."""
+    variables = [PREFIX + name.upper() for name in (*Settings.model_fields, *MACHINE_VARIABLES)]
+    for name in os.environ:
+        if name.startswith(PREFIX) and name not in variables:
+            raise unknown_name("variable", name, variables)
+    for name in section:
+        if name not in Settings.model_fields:
+            raise unknown_name("setting", name, Settings.model_fields)
+    try:
+        settings = Settings(**section)
+        for name, value in options.items():
+            if value is not None:
+                settings = settings.model_copy()
+                Settings.__pydantic_validator__.validate_assignment(settings, name, value)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        if error["type"] == "extra_forbidden":
+            raise unknown_name("setting", str(error["loc"][-1]), StackSpec.model_fields) from None
+        place = ".".join(map(str, error["loc"]))
+        raise UserError(f"Setting {place} is {error['input']!r}: {error['msg']}.") from None
+    except ValueError as error:
+        raise UserError(f"A {PREFIX} variable cannot be read: {error}") from None
+    return settings
