@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test lint accuracy
+.PHONY: bench test quick lint accuracy
 
 bench: .venv/installed
 	$(BIN)/torchrec-asv run $(RANGE)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: lint
+	$(BIN)/pytest -n 2 -m "not stack and not browser"
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from fakes import EPOCH, MACHINE, TIMED, commit, paired, reading
 
-from torchrec_asv.analysis.steps import is_step
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.core.records import Measurement, Side
 from torchrec_asv.store.results import Store
 from torchrec_asv.track.anchors import REFERENCE, Anchors
@@ -78,7 +78,7 @@ def test_a_new_run_goes_on_with_the_anchor_of_the_parent(store):
 def test_the_error_of_two_links_is_no_step(anchor, is_shown):
     far = {"calibration": 20, "reference_calibration": 2}
     ends = reading(TIMED, 20, anchor=SLOW.id, **far), reading(TIMED, 22, anchor=anchor, **far)
-    assert is_step(*ends, "time", 0.03) == is_shown
+    assert Rule(0.03).is_step(*ends, "time") == is_shown
 
 
 def test_an_anchor_that_a_rebase_lost_or_that_fails_is_not_used(store):

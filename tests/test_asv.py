@@ -12,6 +12,8 @@ from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.recorder import open_recorder
 from torchrec_asv.workspace.workspace import find_workspace
 
+pytestmark = pytest.mark.stack
+
 TO_DICT = "kjt_to_dict.ToDict.time_to_dict"
 
 

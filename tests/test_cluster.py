@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 
 import psutil
+import pytest
 from helpers import BIN, CONSTRUCTOR, FAST, Clone, cli, make_workspace, wait_until
 
 from torchrec_asv.store.results import all_stores
@@ -41,6 +42,7 @@ def start_worker(cleanup, folder, address, *options):
     return start(cleanup, *command, *options, cwd=folder)
 
 
+@pytest.mark.stack
 def test_a_killed_worker_loses_no_result_and_duplicates_none(tmp_path):
     clone = Clone(tmp_path / "clone")
     first = clone.plant_dial()
@@ -69,6 +71,7 @@ def test_a_killed_worker_loses_no_result_and_duplicates_none(tmp_path):
         assert len(path.read_text().splitlines()) == 1 + len(store.readings(slower))
 
 
+@pytest.mark.stack
 def test_a_worker_with_another_processor_gets_no_job(tmp_path):
     workspace = make_workspace(tmp_path / "workspace")
     (tmp_path / "unlike.py").write_text(UNLIKE)
@@ -84,6 +87,7 @@ def test_a_worker_with_another_processor_gets_no_job(tmp_path):
     assert [r.status for _, found in store.all_readings() for r in found.values()] == ["ok"] * 4
 
 
+@pytest.mark.stack
 def test_a_local_cluster(tmp_path):
     workspace = make_workspace(tmp_path)
     done = cli("run", "v1.0.0^!", "-b", CONSTRUCTOR, "--workers", "1", cwd=workspace)

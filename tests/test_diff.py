@@ -28,11 +28,13 @@ def dirty(clone):
     clone.git("checkout", "-q", ".")
 
 
+@pytest.mark.stack
 def test_three_dots_compare_from_the_merge_base(clone):
     done = cli("diff", "main...HEAD", *SELECT, cwd=clone.path)
     assert done.stdout == "No regression: 1 the same within 30%.\n"
 
 
+@pytest.mark.stack
 def test_an_uncommitted_slowdown_fails_and_is_explained(dirty):
     dirty.write(DIAL, "SPINS = 3000\n")
     done = cli("diff", "HEAD", *SELECT, "--format", "json", cwd=dirty.path / "torchrec", status=1)
@@ -43,6 +45,7 @@ def test_an_uncommitted_slowdown_fails_and_is_explained(dirty):
     assert dirty.git("status", "--porcelain", "--ignored") == f"M {DIAL}"
 
 
+@pytest.mark.stack
 def test_an_accepted_slowdown_passes_and_is_listed(clone, tmp_path):
     workspace = make_workspace(tmp_path, clone.path)
     entry = f'[[accept]]\ncase = "{CONSTRUCTOR}"\nratio = 500\nreason = "<b>@all</b> | safer"\n'
@@ -57,6 +60,7 @@ def test_an_accepted_slowdown_passes_and_is_listed(clone, tmp_path):
     ("edit", "status", "reason"),
     [("SPINS = None", 1, "TypeError"), ("from torch import SPINS", 2, "needs a newer stack")],
 )
+@pytest.mark.stack
 def test_a_case_that_stops_running(dirty, edit, status, reason):
     dirty.write(DIAL, edit)
     done = cli("diff", "HEAD", *SELECT, cwd=dirty.path, status=status)
@@ -73,11 +77,13 @@ def test_a_case_that_stops_running(dirty, edit, status, reason):
         (["HEAD", "-b", "nothing_here"], "No case to run matches"),
     ],
 )
+@pytest.mark.stack
 def test_bad_input_decides_nothing(clone, arguments, message):
     done = cli("diff", *arguments, cwd=clone.path, status=2)
     assert (done.stdout, message in done.stderr) == ("", True)
 
 
+@pytest.mark.stack
 def test_explain_leads_to_the_edited_function_and_its_operator(dirty, tmp_path):
     dirty.replace(JAGGED, "for _ in range(SPINS):\n        pass", "torch.ones(200_000).sort()")
     page = tmp_path / "why.html"
@@ -90,11 +96,13 @@ def test_explain_leads_to_the_edited_function_and_its_operator(dirty, tmp_path):
     assert "_dawdle" in page.read_text()
 
 
+@pytest.mark.stack
 def test_explain_names_time_inside_torchscript(tmp_path):
     done = cli("explain", "pypi:0.8.0", "pypi:1.0.0", "-b", "Scripted.time_con", cwd=tmp_path)
     assert "TorchScript's interpreter" in done.stdout
 
 
+@pytest.mark.stack
 def test_doctor_measures_the_reference_against_itself(tmp_path):
     done = cli("doctor", "-b", CONSTRUCTOR, cwd=tmp_path, env={"NO_COLOR": "1"})
     assert "fbgemm-gpu-cpu 1.8.0" in done.stdout

@@ -11,11 +11,14 @@ from helpers import make_workspace
 from torchrec_asv.analysis.readings import to_reading
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.engine.jobs import measure_cases
+from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Sampling
 from torchrec_asv.history.releases import RELEASES
 from torchrec_asv.history.source import source_from_files
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
+
+pytestmark = pytest.mark.stack
 
 MB = 2**20
 
@@ -66,7 +69,7 @@ def test_sleeping_counts(bench):
 def test_counts_are_exact_and_repeat_in_fresh_interpreters(bench):
     assert values(measure(bench, "own.Tensors.track")) == [3, 2, 2000, 1000]
     first = values(measure(bench, r"kjt_to_dict.ToDict.track"))
-    bench.engine.restart()
+    bench.engine.submit(Lane.restart).result()
     assert values(measure(bench, r"kjt_to_dict.ToDict.track")) == first
 
 
@@ -95,6 +98,7 @@ def test_a_broken_case_fails_with_its_reason_and_the_next_one_runs(bench):
         "ran out of memory (see memory_limit_gb)",
         "ended the interpreter with status 3",
     ]
+    assert [item.head.transient for item in measured] == [False, False, True, True, False]
     assert ["sleep", "987"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
     assert values(measure(bench, "own.Classic")) == [10]
 

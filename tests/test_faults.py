@@ -11,6 +11,8 @@ from helpers import BIN, CONSTRUCTOR, CONSTRUCTOR_CASE, FAST, asv, cli, make_wor
 from torchrec_asv.core.cache import cache_dir
 from torchrec_asv.store.results import all_stores
 
+pytestmark = pytest.mark.stack
+
 RANGE = ("v0.8.0..v1.2.0", "-b", CONSTRUCTOR)
 
 

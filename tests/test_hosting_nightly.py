@@ -6,12 +6,15 @@ import signal
 import subprocess
 import time
 
+import pytest
 from github_stand_in import github_stand_in
 from helpers import BIN, FAST, JAGGED, Clone, cli, make_workspace
 
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.store.results import all_stores
+
+pytestmark = pytest.mark.stack
 
 NIGHTLY = ["nightly", "-b", r"\.Construction\.time_constructor\("]
 SLOWDOWN = """

@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
 import typer
 from helpers import CONSTRUCTOR, FAST
 
@@ -12,6 +13,7 @@ from torchrec_asv.cli import app
 PROJECT = Path(__file__).parents[1]
 
 
+@pytest.mark.stack
 def test_the_wheel_runs_in_an_empty_folder(tmp_path):
     venv, empty = tmp_path / "venv", tmp_path / "empty"
     empty.mkdir()

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 import typer
 from helpers import cli, make_workspace
 
@@ -34,6 +35,7 @@ def test_no_released_command_option_or_setting_is_gone():
     assert pairs(RELEASED.read_text().splitlines()) - pairs(interface()) == set()
 
 
+@pytest.mark.stack
 def test_the_benchmarks_in_the_manual_run(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     files = {f"example{index}.py": text for index, text in enumerate(examples)}

@@ -10,6 +10,8 @@ from helpers import cli, make_workspace
 
 from torchrec_asv.history.releases import RELEASES
 
+pytestmark = pytest.mark.stack
+
 MODEL = Path(__file__).parent / "samples" / "model.csv"
 # Its clock moves only by what a call says, so every time below is exact.
 OWN = """

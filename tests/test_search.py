@@ -4,21 +4,20 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 
-import pytest
 from fakes import TIMED, commit, paired, reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchrec_asv.analysis.verdict import judge
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.core.records import Side
 from torchrec_asv.track.search import Search
 from torchrec_asv.track.walk import find_creep, walk
-from torchrec_asv.worker.failures import KILLED, NO_ANSWER, NO_MEMORY
 
 
 class KnownCosts:
     """A cost of None cannot run. `edits` are the commits that touch what the case reaches."""
 
-    threshold = 0.03
+    case, rule = TIMED, Rule(0.03)
 
     def __init__(self, costs, edits=()):
         self.commits = [commit(index) for index in range(len(costs))]
@@ -29,16 +28,18 @@ class KnownCosts:
 
     def reading(self, at):
         self.measured.add(at.id)
-        if reason := self.obstacle(at):
-            return reading(TIMED, None, status="failed", reason=reason)
+        if side := self.obstacle(at):
+            return reading(
+                TIMED, None, status="failed", reason=side.reason, transient=side.transient
+            )
         return reading(TIMED, self.costs[at.id])
 
     def obstacle(self, at):
-        return "" if self.costs[at.id] else "it is broken"
+        return None if self.costs[at.id] else Side(status="failed", reason="it is broken")
 
-    def compare(self, base, head, confirm):
+    def compare(self, base, head, policy):
         ratio = self.costs[head.id] / self.costs[base.id]
-        return judge(TIMED, [paired([ratio, ratio * 1.0001] * 5)], self.threshold, 1)
+        return self.rule.judge(TIMED, [paired([ratio, ratio * 1.0001] * 5)])
 
     def explain(self, base, head, comparison):
         pass
@@ -118,7 +119,7 @@ def test_a_step_that_noisy_readings_hid_is_found_where_another_case_changed():
 
 def test_a_pairing_that_cannot_tell_settles_nothing():
     probe = KnownCosts([1, 1, 2])
-    probe.compare = lambda *_: judge(TIMED, [paired([0.2, 20] * 5)], probe.threshold, 1)
+    probe.compare = lambda *_: probe.rule.judge(TIMED, [paired([0.2, 20] * 5)])
     search = Search(probe, probe.commits)
     assert search.narrow(1, 2) == []
     assert (search.is_decided(0, 1), search.is_decided(0, 2)) == (True, False)
@@ -137,10 +138,11 @@ def test_a_blamed_merge_is_searched_inside():
     assert places(sweep(probe)) == [("commit", 1, 2)]
 
 
-@pytest.mark.parametrize("reason", [f"{NO_ANSWER} 60 s", NO_MEMORY, KILLED])
-def test_a_commit_that_hangs_or_exhausts_memory_blames_nobody_and_settles_nothing(reason):
+def test_a_commit_that_hangs_or_exhausts_memory_blames_nobody_and_settles_nothing():
     probe = KnownCosts([1, None, 2])
-    probe.obstacle = lambda at: "" if probe.costs[at.id] else reason
+    probe.obstacle = lambda at: (
+        None if probe.costs[at.id] else Side(status="failed", transient=True)
+    )
     search = Search(probe, probe.commits)
     assert places(search.narrow(0, 2)) == [("range", 0, 2)]
     assert not search.is_decided(0, 2)

@@ -1,18 +1,23 @@
 """The published pages, in a real browser."""
 
+import random
 import shutil
 import subprocess
 from urllib.request import urlopen
 
 import psutil
 import pytest
+from fakes import reading
 from helpers import BIN, asv, cli
 from playwright.sync_api import expect, sync_playwright
 from site_fixtures import BUILD, COMMIT_URL, EXPLANATION, MARKUP, Project, eventful_project
 
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.report.site.explain_page import explanation_page
 from torchrec_asv.report.site.text import format_amount, web_url, without_paths
+
+pytestmark = pytest.mark.browser
 
 # A wait that only a failing test sits out.
 expect.set_options(timeout=30_000)
@@ -180,7 +185,7 @@ def test_a_comparison_after_a_sweep_invents_no_value(page, project):
     cells = {
         "to_dict": ["faster", "from 1 change in a sweep", "not measured", "not measured"],
         "forward": [
-            "no clear change",
+            "the same",
             "a sweep found none over 3%",
             "not measured",
             "not measured",
@@ -200,6 +205,28 @@ def test_a_comparison_allows_for_the_links_of_two_anchors(page, tmp_path):
     for head, verdict in ((ids[1], "1 slower"), (ids[2], "1 inconclusive")):
         visit(page, project, "compare.html", f"#base={ids[0]}&head={head}")
         expect(page.locator("#result h2")).to_have_text(verdict)
+
+
+def test_a_comparison_judges_as_python_does(page, project):
+    draw, rule = random.Random(0), Rule(0.03, comparisons=300)
+
+    def drawn():
+        value, margin = draw.lognormvariate(0, draw.choice([0.03, 1])), draw.uniform(1.001, 1.03)
+        return reading(
+            BUILD, value, low=value / margin, high=value * margin, paired=draw.random() < 0.9
+        )
+
+    pairs = [(drawn(), drawn()) for _ in range(500)]
+    cells = [[(r.value, r.low, r.high, "" if r.paired else "unpaired") for r in p] for p in pairs]
+    visit(page, project, "compare.html")
+    script = """async ([cells, widening]) => {
+      const rules = { ...await site.load("comparison"), widening };
+      const entry = { decides: true, isTime: true, unit: "seconds" };
+      return cells.map((pair) => judgeReadings(...pair, entry, rules).verdict);
+    }"""
+    changed = [v in ("slower", "faster") for v in page.evaluate(script, [cells, rule.widening])]
+    assert changed == [rule.is_step(*pair, "time") for pair in pairs]
+    assert 100 < sum(changed) < 400
 
 
 def test_scripts_write_numbers_as_python_does(page, project):

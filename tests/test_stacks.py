@@ -101,6 +101,7 @@ def test_each_commit_of_the_stack_history_runs_on_its_own_stack(tmp_path):
     assert [target.stack.name for target in targets] == list(MATCHED_STACKS)
 
 
+@pytest.mark.stack
 def test_a_history_of_stacks_tracks_kernels(tmp_path, own):
     clone = Clone(tmp_path / "clone")
     clone.write(STACK_FILE, "own\n")
@@ -112,6 +113,7 @@ def test_a_history_of_stacks_tracks_kernels(tmp_path, own):
     assert all(reading.paired for reading in readings.values())
 
 
+@pytest.mark.stack
 def test_diff_across_stacks_splits_the_change(tmp_path, own):
     workspace = make_workspace(tmp_path, stacks=own)
     sides = "pypi:0.8.0", "stack:own"
@@ -123,6 +125,7 @@ def test_diff_across_stacks_splits_the_change(tmp_path, own):
     assert shares["torchrec"] < shares["stack"] / 2
 
 
+@pytest.mark.stack
 def test_stack_use_measures_an_overlap_and_keeps_the_old_epoch(tmp_path, own):
     clone = Clone(tmp_path / "clone")
     clone.append("torchrec/__init__.py", "from torch import tomorrow\n")

@@ -3,14 +3,16 @@ import random
 from statistics import fmean
 
 import pytest
-from fakes import TIMED, benchmark, paired, reading
+from fakes import TIMED, benchmark, commit, paired, reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchrec_asv.analysis.accepted import find_accepted, parse_accepted
-from torchrec_asv.analysis.estimate import Interval, estimate
-from torchrec_asv.analysis.steps import is_step, is_worth_pairing, suggested_changes
-from torchrec_asv.analysis.verdict import exit_status, judge, judge_suspect, verdict_of
+from torchrec_asv.analysis.comparison import exit_status
+from torchrec_asv.analysis.estimate import Interval, estimate, student_margin
+from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Rule
+from torchrec_asv.analysis.series import History, Series
+from torchrec_asv.analysis.steps import suggested_steps
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case, Measurement, Side, Span
 from torchrec_asv.engine.options import Sampling
@@ -118,13 +120,13 @@ def test_one_wild_pair_does_not_move_the_estimate():
     ],
 )
 def test_verdicts(interval, verdict):
-    assert verdict_of(Interval(*interval), 0.03) == verdict
+    assert Rule(0.03).verdict(Interval(*interval)) == verdict
 
 
 def test_many_noisy_cases_raise_no_false_alarm():
     draw = random.Random(4)
     runs = (
-        [judge(TIMED, [paired(noisy(draw, 1, 0.05))], 0.03, 16).verdict for _ in range(16)]
+        [Rule(0.03, 16).judge(TIMED, [paired(noisy(draw, 1, 0.05))]).verdict for _ in range(16)]
         for _ in range(100)
     )
     assert sum("slower" in verdicts for verdicts in runs) <= 2
@@ -132,8 +134,8 @@ def test_many_noisy_cases_raise_no_false_alarm():
 
 def test_a_regression_that_fresh_interpreters_lack_is_not_believed():
     first, second = paired([1.3, 1.301] * 15), paired([1.0, 1.001] * 5)
-    assert judge(TIMED, [first], 0.03, 1).verdict == "slower"
-    assert judge(TIMED, [first, second], 0.03, 1).verdict == "inconclusive"
+    assert Rule(0.03, 1).judge(TIMED, [first]).verdict == "slower"
+    assert Rule(0.03, 1).judge(TIMED, [first, second]).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -142,7 +144,7 @@ def test_a_regression_that_fresh_interpreters_lack_is_not_believed():
 def test_memory_verdicts(before, after, verdict):
     sides = [Side(values=[size * 2**20] * 3) for size in (after, before)]
     case = Case(benchmark(metric="memory"), ())
-    assert judge(case, [Measurement(head=sides[0], base=sides[1])], 0.03, 1).verdict == verdict
+    assert Rule(0.03, 1).judge(case, [Measurement(head=sides[0], base=sides[1])]).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -156,29 +158,35 @@ def test_memory_verdicts(before, after, verdict):
     ],
 )
 def test_exit_status(base, head, beside_a_good_case, alone):
-    broken = judge(TIMED, [Measurement(head=Side(status=head), base=Side(status=base))], 0.03, 1)
-    good = judge(TIMED, [paired([1.0, 1.001] * 5)], 0.03, 1)
+    broken = Rule(0.03, 1).judge(
+        TIMED, [Measurement(head=Side(status=head), base=Side(status=base))]
+    )
+    good = Rule(0.03, 1).judge(TIMED, [paired([1.0, 1.001] * 5)])
     assert (exit_status([broken, good]), exit_status([broken])) == (beside_a_good_case, alone)
 
 
 @pytest.mark.parametrize(("third", "verdict"), [(1.025, "inconclusive"), (1.04, "slower")])
 def test_a_third_round_must_exceed_the_threshold_by_itself(third, verdict):
     *rounds, decider = (paired([ratio, ratio * 1.001] * 5) for ratio in (1.06, 1.06, third))
-    assert judge_suspect(TIMED, rounds, decider, 0.03, 16).verdict == verdict
+    assert Rule(0.03, 16).judge(TIMED, rounds, decider).verdict == verdict
     failed = Measurement(head=Side(status="failed"), base=Side())
-    assert judge_suspect(TIMED, [failed, rounds[0]], decider, 0.03, 1).verdict == verdict
+    assert Rule(0.03, 1).judge(TIMED, [failed, rounds[0]], decider).verdict == verdict
 
 
 def test_readings_suggest_steps_unless_settled_or_unpaired():
-    position = {name: index for index, name in enumerate("abcde")}
+    history, rule = History([commit(index) for index in range(5)]), Rule(0.03)
 
-    def steps(settled=(), **fields):
-        series = [(c, reading(TIMED, v, **fields)) for c, v in [("a", 1), ("b", 2), ("e", 1)]]
-        found = suggested_changes(series, "time", position, 0.03, settled)
-        return [(change.commit, change.kind, change.confirmed) for change in found]
+    def steps(spans=(), **fields):
+        series = Series(TIMED, None, spans=list(spans))
+        series.add(
+            {at: reading(TIMED, value, **fields) for at, value in {0: 1, 1: 2, 4: 1}.items()}
+        )
+        found = suggested_steps(history, series, rule, rule.is_step)
+        return [(stretch[-1], change.kind, change.confirmed) for change, stretch in found]
 
-    assert steps() == [("b", "commit", False), ("e", "range", False)]
-    assert steps([Span(TIMED.name, "v1", 0.03, "b", "e")]) == [("b", "commit", False)]
+    assert steps() == [(1, "commit", False), (4, "range", False)]
+    settled = Span(TIMED.name, "v1", 0.03, commit(1).id, commit(4).id)
+    assert steps([settled]) == [(1, "commit", False)]
     assert steps(paired=False) == []
 
 
@@ -187,8 +195,23 @@ def test_readings_suggest_steps_unless_settled_or_unpaired():
     [(1.02, False, False), (1.04, True, False), (1.1, True, True)],
 )
 def test_a_step_too_small_to_show_is_still_paired_directly(after, is_paired, is_shown):
-    step = reading(TIMED, 1), reading(TIMED, after), "time", 0.03
-    assert (is_worth_pairing(*step), is_step(*step)) == (is_paired, is_shown)
+    step = reading(TIMED, 1, low=0.99, high=1.01), reading(TIMED, after), "time"
+    rule = Rule(0.03, comparisons=5000)
+    assert (rule.is_worth_pairing(*step), rule.is_step(*step)) == (is_paired, is_shown)
+
+
+def test_the_more_readings_are_compared_the_clearer_a_step_must_be():
+    step = reading(TIMED, 1, low=0.99, high=1.01), reading(TIMED, 1.04), "time"
+    assert [Rule(0.03, count).is_step(*step) for count in (1, 5000)] == [True, False]
+    assert Rule(0.03, PAIRINGS_IN_A_SEARCH).confidence == 0.995
+
+
+@pytest.mark.parametrize(
+    ("confidence", "freedom", "margin"),
+    [(0.95, 1, 12.706), (0.95, 7, 2.365), (0.995, 23, 3.104), (0.999, 120, 3.373)],
+)
+def test_students_margin_is_that_of_the_tables(confidence, freedom, margin):
+    assert student_margin(confidence, freedom) == pytest.approx(margin, abs=5e-4)
 
 
 def test_an_acceptance_names_a_case_and_has_a_limit():

@@ -144,3 +144,19 @@ def test_results_of_format_1_open_whole(tmp_path):
     assert (journal.last_night.finished, len(journal.backfills)) == (True, 1)
     assert [item.issue for item in journal.reported] == [0, 1]
     assert not list(tmp_path.rglob("*.damaged-*"))
+
+
+@pytest.mark.parametrize(
+    ("reason", "stored", "transient"),
+    [
+        ("cannot be imported: gave no answer in 60 s", None, True),
+        ("ran out of memory (see memory_limit_gb)", None, True),
+        ("was killed, most likely for lack of memory", None, True),
+        ("ValueError: no", None, False),
+        ("ValueError: the peer gave no answer in time", False, False),
+    ],
+)
+def test_a_failure_from_the_first_release_is_still_tried_again(store, reason, stored, transient):
+    failure = reading(TIMED, None, status="failed", reason=reason, transient=stored)
+    store.save(commit(9), [(TIMED, failure)])
+    assert store.readings(commit(9).id)[TIMED.name].transient is transient

@@ -13,6 +13,8 @@ from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 
+pytestmark = pytest.mark.stack
+
 GOLDEN = Path(__file__).parent / "samples" / "versions.json"
 
 
@@ -69,9 +71,11 @@ def test_every_case_runs_on_the_reference_and_no_rank_outlives_it(bench):
     for case in bench.select(["."], kernels=True):
         if case.decides:
             side = bench.engine.submit(partial(check_side, case=case, target=reference)).result()
-            if side.status != "ok" and "fp8" not in case.name:
-                problems[case.name] = side.reason
-    assert problems == {}
+            if side.status != "ok":
+                problems[case.name] = side.status, side.reason
+    fp8 = [c.name for c in bench.select(["'fp8'"], kernels=True) if c.decides]
+    assert fp8
+    assert problems == dict.fromkeys(fp8, ("skipped", "FP8 kernels need a GPU"))
     (server,) = (p for p in psutil.Process().children() if "torchrec_asv.worker" in p.cmdline())
     primed = [process for target in server.children() for process in target.children()]
     assert primed

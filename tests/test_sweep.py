@@ -7,6 +7,8 @@ from helpers import BIN, CONSTRUCTOR, DIAL, FAST, JAGGED, Clone, cli, make_works
 
 from torchrec_asv.store.results import all_stores
 
+pytestmark = pytest.mark.stack
+
 DECORATOR = """
 def _slowly(function):
     def wrapper(*args, **kwargs):

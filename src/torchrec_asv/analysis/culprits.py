@@ -3,14 +3,16 @@
 import math
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from torchrec_asv.analysis.accepted import Accepted, find_accepted
 from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.readings import ratio_between
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Series
-from torchrec_asv.analysis.steps import ratio_between, settled_positions, suggested_changes
+from torchrec_asv.analysis.steps import Step, placed, standing, suggested_steps
 from torchrec_asv.core.records import Change, Commit
 
 State = Literal["open", "accepted", "fixed", "improvement"]
@@ -34,6 +36,10 @@ class Effect:
     recovered_at: Commit | None = None
     accepted: Accepted | None = None
     remaining: float | None = None
+
+    @property
+    def step(self) -> Step:
+        return Step(self.change, self.stretch)
 
     @property
     def is_slower(self) -> bool:
@@ -97,9 +103,10 @@ def find_culprits(
 ) -> list[Culprit]:
     """Open ones first, then accepted, fixed and improvements; the largest first in each."""
     effects: list[Effect] = []
+    rule = history.rule(threshold)
     for lines in history.by_case.values():
         if lines[0].case.decides:
-            effects += _effects_of_case(history, lines, threshold, accepted)
+            effects += _effects_of_case(history, lines, rule, accepted)
     culprits: dict[str, Culprit] = {}
     for effect in sorted(effects, key=lambda effect: effect.rank):
         id_, change = effect.culprit_id, effect.change
@@ -114,15 +121,17 @@ def find_culprits(
 
 
 def _effects_of_case(
-    history: History, lines: Sequence[Series], threshold: float, accepted: Sequence[Accepted]
+    history: History, lines: Sequence[Series], rule: Rule, accepted: Sequence[Accepted]
 ) -> list[Effect]:
-    found = [effect for series in lines for effect in _effects_of(history, series, threshold)]
-    effects = [one for one in found if not any(_pins_down(other, one) for other in found)]
+    found = [(series, step) for series in lines for step in _steps_of(history, series, rule)]
+    # A closer look counts on any line.
+    kept = standing((step for _, step in found), rule)
+    effects = [Effect(series, *step) for series, step in found if step in kept]
     for series in lines:
         timeline = _timeline(history, series, effects)
         for effect in effects:
             if effect.series is series and effect.is_slower:
-                _follow(history, effect, timeline, threshold)
+                _follow(history, effect, timeline, rule)
                 change = effect.change
                 if effect.state == "open":
                     covering = (
@@ -134,38 +143,12 @@ def _effects_of_case(
     return effects
 
 
-def _effects_of(history: History, series: Series, threshold: float) -> Iterator[Effect]:
-    def placed(changes: Iterable[Change]) -> list[Effect]:
-        return [Effect(series, c, stretch) for c in changes if (stretch := history.stretch(c))]
-
-    stored = placed(series.changes)
-    readings = [(history.commits[index].id, point) for index, point in series.points.items()]
-    # A sweep with a larger threshold has not settled what is now wanted.
-    spans = [span for span in series.spans if span.threshold <= threshold]
-    steps = suggested_changes(readings, series.case.metric, history.position, threshold, spans)
+def _steps_of(history: History, series: Series, rule: Rule) -> list[Step]:
+    stored = placed(history, series.changes)
     # What was paired directly speaks for its stretch, also where it found less than the readings.
-    closely_seen = [effect for effect in stored if effect.change.kind != "creep"]
-    suggested = [one for one in placed(steps) if not any(_overlap(one, o) for o in closely_seen)]
-    for effect in stored + suggested:
-        if effect.change.ratio > 0 and abs(math.log(effect.change.ratio)) > math.log1p(threshold):
-            yield effect
-
-
-def _overlap(one: Effect, other: Effect) -> bool:
-    return one.stretch.start < other.stretch.stop and other.stretch.start < one.stretch.stop
-
-
-def _pins_down(narrow: Effect, wide: Effect) -> bool:
-    """Whether a range is better known from a closer look, on any line."""
-    return (
-        wide.change.kind == "range"
-        and narrow.change.kind != "creep"
-        and narrow.is_slower == wide.is_slower
-        and narrow.change.confirmed >= wide.change.confirmed
-        and narrow.stretch[0] in wide.stretch
-        and narrow.stretch[-1] in wide.stretch
-        and (len(narrow.stretch) < len(wide.stretch) or narrow.change.kind == "commit")
-    )
+    closely_seen = [step for step in stored if step.change.kind != "creep"]
+    suggested = suggested_steps(history, series, rule, rule.is_step)
+    return stored + [step for step in suggested if not any(map(step.overlaps, closely_seen))]
 
 
 def _timeline(history: History, series: Series, effects: Sequence[Effect]) -> list[Effect]:
@@ -177,38 +160,36 @@ def _timeline(history: History, series: Series, effects: Sequence[Effect]) -> li
     others = [effect for effect in effects if effect.series is not series]
     if timeline and others:
         valued = set(series.valued)
-        seen = settled_positions(series.spans, history.position)
+        seen = history.settled(series.spans)
         seen |= {position for position in valued if position - 1 in valued}
         for effect in sorted(others, key=lambda e: (not e.change.confirmed, len(e.stretch))):
             if not seen.issuperset(effect.stretch) and not any(
-                _overlap(effect, known) for known in timeline
+                effect.step.overlaps(known.step) for known in timeline
             ):
                 timeline.append(effect)
     return sorted(timeline, key=lambda effect: effect.stretch[-1])
 
 
-def _follow(history: History, effect: Effect, timeline: list[Effect], threshold: float) -> None:
+def _follow(history: History, effect: Effect, timeline: list[Effect], rule: Rule) -> None:
     """A regression is fixed once the case is back where it was, within the threshold."""
     change = effect.change
-    # Without this, a wide interval alone would close a small regression.
-    half_undone = math.sqrt(change.ratio)
-    left = _interval(change)
+    left = regression = _interval(change)
     for later in timeline[timeline.index(effect) + 1 :]:
         step = _interval(later.change)
         left = left.over(Interval(1 / step.value, 1 / step.high, 1 / step.low))
-        if not later.is_slower and left.low <= 1 + threshold and left.value < half_undone:
+        if not later.is_slower and rule.is_undone(regression, left):
             effect.state, effect.fixed_by = "fixed", later
             return
     points = effect.series.points
     if before := points.get(effect.stretch.start - 1):
         for position in reversed(effect.series.valued):
             now = ratio_between(before, points[position])
-            is_back = now and now.value <= min(1 + threshold, half_undone) and now.high < change.low
+            is_back = now and rule.has_recovered(regression, now)
             if position <= effect.stretch[-1] or not is_back:
                 break
             effect.recovered_at = history.commits[position]
     effect.state = "fixed" if effect.recovered_at else "open"
-    if effect.state == "open" and 1 < left.value < change.ratio / (1 + threshold):
+    if effect.state == "open" and 1 < left.value < change.ratio / (1 + rule.threshold):
         effect.remaining = left.value
 
 

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
 
+import mpmath
 import numpy as np
-from scipy.special import stdtrit
 
 TRIMMED_SHARE = 0.1
 # All pairs of one measurement descend from the same two imports, and share their luck in layout.
@@ -13,7 +15,7 @@ TRIMMED_SHARE = 0.1
 SHARED_ERROR = 0.0065
 # The host's states affect unlike code differently. This much is added per e-fold of the ratio.
 DISTANCE_ERROR = 0.02
-DISTANCE_MARGIN = float(stdtrit(math.inf, 0.975)) * DISTANCE_ERROR
+DISTANCE_MARGIN = NormalDist().inv_cdf(0.975) * DISTANCE_ERROR
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,25 @@ class Interval:
         return math.log(self.high / self.low) / 2
 
 
+def normal_margin(confidence: float) -> float:
+    """The half-width of an interval, in standard errors."""
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+@cache
+def student_margin(confidence: float, freedom: int) -> float:
+    """The same, where the error is itself estimated with so many degrees of freedom."""
+    exact = mpmath.mp.clone()  # It changes its precision as it works, and lanes are threads.
+
+    def excess(log_margin: float) -> float:
+        limit = freedom / (freedom + exact.exp(2 * log_margin))
+        tails = exact.betainc(freedom / 2, 0.5, 0, limit, regularized=True)
+        return float(exact.log(tails / (1 - confidence)))
+
+    start = math.log(normal_margin(confidence))
+    return math.exp(exact.findroot(excess, start, tol=1e-12))
+
+
 def estimate(
     samples: Sequence[float], confidence: float = 0.95, shared_error: float = SHARED_ERROR
 ) -> Interval:
@@ -50,9 +71,8 @@ def estimate(
         return Interval(math.exp(centre), math.exp(centre - 10), math.exp(centre + 10))
     squares = float(np.clip(logs, kept[0], kept[-1]).var()) * len(logs)
     error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
-    level = (1 + confidence) / 2
     margin = math.hypot(
-        stdtrit(len(kept) - 1, level) * error, stdtrit(math.inf, level) * shared_error
+        student_margin(confidence, len(kept) - 1) * error, normal_margin(confidence) * shared_error
     )
     return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import astuple
 from statistics import median
 
-from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio
+from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio, with_distance_error
 from torchrec_asv.core.records import Case, Measurement, Metric, Reading, Side
 
 # `asv compare` would call 0 kB against 4 kB a regression.
@@ -35,6 +35,7 @@ def to_reading(
         measured_at=now,
     )
     if head.status != "ok":
+        reading.transient = head.transient
         return reading
     if case.metric != "time":
         interval = value_of(case.metric, head)
@@ -65,6 +66,17 @@ def interval_of(reading: Reading) -> Interval | None:
     if reading.value is None:
         return None
     return Interval(reading.value, reading.low or reading.value, reading.high or reading.value)
+
+
+def ratio_between(before: Reading, after: Reading) -> Interval | None:
+    """None where there is no ratio: a value is missing, zero or negative."""
+    old, new = interval_of(before), interval_of(after)
+    if not (old and new and old.low > 0 and new.low > 0):
+        return None
+    if not (before.paired and after.paired):
+        return new.over(old)
+    links = () if before.anchor == after.anchor else (before.link, after.link)
+    return with_distance_error(new.over(old), links)
 
 
 def _rounded(values: list[float]) -> list[float]:

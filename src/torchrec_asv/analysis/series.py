@@ -1,10 +1,14 @@
 """Stored results, arranged as one series for each case, machine and epoch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import median_high
 
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.core.records import Case, Change, Commit, Epoch, Machine, Reading, Span
+
+_NO_SAMPLES: list[float] = []
 
 
 class Point(Reading, kw_only=True, gc=False):
@@ -14,6 +18,34 @@ class Point(Reading, kw_only=True, gc=False):
     clock: float | None = None
     wall_clock: float | None = None
     reference_clock: float | None = None
+
+    @classmethod
+    def of(cls, case: Case, reading: Reading) -> "Point":
+        """All points of a case share its names."""
+        return cls(
+            benchmark=case.benchmark.name,
+            params=case.params,
+            version=case.benchmark.version,
+            status=reading.status,
+            reason=reading.reason,
+            transient=reading.transient,
+            value=reading.value,
+            low=reading.low,
+            high=reading.high,
+            paired=reading.paired,
+            anchor=reading.anchor,
+            calibration=reading.calibration,
+            reference_calibration=reading.reference_calibration,
+            measured_at=reading.measured_at,
+            samples=_NO_SAMPLES,
+            raw=_NO_SAMPLES,
+            raw_wall=_NO_SAMPLES,
+            raw_reference=_NO_SAMPLES,
+            pairs=len(reading.raw),
+            clock=_middle(reading.raw),
+            wall_clock=_middle(reading.raw_wall),
+            reference_clock=_middle(reading.raw_reference),
+        )
 
 
 @dataclass(eq=False)
@@ -43,6 +75,12 @@ class Series:
     def valued(self) -> list[int]:
         """The positions that have a value."""
         return [position for position, point in self.points.items() if point.value is not None]
+
+    def add(self, readings: Mapping[int, Reading]) -> None:
+        """`readings` is keyed by position."""
+        added = {position: Point.of(self.case, item) for position, item in readings.items()}
+        self.points = dict(sorted((self.points | added).items()))
+        vars(self).pop("valued", None)
 
 
 @dataclass
@@ -85,3 +123,21 @@ class History:
             return None
         start = self.position.get(change.since, end - 1) if change.kind != "commit" else end - 1
         return range(start + 1, end + 1) or None
+
+    def settled(self, spans: Iterable[Span]) -> set[int]:
+        """The positions whose step from their parent lies in one of the spans."""
+        ends = ((self.position.get(span.first), self.position.get(span.last)) for span in spans)
+        known = ((first, last) for first, last in ends if first is not None and last is not None)
+        return {index for first, last in known for index in range(first + 1, last + 1)}
+
+    def rule(self, threshold: float) -> Rule:
+        """For stored readings, of which each is compared with the one before it."""
+        return Rule(threshold, self._neighbours)
+
+    @cached_property
+    def _neighbours(self) -> int:
+        return sum(len(series.valued[1:]) for series in self.series if series.case.decides)
+
+
+def _middle(values: list[float]) -> float | None:
+    return median_high(values) if values else None

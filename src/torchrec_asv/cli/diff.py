@@ -2,12 +2,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from torchrec_asv.analysis.accepted import find_accepted
-from torchrec_asv.analysis.verdict import exit_status
+from torchrec_asv.analysis.comparison import exit_status
 from torchrec_asv.cli import options
-from torchrec_asv.core.console import warn
-from torchrec_asv.diff.sides import describe, open_pair, resolve_sides, split_shares
-from torchrec_asv.report.diff import PRINTERS, Diff
+from torchrec_asv.diff.run import run_diff
+from torchrec_asv.diff.sides import resolve_sides
+from torchrec_asv.report.diff import PRINTERS
 from torchrec_asv.workspace.workspace import find_workspace
 
 
@@ -32,25 +31,10 @@ def diff(
     """
     place = find_workspace(workspace, required=False, threshold=threshold, tier=tier, device=device)
     place.add_tables(tables or [])
-    accepted = place.accepted
     sides = resolve_sides(place, base, head, (base_stack, head_stack))
-    with open_pair(place, sides, bench or []) as (pair, cases):
-        comparisons = pair.compare(cases)
-        changed = [item for item in comparisons if item.has_changed]
-        pair.explain(changed)
-        shares = split_shares(pair, changed)
-    for item in comparisons:
-        if item.verdict == "slower" and item.ratio:
-            item.accepted = find_accepted(
-                accepted, item.case.name, item.ratio.value, sides[1].commit
-            )
-    if both := [
-        item for item in comparisons if item.verdict == "failed" and "ok" not in item.statuses
-    ]:
-        warn(f"{len(both)} of the cases ran on neither side.")
-    labels = describe(sides[0]), describe(sides[1])
-    PRINTERS[format](Diff(*labels, place.settings.threshold, comparisons, shares))
-    raise typer.Exit(exit_status(comparisons))
+    found = run_diff(place, sides, bench or [])
+    PRINTERS[format](found)
+    raise typer.Exit(exit_status(found.comparisons))
 
 
 def register(app: typer.Typer) -> None:

@@ -21,15 +21,11 @@ def list_cases(
 
     Example: torchrec-asv list fbgemm_gemm
     """
-    from torchrec_asv.measure.names import find_benchmarks, measurable
+    from torchrec_asv.measure.run import list_benchmarks
     from torchrec_asv.report.listing import render_listing, render_listing_json
-    from torchrec_asv.workspace.bench import open_bench, suite_of
-    from torchrec_asv.workspace.tables import module_name
 
     found = find_workspace(workspace, required=False, lanes=1, threads=1)
-    with open_bench(found, [found.reference], suite_of(found, tables or [])) as bench:
-        names = [*(cases or []), *map(module_name, tables or [])]
-        benchmarks = find_benchmarks(measurable(bench.benchmarks), names or ["*"])
+    benchmarks = list_benchmarks(found, cases or [], tables or [])
     typer.echo((render_listing_json if as_json else render_listing)(benchmarks), nl=False)
 
 

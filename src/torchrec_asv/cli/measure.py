@@ -1,18 +1,13 @@
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from torchrec_asv.cli.options import DeviceOption, WorkspaceOption
-from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.measure.destinations import STDOUT, check_destinations
+from torchrec_asv.measure.destinations import check_destinations, write_results
 from torchrec_asv.workspace.workspace import find_workspace
-
-if TYPE_CHECKING:
-    from torchrec_asv.analysis.rows import Results
 
 SOME_FAILED, SOME_SKIPPED = 2, 3
 # Sizes are the user's here, so a setup may take far longer than a tracked one.
@@ -134,30 +129,10 @@ def measure(
         found.config["default_benchmark_timeout"] = timeout
     targets = choose_targets(found, (target, stack), (against, against_stack))
     results = run_request(found, targets, request)
-    _report(results, files)
+    write_results(results, files)
     statuses = {outcome.status for row in results.rows for outcome in row.outcomes} - {"ok"}
     if statuses:
         raise typer.Exit(SOME_SKIPPED if statuses == {"skipped"} else SOME_FAILED)
-
-
-def _report(results: "Results", files: Mapping[str, Path]) -> None:
-    from torchrec_asv.report.measure_files import render_csv, render_json, render_trace
-    from torchrec_asv.report.measure_table import problems, render_tables
-
-    if STDOUT not in files.values():
-        typer.echo(render_tables(results), nl=False)
-    for problem in problems(results.rows):
-        say(problem)
-    renderers = {"--csv": render_csv, "--json": render_json, "--trace": render_trace}
-    for option, path in files.items():
-        if option == "--plot":
-            from torchrec_asv.report.measure_plot import save_plot
-
-            save_plot(results, path)
-        elif path == STDOUT:
-            typer.echo(renderers[option](results), nl=False)
-        else:
-            path.write_bytes(renderers[option](results).encode())
 
 
 def register(app: typer.Typer) -> None:

@@ -1,4 +1,3 @@
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -6,15 +5,11 @@ import typer
 
 from torchrec_asv.cli import options
 from torchrec_asv.core.console import say
-from torchrec_asv.report.findings import print_changes, print_gaps
+from torchrec_asv.report.findings import print_largest
 from torchrec_asv.report.text import print_line
-from torchrec_asv.track.recorder import announce, open_recorder
-from torchrec_asv.track.run import measure_missing
-from torchrec_asv.track.sweep import Sweep
+from torchrec_asv.track.run import run_range
 from torchrec_asv.workspace.scaffold import create_workspace
 from torchrec_asv.workspace.workspace import CONFIG_FILE, enclosing, find_workspace
-
-LARGEST_SHOWN = 8
 
 
 def run(
@@ -35,21 +30,7 @@ def run(
         create_workspace(Path.cwd(), "releases")
         say("Made a workspace for TorchRec's releases here.")
     place = find_workspace(workspace, tier=tier, workers=workers, scheduler=scheduler)
-    line = place.history.range(commits)
-    announce(place, line)
-    with open_recorder(place) as recorder:
-        cases = recorder.select(bench or [])
-        measure_missing(recorder, line, cases)
-        findings = Sweep(recorder, place.history.with_baseline(line), cases).confirm_steps()
-    by_size = sorted(findings.changes, key=lambda change: -abs(math.log(change.ratio)))
-    largest = [change for change in findings.changes if change in by_size[:LARGEST_SHOWN]]
-    print_line(
-        f"The largest of {len(by_size)} changes:"
-        if largest
-        else "No change was found between measured commits."
-    )
-    print_changes(largest, place.history)
-    print_gaps([gap for gap in findings.gaps if gap.status != "skipped"])
+    print_largest(run_range(place, commits, bench or []), place.history)
     publish_site(place)
     print_line(f"Open {(place.html / 'index.html').as_uri()} in a browser.", "bold")
 

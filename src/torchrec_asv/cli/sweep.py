@@ -3,10 +3,11 @@ from typing import Annotated, Literal
 import typer
 
 from torchrec_asv.cli import options
-from torchrec_asv.report.findings import print_changes, print_findings_json, print_gaps
-from torchrec_asv.report.text import print_line
-from torchrec_asv.track.recorder import announce, open_recorder
-from torchrec_asv.track.sweep import Sweep
+from torchrec_asv.report.findings import (
+    print_findings,
+    print_findings_json,
+)
+from torchrec_asv.track.sweep import sweep_range
 from torchrec_asv.workspace.workspace import find_workspace
 
 
@@ -29,22 +30,11 @@ def sweep(
     place = find_workspace(
         workspace, threshold=threshold, tier=tier, workers=workers, scheduler=scheduler
     )
-    history = place.history
-    line = history.with_baseline(
-        history.log("HEAD") if commits == "HEAD" else history.range(commits)
-    )
-    announce(place, line)
-    with open_recorder(place) as recorder:
-        findings = Sweep(recorder, line, recorder.select(bench or [])).find_changes()
+    findings = sweep_range(place, commits, bench or [])
     if format == "json":
         print_findings_json(findings)
-        return
-    print_changes(findings.changes, history)
-    print_gaps(findings.gaps)
-    print_line(
-        f"{len(findings.changes)} changes beyond {place.settings.threshold:g}% in {len(line)} "
-        f"commits, of which {findings.commits_measured} are measured. `asv publish` shows them."
-    )
+    else:
+        print_findings(findings, place.history, place.settings.threshold)
 
 
 def register(app: typer.Typer) -> None:

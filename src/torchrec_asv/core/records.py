@@ -82,10 +82,14 @@ class Case(Struct, frozen=True):
 
 
 class Side(Struct, kw_only=True):
-    """What one target gave: a value and, for time, a wall-clock reading per fresh process."""
+    """What one target gave: a value and, for time, a wall-clock reading per fresh process.
+
+    A failure is `transient` if a busy machine or a low limit could be to blame, and not the code.
+    """
 
     status: Status = "ok"
     reason: str = ""
+    transient: bool = False
     values: list[float] = []
     wall: list[float] = []
 
@@ -108,6 +112,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     version: str
     status: Status = "ok"
     reason: str = ""
+    transient: bool | None = None
     value: float | None = None
     low: float | None = None
     high: float | None = None
@@ -270,4 +275,5 @@ class Gap:
 class Findings:
     changes: list[Change] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    commits: int = 0
     commits_measured: int = 0

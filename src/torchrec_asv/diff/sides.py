@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-from torchrec_asv.analysis.verdict import Comparison
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.analysis.rules import Policy, Rule
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.pair import Pair
 from torchrec_asv.history.source import source_from_folder
-from torchrec_asv.report.diff import Shares
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import Workspace, enclosing
 
@@ -58,19 +58,13 @@ def open_pair(
         yield bench.pair(base, head), cases
 
 
-def split_shares(pair: Pair, changed: Sequence[Comparison]) -> dict[str, Shares]:
-    """Through the base's TorchRec on the head's stack or, where that fails, the reverse."""
-    base, head = pair.base, pair.head
-    shares = {}
-    if base.stack.key != head.stack.key and base.source != head.source:
-        for stack in (head.stack, base.stack):
-            waiting = {c.case.name: c for c in changed if c.case.name not in shares}
-            on_one_stack = replace(
-                pair, base=Target(base.source, stack), head=Target(head.source, stack)
-            )
-            for part in on_one_stack.measure([item.case for item in waiting.values()]):
-                if part.ratio and (whole := waiting[part.case.name].ratio):
-                    shares[part.case.name] = Shares(
-                        part.ratio.value, whole.value / part.ratio.value
-                    )
-    return shares
+def compare_all(
+    pair: Pair, cases: Sequence[Case], threshold: float, policy: Policy
+) -> list[Comparison]:
+    """In the order of the cases."""
+    found = {}
+    with progress("Measuring", len(cases)) as advance:
+        for comparison in pair.compare(cases, Rule(threshold, len(cases)), policy):
+            found[comparison.case.name] = comparison
+            advance(1)
+    return [found[case.name] for case in cases]

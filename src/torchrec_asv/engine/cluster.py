@@ -47,12 +47,9 @@ class ClusterEngine:
     def prepare(self, stack: Stack) -> None:
         """Each worker installs it with its first job."""
 
-    def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
+    def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
         needs_host = self._shares_gpu or bool(case and case.benchmark.all_cores)
         return self._threads.submit(self._run, job, needs_host)
-
-    def restart(self) -> None:
-        self._client.run(cluster_worker.restart, self._run_id)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

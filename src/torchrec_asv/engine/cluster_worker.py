@@ -92,10 +92,6 @@ def run(run_id: str, job: bytes, needs_host: bool) -> Any:
         return _plugins[run_id].run(job)
 
 
-def restart(run_id: str) -> None:
-    _plugins[run_id].release()
-
-
 @contextmanager
 def _share_of_host(whole: bool) -> Iterator[None]:
     """A case with ranks runs alone on its host. The gate keeps it from waiting for ever."""

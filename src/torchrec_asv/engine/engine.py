@@ -35,10 +35,8 @@ class Engine(Protocol):
     def prepare(self, stack: Stack) -> None:
         """Install the stack now, where that can be interrupted and disturbs no timing."""
 
-    def submit(self, job: Job[T], case: Case | None = None) -> Future[T]: ...
-
-    def restart(self) -> None:
-        """Later jobs run in freshly started interpreters. Call it while no job is running."""
+    def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
+        """Prefers the lane that last ran the case or, with `elsewhere`, any other."""
 
     def close(self) -> None: ...
 
@@ -79,12 +77,8 @@ class LocalEngine:
     def prepare(self, stack: Stack) -> None:
         ensure_installed(stack)
 
-    def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
-        return self._threads.submit(partial(self._run, job, case))
-
-    def restart(self) -> None:
-        for lane in self._all:
-            lane.restart()
+    def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
+        return self._threads.submit(partial(self._run, job, case, elsewhere))
 
     def close(self) -> None:
         for lane in self._all:
@@ -93,20 +87,23 @@ class LocalEngine:
         for lane in self._all:
             lane.close()
 
-    def _run(self, job: Job[T], case: Case | None) -> T:
-        with self._lane_for(case) as lane:
+    def _run(self, job: Job[T], case: Case | None, elsewhere: bool) -> T:
+        with self._lane_for(case, elsewhere) as lane:
             # On the workers' core, a turn passes without waking another one.
             os.sched_setaffinity(0, lane.cores)
             return run_job(lane, job)
 
     @contextmanager
-    def _lane_for(self, case: Case | None) -> Iterator[Lane]:
-        """Prefers the lane that last ran this workload. A case with ranks holds every lane."""
+    def _lane_for(self, case: Case | None, elsewhere: bool) -> Iterator[Lane]:
+        """A case with ranks holds every lane."""
         workload = case.workload if case else ""
         needed = self.lanes if case and case.benchmark.all_cores else 1
         with self._turnstile, self._changed:
             self._changed.wait_for(lambda: len(self._idle) >= needed)
-            taken = sorted(self._idle, key=lambda lane: self._idle[lane] != workload)[:needed]
+            ranked = sorted(
+                self._idle, key=lambda lane: (self._idle[lane] == workload) == elsewhere
+            )
+            taken = ranked[:needed]
             for lane in taken:
                 del self._idle[lane]
         try:

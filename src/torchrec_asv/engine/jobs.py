@@ -12,7 +12,6 @@ from torchrec_asv.engine.options import Sampling, Target
 from torchrec_asv.engine.sampling import Sample, sample_adaptively, take_turns
 from torchrec_asv.engine.stack_server import callgrind_dumps
 from torchrec_asv.engine.workers import CaseError
-from torchrec_asv.worker.failures import may_be_transient
 
 MEMORY_PROCESSES = 3
 
@@ -109,11 +108,11 @@ def time_case(
         fresh = True in [_on(side, partial(is_fresh, lane, case, side)) for side in targets]
         numbers: list[int] = []
         take_sample = partial(_sample, lane, case, targets, fresh, sampling, numbers)
-        samples = sample_adaptively(take_sample, sampling)
+        samples = sample_adaptively(take_sample, sampling, lane.clock)
     except _SideError as failure:
         if failure.target is head:
             return Measurement(head=failure.error.as_side())
-        if may_retry and may_be_transient(failure.error.reason):
+        if may_retry and failure.error.transient:
             lane.unload(failure.target)
             return time_case(lane, case, head, base, sampling, may_retry=False)
         alone = time_case(lane, case, head, None, sampling)
@@ -166,7 +165,7 @@ def _sample(
                 numbers.append(number)
             slicers[side] = partial(_on, target, partial(worker.call, "timing.take_slice"))
             closers.append(partial(_on, target, closer.close))
-        sample = take_turns([slicers[side] for side in sorted(slicers)], sampling)
+        sample = take_turns([slicers[side] for side in sorted(slicers)], sampling, lane.clock)
         for close in closers:
             close()
         return sample

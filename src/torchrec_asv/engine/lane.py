@@ -7,6 +7,8 @@ interpreter, a fork per target, a primed fork per case, and short-lived forks th
 import os
 import shutil
 import tempfile
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -51,6 +53,9 @@ class Lane:
         self.options = options
         self.cores = cores
         self._all_cores = all_cores
+        self.clock = time.monotonic
+        # Names the interpreters that are running, whose luck in layout all their forks share.
+        self.generation = uuid.uuid4()
         self._cleanup = ExitStack()
         self._is_interrupted = False
         self._stacks: dict[str, Interpreter] = {}
@@ -144,6 +149,7 @@ class Lane:
             server.close()
         for loaded in self._targets.values():
             shutil.rmtree(loaded.tree, ignore_errors=True)
+        self.generation = uuid.uuid4()
         self._stacks.clear()
         self._targets.clear()
         if "under_callgrind" in vars(self):
@@ -216,7 +222,7 @@ class Lane:
             worker, _ = self._prepared_fork(server, None, "loading.load_target", **paths)
         except CaseError as error:
             if error.status != "needs_stack":
-                error = CaseError("failed", f"cannot be imported: {error.reason}")
+                error = CaseError("failed", f"cannot be imported: {error.reason}", error.transient)
             return Loaded(tree, error)
         return Loaded(tree, worker)
 

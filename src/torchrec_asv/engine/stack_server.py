@@ -11,7 +11,6 @@ from torchrec_asv.engine.options import Options
 from torchrec_asv.engine.workers import LOG_FILE, CaseError, Interpreter
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import Stack, describe_mismatch
-from torchrec_asv.worker.failures import NEEDS_STACK
 
 LOAD_TIMEOUT = 900
 
@@ -80,7 +79,7 @@ def load_stack(server: Interpreter, stack: Stack, options: Options, folder: Path
             if stack.python
             else f"To install it anew, run `torchrec-asv stack prune {stack.name}`."
         )
-        reason = error.reason.removeprefix(NEEDS_STACK)
+        reason = error.raised or error.reason
         if not versions:  # It never answered, so only its output can say why.
             reason += f" ({(folder / LOG_FILE).read_text(errors='replace').strip():.200})"
         cause = mismatch or f"{reason}. {remedy}"

@@ -6,6 +6,7 @@ import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,24 @@ import psutil
 
 from torchrec_asv.core.records import Side, Status
 from torchrec_asv.worker.channel import Channel
-from torchrec_asv.worker.failures import KILLED, NO_ANSWER
 
 LOG_FILE = "output.log"
 
 
+@dataclass(eq=False)
 class CaseError(Exception):
-    """A worker could not give a value: the case was skipped, or it failed."""
+    """A worker could not give a value: the case was skipped, or it failed.
 
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
-        self.status = status
-        self.reason = reason
+    `raised` is the exception alone, where `reason` adds a diagnosis to it.
+    """
+
+    status: Status
+    reason: str
+    transient: bool = False
+    raised: str = ""
 
     def as_side(self) -> Side:
-        return Side(status=self.status, reason=self.reason)
+        return Side(status=self.status, reason=self.reason, transient=self.transient)
 
 
 class WorkerLost(Exception):
@@ -58,7 +62,7 @@ class Worker:
                 self._channel.send_descriptor(theirs.fileno())
                 pid = self._reply()
             except (OSError, CaseError) as error:
-                raise WorkerLost(f"worker {self.pid} could not fork: {error}") from None
+                raise WorkerLost(f"worker {self.pid} could not fork: {error!r}") from None
             return _Fork(Channel(ours.detach()), pid, timeout or self.timeout, self)
 
     def close(self) -> None:
@@ -68,13 +72,13 @@ class Worker:
     def _reply(self) -> Any:
         if not self._channel.wait(self.timeout):
             self._end()
-            raise CaseError("failed", f"{NO_ANSWER} {self.timeout:g} s")
+            raise CaseError("failed", f"gave no answer in {self.timeout:g} s", transient=True)
         try:
             reply = self._channel.receive()
         except (EOFError, OSError):
-            raise CaseError("failed", _describe_exit(self._end())) from None
+            raise _exit_error(self._end()) from None
         if "value" not in reply:
-            raise CaseError(reply["status"], reply["reason"])
+            raise CaseError(**reply)
         return reply["value"]
 
     def _end(self) -> int:
@@ -141,9 +145,9 @@ class _Fork(Worker):
             raise WorkerLost(f"worker {self._parent.pid} {error.reason}") from None
 
 
-def _describe_exit(status: int) -> str:
+def _exit_error(status: int) -> CaseError:
     if status == -signal.SIGKILL:
-        return KILLED
+        return CaseError("failed", "was killed, most likely for lack of memory", transient=True)
     if status < 0:
-        return f"crashed the interpreter with {signal.Signals(-status).name}"
-    return f"ended the interpreter with status {status}"
+        return CaseError("failed", f"crashed the interpreter with {signal.Signals(-status).name}")
+    return CaseError("failed", f"ended the interpreter with status {status}")

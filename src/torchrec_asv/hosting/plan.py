@@ -3,7 +3,6 @@
 import time
 
 from torchrec_asv.analysis.series import History
-from torchrec_asv.analysis.steps import settled_positions
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.hosting.journal import Backfill, Journal, Night, fingerprint
 
@@ -57,7 +56,7 @@ def start_of_case(history: History, name: str, first: int) -> int:
     """
     lines = history.by_case.get(name, [])
     valued = (position for series in lines for position in series.valued if position <= first)
-    settled = settled_positions((span for s in lines for span in s.spans), history.position)
+    settled = history.settled(span for series in lines for span in series.spans)
     start = max(valued, default=first)
     while start + 1 in settled:
         start += 1

@@ -4,7 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from torchrec_asv.analysis.rows import Results
+from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.report.measure_files import render_csv, render_json, render_trace
+from torchrec_asv.report.measure_table import problems, render_tables
 
 STDOUT = Path("-")
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -26,3 +30,20 @@ def check_destinations(paths: Mapping[str, Path], inputs: Sequence[Path]) -> Non
             raise UserError(f"{option} {path}: there is no folder {path.parent}.")
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise UserError(f"{option} {path} cannot be written: permission denied.")
+
+
+def write_results(results: Results, files: Mapping[str, Path]) -> None:
+    if STDOUT not in files.values():
+        print(render_tables(results), end="")
+    for problem in problems(results.rows):
+        say(problem)
+    renderers = {"--csv": render_csv, "--json": render_json, "--trace": render_trace}
+    for option, path in files.items():
+        if option == "--plot":
+            from torchrec_asv.report.measure_plot import save_plot
+
+            save_plot(results, path)
+        elif path == STDOUT:
+            print(renderers[option](results), end="")
+        else:
+            path.write_bytes(renderers[option](results).encode())

@@ -1,6 +1,6 @@
 """One run of `measure`: from what was asked to its rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from torchrec_asv.analysis.rows import Method, Results, SideName, add_speedups
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Benchmark
 from torchrec_asv.engine.known_suites import recall
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
@@ -15,6 +16,7 @@ from torchrec_asv.measure.grid import Values, build_cases, check_values
 from torchrec_asv.measure.isa import isa_environment, processor_flags
 from torchrec_asv.measure.job import measure_row, refuse_oversized
 from torchrec_asv.measure.names import find_benchmarks, measurable
+from torchrec_asv.stacks.table import main_versions
 from torchrec_asv.workspace.bench import open_bench, suite_of
 from torchrec_asv.workspace.tables import module_name
 from torchrec_asv.workspace.workspace import Workspace
@@ -52,6 +54,15 @@ def _choose(workspace: Workspace, spec: str | None, stack: str | None) -> Target
     return workspace.target(f"stack:{stack}") if stack else workspace.reference
 
 
+def list_benchmarks(
+    workspace: Workspace, names: Sequence[str], models: Sequence[Path]
+) -> list[Benchmark]:
+    """All of them, where nothing is named."""
+    with open_bench(workspace, [workspace.reference], suite_of(workspace, models)) as bench:
+        wanted = [*names, *map(module_name, models)] or ["*"]
+        return find_benchmarks(measurable(bench.benchmarks), wanted)
+
+
 def run_request(workspace: Workspace, targets: Sequence[Target], request: Request) -> Results:
     settings = workspace.settings
     if request.isa and settings.device == "cuda":
@@ -84,9 +95,4 @@ def run_request(workspace: Workspace, targets: Sequence[Target], request: Reques
 
 
 def _name_side(lane: Lane, target: Target) -> SideName:
-    return SideName(target.label, target.stack.name, _reported(lane.versions(target.stack)))
-
-
-def _reported(versions: Mapping[str, str]) -> dict[str, str]:
-    names = [name for name in versions if name in ("python", "torch") or name.startswith("fbgemm")]
-    return {name: versions[name] for name in names}
+    return SideName(target.label, target.stack.name, main_versions(lane.versions(target.stack)))

@@ -31,7 +31,8 @@ def find(
         searches = [Search(MeasuringProbe(recorder, case), line) for case in cases]
         runnable = [(search, ends) for search in searches if (ends := search.runnable_ends())]
         if not runnable:
-            reason = searches[0].obstacle(len(line) - 1) or searches[0].obstacle(0)
+            obstacle = searches[0].obstacle(len(line) - 1) or searches[0].obstacle(0)
+            reason = obstacle.reason if obstacle else ""
             raise UserError(f"Fewer than two commits of the range can run it. {reason}")
         for search, ends in runnable:
             found += search.narrow(*ends)

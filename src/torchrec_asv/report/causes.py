@@ -1,7 +1,10 @@
 """An explanation as text."""
 
+from collections.abc import Sequence
+
+from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.core.records import COUNT_UNITS, Cause, Explanation
-from torchrec_asv.report.numbers import format_value
+from torchrec_asv.report.numbers import format_interval, format_ratio, format_value
 from torchrec_asv.report.text import print_line, print_table
 
 TOP_CAUSES = 3
@@ -52,3 +55,14 @@ def print_explanation(explanation: Explanation, most: int) -> None:
             for cause in explanation.causes[:most]
         ),
     )
+
+
+def print_explained(comparisons: Sequence[Comparison], top: int) -> None:
+    for item in comparisons:
+        size = item.reason
+        if ratio := item.ratio:
+            size = f"{format_ratio(ratio.value)} ({format_interval(ratio.low, ratio.high)})"
+        print_line(f"{item.case.name}: {item.verdict}, {size}", "bold")
+        if item.explanation:
+            print_explanation(item.explanation, top)
+        print_line()

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from torchrec_asv.analysis.verdict import Comparison, exit_status
+from torchrec_asv.analysis.comparison import Comparison, exit_status
 from torchrec_asv.report.causes import TOP_CAUSES, top_causes
 from torchrec_asv.report.numbers import format_interval, format_ratio, format_value
 from torchrec_asv.report.text import code_span, markdown_table, print_line, print_table
@@ -68,8 +68,8 @@ class Diff:
                 yield item.case.name, lines
 
     def conclusion(self) -> str:
-        counts = Counter(map(_label, self.comparisons))
-        same = counts.pop("same", 0)
+        counts = Counter(_label(item) for item in self.comparisons if item.verdict != "same")
+        same = len(self.comparisons) - counts.total()
         parts = [f"{count} {label}" for label, count in counts.items()]
         parts += [f"{same} the same within {self.threshold:.3g}%"] * bool(same)
         outcome = ("No regression", "Regression", "Nothing could be decided")
@@ -86,7 +86,7 @@ def print_terminal(diff: Diff) -> None:
             diff.header(),
             (
                 [
-                    Text(_label(item), _STYLES.get(_label(item), "")),
+                    Text(_label(item), "" if item.accepted else _STYLES.get(item.verdict, "")),
                     item.case.name,
                     *diff.cells(item),
                 ]

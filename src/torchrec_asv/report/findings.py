@@ -1,5 +1,6 @@
 """What a sweep or a run found: for a terminal and for a program."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,6 +12,8 @@ from torchrec_asv.history.git import Repository
 from torchrec_asv.report.causes import TOP_CAUSES, top_causes
 from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.text import print_line
+
+LARGEST_SHOWN = 8
 
 
 def describe_place(change: Change, history: Repository) -> str:
@@ -46,6 +49,28 @@ def print_gaps(gaps: Sequence[Gap]) -> None:
         where = first[:8] if first == last else f"{first[:8]} to {last[:8]}"
         which = cases[0] if len(cases) == 1 else f"{len(cases)} cases"
         print_line(f"No value at {where} for {which}: {reason}", "yellow")
+
+
+def print_largest(findings: Findings, history: Repository) -> None:
+    by_size = sorted(findings.changes, key=lambda change: -abs(math.log(change.ratio)))
+    largest = [change for change in findings.changes if change in by_size[:LARGEST_SHOWN]]
+    print_line(
+        f"The largest of {len(by_size)} changes:"
+        if largest
+        else "No change was found between measured commits."
+    )
+    print_changes(largest, history)
+    print_gaps([gap for gap in findings.gaps if gap.status != "skipped"])
+
+
+def print_findings(findings: Findings, history: Repository, threshold: float) -> None:
+    """`threshold` is in percent."""
+    print_changes(findings.changes, history)
+    print_gaps(findings.gaps)
+    print_line(
+        f"{len(findings.changes)} changes beyond {threshold:g}% in {findings.commits} commits, "
+        f"of which {findings.commits_measured} are measured. `asv publish` shows them."
+    )
 
 
 def print_findings_json(findings: Findings) -> None:

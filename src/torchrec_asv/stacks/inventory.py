@@ -1,13 +1,15 @@
 """The stacks that take space in the cache."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from torchrec_asv.core.cache import cache_dir
-from torchrec_asv.stacks.install import is_installed, stack_folder
+from torchrec_asv.core.console import warn
+from torchrec_asv.core.errors import unknown_name
+from torchrec_asv.stacks.install import is_installed, remove_stack, stack_folder
 from torchrec_asv.stacks.table import Stack
 
 
@@ -46,3 +48,21 @@ def inventory(known: Iterable[Stack]) -> list[Entry]:
     stacks = {stack_folder(stack): stack for stack in known}
     others = sorted(path for path in cache_dir("stacks").iterdir() if path.is_dir())
     return [Entry(folder, stacks.get(folder)) for folder in dict.fromkeys([*stacks, *others])]
+
+
+def prune_stacks(known: Iterable[Entry], names: Sequence[str], in_use: str) -> Iterator[str]:
+    """Removes the named stacks, or all but the one in use. Yields the name of each."""
+    entries = {entry.name: entry for entry in known}
+    for name in names:
+        if name not in entries:
+            raise unknown_name("stack", name, entries)
+    own = entries.get(in_use)
+    kept = own if own and is_installed(own.folder) and not names else None
+    for entry in (entries[name] for name in names or entries):
+        if entry is kept or not entry.folder.exists():
+            continue
+        if user := entry.user:
+            warn(f"Stack {entry.name} is kept, because process {user} uses it.")
+        else:
+            remove_stack(entry.folder)
+            yield entry.name

@@ -97,3 +97,8 @@ def describe_mismatch(torch: str, fbgemm: str) -> str | None:
 
 def _minor(version: str) -> list[str]:
     return version.split(".")[:2]
+
+
+def main_versions(versions: Mapping[str, str]) -> dict[str, str]:
+    names = [name for name in versions if name in ("python", "torch") or name.startswith("fbgemm")]
+    return {name: versions[name] for name in names}

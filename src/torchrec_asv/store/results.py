@@ -23,6 +23,7 @@ from torchrec_asv.store import asv_format
 from torchrec_asv.store.calibration import rescaled, used_by
 from torchrec_asv.store.catalog import read_catalog
 from torchrec_asv.store.files import read_records, write_records
+from torchrec_asv.store.migration import migrated
 
 
 class Store:
@@ -141,7 +142,7 @@ class Store:
         for cell in asv_format.read_cells(content):
             detail = details.get((cell.benchmark, cell.params))
             if detail and (detail.version, detail.value) == (cell.version, cell.value):
-                joined[cell.name] = detail
+                joined[cell.name] = migrated(detail)
             elif cell.status != "skipped":
                 joined[cell.name] = cell
         return joined

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
+from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.fingerprint import executed_code
-from torchrec_asv.analysis.verdict import Comparison
-from torchrec_asv.core.records import Case, Commit, Reading
+from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Policy, Rule
+from torchrec_asv.core.records import Case, Commit, Reading, Side
 from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.engine.pair import Pair
 from torchrec_asv.engine.profiles import reach
@@ -19,25 +20,27 @@ class MeasuringProbe:
     def __init__(self, recorder: Recorder, case: Case, edits: Edits | None = None) -> None:
         self._recorder = recorder
         self._workspace = recorder.workspace
-        self._case = case
+        self.case = case
         self._edits = edits
-        self._readings: dict[str, Reading] = {}
-        self.threshold = recorder.workspace.threshold
+        self.readings: dict[str, Reading] = {}
+        self.rule = Rule(recorder.workspace.threshold, PAIRINGS_IN_A_SEARCH)
 
     def reading(self, commit: Commit) -> Reading:
-        if commit.id not in self._readings:
-            self._readings[commit.id] = self._recorder.reading(commit, self._case)
-        return self._readings[commit.id]
+        if commit.id not in self.readings:
+            self.readings[commit.id] = self._recorder.reading(commit, self.case)
+        return self.readings[commit.id]
 
-    def obstacle(self, commit: Commit) -> str:
-        job = partial(check_side, case=self._case, target=self._workspace.target_at(commit))
-        return self._recorder.bench.engine.submit(job, self._case).result().reason
+    def obstacle(self, commit: Commit) -> Side | None:
+        job = partial(check_side, case=self.case, target=self._workspace.target_at(commit))
+        side = self._recorder.bench.engine.submit(job, self.case).result()
+        return None if side.status == "ok" else side
 
-    def compare(self, base: Commit, head: Commit, confirm: bool) -> Comparison:
+    def compare(self, base: Commit, head: Commit, policy: Policy) -> Comparison:
         pair = self._pair(base, head)
         if pair.base == pair.head:
-            return Comparison(self._case, "same")
-        return pair.compare_one(self._case, confirm)
+            return Comparison(self.case, "same")
+        (comparison,) = pair.compare([self.case], self.rule, policy)
+        return comparison
 
     def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None:
         self._pair(base, head).explain([comparison])
@@ -54,8 +57,8 @@ class MeasuringProbe:
         edits = self._edits
         if not edits or end - start == 1:
             return start + 1
-        job = partial(reach, case=self._case, target=self._workspace.target_at(commits[start]))
-        traced = self._recorder.bench.engine.submit(job, self._case).result()
+        job = partial(reach, case=self.case, target=self._workspace.target_at(commits[start]))
+        traced = self._recorder.bench.engine.submit(job, self.case).result()
         before = executed_code(partial(edits.read, start), traced)
         for index in edits.touching(before.files, start, end):
             if executed_code(partial(edits.read, index), traced).digest != before.digest:

@@ -22,7 +22,6 @@ from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import Store, all_stores
 from torchrec_asv.track.anchors import REFERENCE, Anchors, Pairing
-from torchrec_asv.worker.failures import may_be_transient
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -87,7 +86,7 @@ class Recorder:
         return {
             name: reading
             for name, reading in self.stored(commit, cases).items()
-            if reading.measured_at >= self._started_at or not may_be_transient(reading.reason)
+            if reading.measured_at >= self._started_at or not reading.transient
         }
 
     def measure(

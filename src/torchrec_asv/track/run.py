@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.progress import progress
-from torchrec_asv.core.records import Case, Commit
-from torchrec_asv.track.recorder import Recorder
+from torchrec_asv.core.records import Case, Commit, Findings
+from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.track.sweep import Sweep
+from torchrec_asv.workspace.workspace import Workspace
 
 
 def measure_missing(recorder: Recorder, commits: Sequence[Commit], cases: Sequence[Case]) -> None:
@@ -26,3 +28,13 @@ def measure_missing(recorder: Recorder, commits: Sequence[Commit], cases: Sequen
             if not left[commit]:
                 del left[commit]
                 say(f"[{len(work) - len(left)}/{len(work)}] {commit}")
+
+
+def run_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:
+    """Measures what the range lacks, and confirms the changes that its readings suggest."""
+    line = workspace.history.range(spec)
+    announce(workspace, line)
+    with open_recorder(workspace) as recorder:
+        cases = recorder.select(patterns)
+        measure_missing(recorder, line, cases)
+        return Sweep(recorder, workspace.history.with_baseline(line), cases).confirm_steps()

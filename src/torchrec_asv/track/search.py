@@ -4,13 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from torchrec_asv.analysis.steps import ratio_between
-from torchrec_asv.analysis.verdict import Comparison
-from torchrec_asv.core.records import Change, Commit, Reading
-from torchrec_asv.worker.failures import may_be_transient
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.core.records import Case, Change, Commit, Reading, Side
 
-# Readings only nominate, so they may well err on the side of suspicion.
-SUSPICIOUS_SHARE = 0.6
 # Beyond this many commits in a row that cannot run, only every second, fourth, ... is tried.
 TRIED_ONE_BY_ONE = 8
 
@@ -18,14 +15,15 @@ TRIED_ONE_BY_ONE = 8
 class Probe(Protocol):
     """What a search can find out about one case."""
 
-    threshold: float
+    case: Case
+    rule: Rule
 
     def reading(self, commit: Commit) -> Reading: ...
 
-    def obstacle(self, commit: Commit) -> str:
-        """Why the case cannot run there, or nothing. Stores no reading."""
+    def obstacle(self, commit: Commit) -> Side | None:
+        """Why the case cannot run there, if it cannot. Stores no reading."""
 
-    def compare(self, base: Commit, head: Commit, confirm: bool) -> Comparison: ...
+    def compare(self, base: Commit, head: Commit, policy: Policy) -> Comparison: ...
 
     def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None: ...
 
@@ -49,38 +47,36 @@ class Search:
         # may have failed through the machine's fault.
         self.undecided: set[tuple[int, int]] = set()
 
-    def obstacle(self, index: int) -> str:
+    def obstacle(self, index: int) -> Side | Reading | None:
+        """Why the case cannot run there, if it cannot."""
         if not self._is_main_line:
             return self.probe.obstacle(self.commits[index])
         reading = self.probe.reading(self.commits[index])
-        if reading.status != "ok" and may_be_transient(reading.reason):
+        if reading.transient:
             self.undecided.add((index - 1, index))
-        return "" if reading.status == "ok" else reading.reason or reading.status
+        return None if reading.status == "ok" else reading
 
     def is_suspicious(self, low: int, high: int) -> bool:
         if not self._is_main_line:
             return True
         before, after = (self.probe.reading(self.commits[index]) for index in (low, high))
-        if not (ratio := ratio_between(before, after)):
-            return before.value != after.value
-        is_unpaired = bool(before.raw_wall) and not (before.paired and after.paired)
-        noticeable = max(SUSPICIOUS_SHARE * self.probe.threshold, 0.75 * ratio.half_width)
-        is_rough = is_unpaired or before.anchor != after.anchor
-        return is_rough or abs(math.log(ratio.value)) > noticeable
+        return self.probe.rule.is_suspicious(before, after, self.probe.case.metric)
 
     def locate(self, low: int, high: int) -> list[Change]:
         return self.narrow(low, high) if low < high and self.is_suspicious(low, high) else []
 
     def narrow(self, low: int, high: int) -> list[Change]:
         """Both ends can run."""
-        whole = self.compare(low, high, confirm=high - low == 1)
+        whole = self.compare(low, high, Policy.BLAME if high - low == 1 else Policy.BISECT)
         if not whole.has_changed:
             return []
         if high - low == 1:
             return self._inside_merge(high, whole) or [self.change("commit", low, high, whole)]
         middle = self._runnable_near_middle(low, high)
         if middle is None:
-            reason = f"the commits between cannot run: {self.obstacle(low + 1)}"
+            obstacle = self.obstacle(low + 1)
+            assert obstacle
+            reason = f"the commits between cannot run: {obstacle.reason or obstacle.status}"
             return self.confirmed("range", low, high, reason)
         halves = (low, middle), (middle, high)
         likely = [half for half in halves if self.is_suspicious(*half)]
@@ -89,10 +85,9 @@ class Search:
         ]
         return found or self.confirmed("creep", low, high)
 
-    def compare(self, low: int, high: int, confirm: bool) -> Comparison:
-        whole = self.probe.compare(self.commits[low], self.commits[high], confirm)
-        size = abs(math.log(whole.ratio.value)) if whole.ratio else math.inf
-        if not whole.has_changed and whole.verdict != "same" and size > 2 * self.probe.threshold:
+    def compare(self, low: int, high: int, policy: Policy) -> Comparison:
+        whole = self.probe.compare(self.commits[low], self.commits[high], policy)
+        if self.probe.rule.leaves_open(whole):
             self.undecided.add((low, high))
         return whole
 
@@ -102,7 +97,7 @@ class Search:
     def confirmed(
         self, kind: Literal["range", "creep"], low: int, high: int, reason: str = ""
     ) -> list[Change]:
-        whole = self.compare(low, high, confirm=True)
+        whole = self.compare(low, high, Policy.BLAME)
         return [self.change(kind, low, high, whole, reason)] if whole.has_changed else []
 
     def change(

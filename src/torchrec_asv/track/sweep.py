@@ -1,21 +1,32 @@
 """Sweeping a range: each case is walked on its own, and what is settled is stored at once."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from torchrec_asv.analysis.steps import is_worth_pairing, settled_positions, suggested_changes
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.series import History, Series
+from torchrec_asv.analysis.steps import Step, placed, spans_for, standing, suggested_steps
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.progress import progress
-from torchrec_asv.core.records import Case, Change, Commit, Findings, Gap, Reading, Span
+from torchrec_asv.core.records import Case, Change, Commit, Findings, Gap, Span
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.report.numbers import format_ratio
+from torchrec_asv.store.history import load_history, note_merged
 from torchrec_asv.track.probe import MeasuringProbe
-from torchrec_asv.track.recorder import Recorder
+from torchrec_asv.track.recorder import Recorder, announce, open_recorder
 from torchrec_asv.track.search import Search
 from torchrec_asv.track.walk import Hop, find_creep, walk
+from torchrec_asv.workspace.workspace import Workspace
+
+
+def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:
+    history = workspace.history
+    line = history.with_baseline(history.log("HEAD") if spec == "HEAD" else history.range(spec))
+    announce(workspace, line)
+    with open_recorder(workspace) as recorder:
+        return Sweep(recorder, line, recorder.select(patterns)).find_changes()
 
 
 class Sweep:
@@ -25,87 +36,98 @@ class Sweep:
         self, recorder: Recorder, commits: Sequence[Commit], cases: Sequence[Case]
     ) -> None:
         self._recorder = recorder
-        self._store = recorder.store
-        self._threshold = recorder.workspace.threshold
-        self._cases = [case for case in cases if case.decides]
-        self._line = recorder.workspace.history.log(commits[-1].id)
-        self._position = {commit.id: index for index, commit in enumerate(self._line)}
-        self._start = min(self._position.get(c.id, len(self._line)) for c in commits)
-        self._end = len(self._line) - 1
+        self._workspace = recorder.workspace
+        self._rule = Rule(recorder.workspace.threshold)
+        self._cases = {case.name: case for case in cases if case.decides}
+        self._history = history = self._load(commits[-1])
+        self._line = history.commits
+        self._start = min(history.position.get(c.id, len(self._line)) for c in commits)
 
     def find_changes(self) -> Findings:
         """Walks every stretch that no earlier sweep has settled."""
-        workspace = self._recorder.workspace
         # Readings only nominate. The extra pairs are better spent on confirming.
         sampling = self._recorder.sampling
         self._recorder.sampling = replace(sampling, max_pairs=sampling.min_pairs)
-        series = self._series()
-        unsettled = ((case, self._unsettled(case, series[case.name])) for case in self._cases)
-        work = [(case, stretches) for case, stretches in unsettled if stretches]
+        unsettled = ((series, self._unsettled(series)) for series in self._series(self._history))
+        work = [(series, stretches) for series, stretches in unsettled if stretches]
         # Between stacks everything changes, whatever TorchRec's files say.
-        can_skip = work and not workspace.tracks_stacks
-        edits = Edits(workspace.history, self._line) if can_skip else None
+        can_skip = work and not self._workspace.tracks_stacks
+        edits = Edits(self._workspace.history, self._line) if can_skip else None
         total = sum(high - low for _, stretches in work for low, high in stretches)
         with progress("Sweeping", total) as advance:
 
-            def sweep_case(case: Case, stretches: list[tuple[int, int]]) -> None:
-                search = Search(MeasuringProbe(self._recorder, case, edits), self._line)
+            def sweep_case(series: Series, stretches: list[tuple[int, int]]) -> None:
+                probe = MeasuringProbe(self._recorder, self._cases[series.case.name], edits)
+                search = Search(probe, self._line)
                 for low, high in stretches:
                     hops = []
-                    for hop in walk(search, self._runnable_before(search, case, low), high):
+                    for hop in walk(search, _runnable_before(search, series, low), high):
                         hops.append(hop)
                         # The last hop waits for the check for creep, so a resumed sweep makes it.
                         if hop.high < high:
-                            self._settle(search, case, hop)
+                            self._settle(search, series, hop)
                         advance(max(0, hop.high - max(hop.low, low)))
-                    self._save(hops[-1].changes)
-                    self._check_creep(search, case, high)
+                    self._save(series, hops[-1].changes)
+                    position = self._history.position
+                    series.add({position[id_]: item for id_, item in probe.readings.items()})
+                    self._check_creep(search, series, high)
                     if not search.obstacle(high):
-                        self._settle(search, case, Hop(hops[-1].low, high))
+                        self._settle(search, series, Hop(hops[-1].low, high))
 
             self._in_parallel(sweep_case, work)
-        return self.findings()
+        return self._findings()
 
     def confirm_steps(self) -> Findings:
         """Pairs the neighbours whose stored readings differ. Skips no commit, and measures none."""
-        series = self._series()
+        history, rule = self._history, self._rule
         work = [
-            (case, self._position[step.since], self._position[step.commit])
-            for case in self._cases
-            for step in suggested_changes(
-                [item for item in series[case.name] if self._position[item[0]] >= self._start],
-                case.metric,
-                self._position,
-                self._threshold,
-                self._spans(case),
-                rule=is_worth_pairing,
-            )
+            (series, step.stretch.start - 1, step.stretch[-1])
+            for series in self._series(history)
+            for step in suggested_steps(history, series, rule, rule.is_worth_pairing)
+            if step.stretch.start > self._start
         ]
         with progress("Confirming changes", len(work)) as advance:
 
-            def confirm(case: Case, low: int, high: int) -> None:
-                search = Search(MeasuringProbe(self._recorder, case), self._line)
-                self._settle(search, case, Hop(low, high, search.narrow(low, high)))
+            def confirm(series: Series, low: int, high: int) -> None:
+                probe = MeasuringProbe(self._recorder, self._cases[series.case.name])
+                search = Search(probe, self._line)
+                self._settle(search, series, Hop(low, high, search.narrow(low, high)))
                 advance(1)
 
             self._in_parallel(confirm, sorted(work, key=lambda item: item[1]))
-        return self.findings()
+        return self._findings()
 
-    def findings(self) -> Findings:
+    def _load(self, tip: Commit) -> History:
+        workspace, store = self._workspace, self._recorder.store
+        return load_history(workspace.results, workspace.history, tip.id, writing_to=store)
+
+    def _series(self, history: History) -> list[Series]:
+        return [history.by_case[name][0] for name in self._cases]
+
+    def _findings(self) -> Findings:
         """All that is stored for the range, from this call or from earlier ones."""
-        series = self._series()
-        found = Findings()
-        for case in self._cases:
-            changes = self._changes(case)
-            found.changes += [change for change in changes if self._lands(change) > self._start]
-            in_range = [
-                item for item in series[case.name] if self._position[item[0]] >= self._start
-            ]
-            found.gaps += _gaps(case, in_range)
-        found.changes.sort(key=lambda change: (self._lands(change), change.name))
-        measured = {self._position[commit] for items in series.values() for commit, _ in items}
-        found.commits_measured = sum(index >= self._start for index in measured)
-        return found
+        history = self._load(self._line[-1])
+        every = self._series(history)
+        steps = [s for series in every for s in self._steps(series) if s.stretch[-1] > self._start]
+        steps.sort(key=lambda step: (step.stretch[-1], step.change.name))
+        measured = {at for series in every for at in series.points if at >= self._start}
+        return Findings(
+            changes=[step.change for step in steps],
+            gaps=[gap for series in every for gap in self._gaps(series)],
+            commits=len(self._line) - self._start,
+            commits_measured=len(measured),
+        )
+
+    def _steps(self, series: Series) -> list[Step]:
+        return standing(placed(self._history, series.changes), self._rule)
+
+    def _gaps(self, series: Series) -> Iterator[Gap]:
+        in_range = (at for at in series.points if at >= self._start)
+        for status, group in groupby(in_range, key=lambda at: series.points[at].status):
+            run = list(group)
+            if status != "ok":
+                ends = self._line[run[0]].id, self._line[run[-1]].id
+                yield Gap(series.case.name, *ends, status, series.points[run[0]].reason)
 
     def _in_parallel(self, function: Callable[..., None], work: Iterable[Sequence[object]]) -> None:
         threads = ThreadPoolExecutor(self._recorder.bench.engine.lanes)
@@ -115,101 +137,49 @@ class Sweep:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)  # Closing the engine ends them.
 
-    def _unsettled(
-        self, case: Case, series: Iterable[tuple[str, Reading]]
-    ) -> list[tuple[int, int]]:
+    def _unsettled(self, series: Series) -> list[tuple[int, int]]:
         """A span whose end has lost its reading, as in a damaged file, is walked again."""
-        measured = {commit for commit, reading in series if reading.measured_at}
-        spans = (span for span in self._spans(case) if {span.first, span.last} <= measured)
-        settled = settled_positions(spans, self._position)
-        runs = groupby(range(self._start + 1, self._end + 1), key=settled.__contains__)
+        measured = {self._line[at].id for at, point in series.points.items() if point.measured_at}
+        spans = (s for s in spans_for(series, self._rule) if {s.first, s.last} <= measured)
+        settled = self._history.settled(spans)
+        runs = groupby(range(self._start + 1, len(self._line)), key=settled.__contains__)
         return [(run[0] - 1, run[-1]) for done, group in runs if not done and (run := list(group))]
 
-    def _runnable_before(self, search: Search, case: Case, index: int) -> int:
-        """A range that starts on a broken commit is joined to the last value before it."""
-        if not search.obstacle(index):
-            return index
-        return max((i for i in self._with_values(case) if i < index), default=index)
-
-    def _check_creep(self, search: Search, case: Case, end: int) -> None:
-        measured = [index for index in self._with_values(case) if index <= end]
-        changes = self._changes(case)
-        blamed = {
-            index
-            for change in changes
-            for index in range(self._begins(change) + 1, self._lands(change) + 1)
-        }
-        pinned = (c for c in self._store.changes() if c.kind == "commit")
-        suspects = sorted({self._position.get(c.merge or c.commit, 0) for c in pinned})
+    def _check_creep(self, search: Search, series: Series, end: int) -> None:
+        measured = [index for index in series.valued if index <= end]
+        blamed = {index for step in self._steps(series) for index in step.stretch}
+        every = placed(self._history, (c for s in self._history.series for c in s.changes))
+        suspects = sorted({step.stretch[-1] for step in every if step.change.kind == "commit"})
         for is_blamed, steps in groupby(
             pairwise(measured),
             key=lambda ends: not blamed.isdisjoint(range(ends[0] + 1, ends[1] + 1)),
         ):
             stretch = sorted({index for ends in steps for index in ends})
             if not is_blamed and stretch[-1] > self._start:
-                self._save(find_creep(search, stretch, suspects))
+                self._save(series, find_creep(search, stretch, suspects))
 
-    def _settle(self, search: Search, case: Case, hop: Hop) -> None:
-        if not search.is_decided(hop.low, hop.high):
-            span = f"{self._line[hop.low].id[:8]}..{self._line[hop.high].id[:8]}"
-            warn(f"{case.name} could not be decided in {span}. `sweep` tries it again.")
-            self._save(hop.changes)
-            return
-        ends = self._line[hop.low].id, self._line[hop.high].id
-        self._save(hop.changes, Span(case.name, case.benchmark.version, self._threshold, *ends))
+    def _settle(self, search: Search, series: Series, hop: Hop) -> None:
+        case, ends = series.case, (self._line[hop.low].id, self._line[hop.high].id)
+        if search.is_decided(hop.low, hop.high):
+            span = Span(case.name, case.benchmark.version, self._rule.threshold, *ends)
+            self._save(series, hop.changes, span)
+        else:
+            where = f"{ends[0][:8]}..{ends[1][:8]}"
+            warn(f"{case.name} could not be decided in {where}. `sweep` tries it again.")
+            self._save(series, hop.changes)
 
-    def _save(self, changes: Sequence[Change], *settled: Span) -> None:
-        self._store.save_findings(changes, settled)
+    def _save(self, series: Series, changes: Sequence[Change], *settled: Span) -> None:
+        if changes or settled:
+            self._recorder.store.save_findings(changes, settled)
+        note_merged(self._history, self._workspace.history, changes)
+        series.changes += changes
         for change in changes:
             where = f"{change.since[:8]}.." * (change.kind != "commit") + change.commit[:8]
             say(f"Found {format_ratio(change.ratio)} in {change.name} at {where}")
 
-    def _spans(self, case: Case) -> list[Span]:
-        """A span from a sweep with a larger threshold may hide what is now wanted."""
-        spans = (span for span in self._store.spans() if span.threshold <= self._threshold)
-        return [s for s in spans if (s.name, s.version) == (case.name, case.benchmark.version)]
 
-    def _changes(self, case: Case) -> list[Change]:
-        """Without a range in which a later sweep has found the commit."""
-        changes = [
-            change
-            for change in self._store.changes()
-            if (change.name, change.version) == (case.name, case.benchmark.version)
-            and (change.merge or change.commit) in self._position
-            and (change.merge or change.since) in self._position
-            and max(change.ratio, 1 / change.ratio) > 1 + self._threshold
-        ]
-        pinned = [self._lands(change) for change in changes if change.kind == "commit"]
-        return [
-            change
-            for change in changes
-            if change.kind != "range"
-            or not any(self._begins(change) < index <= self._lands(change) for index in pinned)
-        ]
-
-    def _lands(self, change: Change) -> int:
-        return self._position[change.merge or change.commit]
-
-    def _begins(self, change: Change) -> int:
-        return self._lands(change) - 1 if change.merge else self._position[change.since]
-
-    def _series(self) -> dict[str, list[tuple[str, Reading]]]:
-        versions = {case.name: case.benchmark.version for case in self._cases}
-        stored = [item for item in self._store.all_readings() if item[0] in self._position]
-        series = defaultdict(list)
-        for commit, readings in sorted(stored, key=lambda item: self._position[item[0]]):
-            for name, reading in readings.items():
-                if versions.get(name) == reading.version:
-                    series[name].append((commit, reading))
-        return series
-
-    def _with_values(self, case: Case) -> list[int]:
-        items = self._series()[case.name]
-        return [self._position[commit] for commit, reading in items if reading.status == "ok"]
-
-
-def _gaps(case: Case, series: Sequence[tuple[str, Reading]]) -> Iterator[Gap]:
-    for status, group in groupby(series, key=lambda item: item[1].status):
-        run = list(group)
-        if status != "ok":
-            yield Gap(case.name, run[0][0], run[-1][0], status, run[0][1].reason)
+def _runnable_before(search: Search, series: Series, index: int) -> int:
+    """A range that starts on a broken commit is joined to the last value before it."""
+    if not search.obstacle(index):
+        return index
+    return max((at for at in series.valued if at < index), default=index)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from torchrec_asv.analysis.rules import Policy
 from torchrec_asv.core.records import Change
 from torchrec_asv.track.search import Search
 
@@ -85,7 +86,7 @@ def find_creep(
     low, high = measured[0], measured[-1]
     if len(measured) < 3 or not search.is_suspicious(low, high):
         return []
-    whole = search.compare(low, high, confirm=True)
+    whole = search.compare(low, high, Policy.BLAME)
     if not whole.has_changed:
         return []
 

@@ -35,7 +35,7 @@ class Bench:
         return Sampling(max_pairs=settings.max_pairs, precision=settings.precision / 100)
 
     def pair(self, base: Target, head: Target) -> Pair:
-        return Pair(self.engine, self.sampling, self.workspace.threshold, base, head)
+        return Pair(self.engine, self.sampling, base, head)
 
     def select(self, patterns: Sequence[str], kernels: bool) -> list[Case]:
         settings = self.workspace.settings

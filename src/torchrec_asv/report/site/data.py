@@ -8,8 +8,8 @@ import msgspec
 
 from torchrec_asv.analysis.culprits import Effect
 from torchrec_asv.analysis.estimate import DISTANCE_MARGIN
+from torchrec_asv.analysis.rules import UNPAIRED_SWING
 from torchrec_asv.analysis.series import Line, Point, Series
-from torchrec_asv.analysis.steps import UNPAIRED_SWING, WIDENING
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.report.site.model import Site, operation, parameters
 from torchrec_asv.report.site.text import METRIC_NAMES, without_paths
@@ -167,7 +167,7 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
     cases = [history.by_case[name][0].case for name in site.case_index]
     return {
         "threshold": site.threshold,
-        "widening": WIDENING,
+        "widening": site.rule.widening,
         "distanceMargin": DISTANCE_MARGIN,
         "unpairedSwing": UNPAIRED_SWING,
         "commitsPerBlock": COMMITS_PER_BLOCK,
@@ -178,6 +178,7 @@ def _comparison(site: Site, number: dict[Line, int]) -> object:
                 "params": parameters(case),
                 "metric": METRIC_NAMES[case.metric],
                 "unit": case.benchmark.unit,
+                "isTime": case.metric == "time",
                 "decides": case.decides,
                 "page": site.pages[case.name].path,
             }

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from torchrec_asv.analysis.culprits import Culprit, Effect
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Line, Series
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.report.site.text import METRIC_NAMES
@@ -34,6 +35,10 @@ class Site:
     history: History
     culprits: list[Culprit]
     published_at: float
+
+    @cached_property
+    def rule(self) -> Rule:
+        return self.history.rule(self.threshold)
 
     @cached_property
     def case_index(self) -> dict[str, int]:

@@ -5,7 +5,6 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from torchrec_asv.analysis.series import Series
-from torchrec_asv.analysis.steps import is_step, settled_positions
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.report.site.model import Site, short_name
 
@@ -58,7 +57,7 @@ def columns_of(site: Site) -> list[Column]:
 def row_of(site: Site, series: Series, columns: list[Column]) -> Row:
     values = [series.points[position].value or 0 for position in series.valued]
     broken = {at: point for at, point in series.points.items() if point.value is None}
-    settled = settled_positions(series.spans, site.history.position)
+    settled = site.history.settled(series.spans)
     effects = site.effects[series]
     cells = []
     for column in columns:
@@ -69,7 +68,7 @@ def row_of(site: Site, series: Series, columns: list[Column]) -> Row:
             level = values[stop - 1] / values[0] if values[0] > 0 < values[stop - 1] else 1
             since = f"{format_ratio(level)} since the first value" if values[0] > 0 else "measured"
             oldest, newest = (series.points[series.valued[index]] for index in (0, stop - 1))
-            has_moved = is_step(oldest, newest, series.case.metric, site.threshold)
+            has_moved = site.rule.is_step(oldest, newest, series.case.metric)
             cell = Cell(_shade(level) if has_moved else "level", text=since)
         elif statuses:
             cell = Cell("absent", "\N{EN DASH}", "skipped, or needs another stack")

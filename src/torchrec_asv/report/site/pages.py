@@ -9,8 +9,8 @@ from typing import Any
 
 from torchrec_asv.analysis.culprits import STATES, find_culprits
 from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.readings import ratio_between
 from torchrec_asv.analysis.series import History, Series
-from torchrec_asv.analysis.steps import is_step, ratio_between
 from torchrec_asv.report.site.data import breaks, data_files, spark
 from torchrec_asv.report.site.model import Site
 from torchrec_asv.report.site.overview import columns_of, row_of
@@ -104,7 +104,7 @@ def _drifted(site: Site) -> Iterator[tuple[Series, Interval]]:
         for series in filter(lambda series: series.valued, lines):
             first, last = (series.points[series.valued[end]] for end in (0, -1))
             ratio = ratio_between(first, last)
-            has_moved = is_step(first, last, series.case.metric, site.threshold)
+            has_moved = site.rule.is_step(first, last, series.case.metric)
             if ratio and ratio.value > 1 and has_moved:
                 yield series, ratio
 

@@ -6,7 +6,8 @@ const VERDICTS = {
   slower: ["▲ slower", "open"], faster: ["▼ faster", "improvement"],
   larger: ["▲ larger", "open"], smaller: ["▼ smaller", "improvement"],
   higher: ["▲ higher", ""], lower: ["▼ lower", ""],
-  inconclusive: ["? inconclusive", "caution"], missing: ["– not comparable", ""], same: ["= no clear change", ""],
+  inconclusive: ["? inconclusive", "caution"], missing: ["– not comparable", ""],
+  unclear: ["≈ no clear change", ""], same: ["= the same", ""],
 };
 
 const directions = ({ decides, unit }) =>
@@ -19,22 +20,27 @@ function distanceOf(ratio, ...cells) {
   return Math.max(Math.abs(Math.log(ratio)), links);
 }
 
-// The rule of analysis/steps.py, so that this page agrees with the front page.
+// `Rule.is_step` of analysis/rules.py, since any two commits can be chosen. A test holds the two together.
+// "Unclear" is inconclusive with an estimate inside the threshold.
 function judgeReadings(base, head, entry, rules) {
   const [[old, oldLow, oldHigh, oldNote], [now, nowLow, nowHigh, nowNote]] = [base, head]
     .map((cell) => [cell].flat()).map(([value, low, high, note]) => [value, low ?? value, high ?? value, note]);
   const [up, down] = directions(entry);
   if (oldLow <= 0 || nowLow <= 0) return { verdict: now === old ? "same" : now > old ? "higher" : "lower" };
   const ratio = now / old;
-  const distance = entry.unit === "seconds" ? rules.distanceMargin * distanceOf(ratio, base, head) : 0;
+  const isUnpaired = oldNote || nowNote;
+  const distance = entry.isTime && !isUnpaired ? rules.distanceMargin * distanceOf(ratio, base, head) : 0;
   const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old), distance);
   const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow), distance);
-  const margin = entry.decides ? 1 + rules.threshold : 1;
-  const limit = oldNote || nowNote ? rules.unpairedSwing : margin;
-  let verdict = !(oldNote || nowNote) && ratio <= margin && ratio >= 1 / margin ? "same" : "inconclusive";
-  if (verdict === "same" && Math.max(below, above) > 2 * rules.threshold) verdict = "inconclusive";
-  if (ratio / Math.exp(rules.widening * below) > limit) verdict = up;
-  if (ratio * Math.exp(rules.widening * above) < 1 / limit) verdict = down;
+  const widening = entry.isTime ? rules.widening : 1;
+  const swing = isUnpaired ? Math.log(rules.unpairedSwing) : 0;
+  const [low, high] = [-Math.hypot(widening * below, swing), Math.hypot(widening * above, swing)].map((end) => ratio * Math.exp(end));
+  const threshold = entry.decides ? rules.threshold : 0;
+  const [limit, half] = [1 + threshold, 1 + threshold / 2];
+  let verdict = !swing && ratio <= limit && ratio >= 1 / limit ? "unclear" : "inconclusive";
+  if (1 / limit <= low && high <= limit) verdict = "same";
+  if (ratio > limit && low > half) verdict = up;
+  if (ratio < 1 / limit && high < 1 / half) verdict = down;
   const note = below + above > 0 && `${site.ratio(ratio / Math.exp(below))} to ${site.ratio(ratio * Math.exp(above))}`;
   return { verdict, ratio, note };
 }

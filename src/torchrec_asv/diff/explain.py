@@ -1,0 +1,34 @@
+"""One run of `explain`: one round of pairing, the causes of each case, and their page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchrec_asv.analysis.rules import Policy
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.files import write_atomically
+from torchrec_asv.diff.sides import compare_all, describe, open_pair
+from torchrec_asv.engine.options import Target
+from torchrec_asv.report.causes import print_explained
+from torchrec_asv.report.site.explain_page import explanation_page
+from torchrec_asv.report.text import print_line
+from torchrec_asv.workspace.workspace import Workspace
+
+
+def run_explain(
+    workspace: Workspace,
+    sides: tuple[Target, Target],
+    patterns: Sequence[str],
+    top: int,
+    output: Path,
+) -> None:
+    with open_pair(workspace, sides, patterns) as (pair, cases):
+        comparisons = compare_all(pair, cases, workspace.threshold, Policy.ONCE)
+        pair.explain([item for item in comparisons if item.ratio])
+    print_explained(comparisons, top)
+    explained = [(item.case.name, item.explanation) for item in comparisons if item.explanation]
+    if not explained:
+        raise UserError("Nothing to explain: a case must run on both sides, and in one process.")
+    title = f"{sides[1].label} against {sides[0].label}"
+    page = explanation_page(title, describe(sides[0]), describe(sides[1]), explained)
+    write_atomically(output, page.encode())
+    print_line(f"Flame graph: {output.resolve().as_uri()}")

@@ -1,0 +1,36 @@
+"""What `doctor` prints."""
+
+from collections.abc import Mapping, Sequence
+
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.core.records import Machine
+from torchrec_asv.report.numbers import format_ratio, format_value
+from torchrec_asv.report.text import print_line, print_table
+from torchrec_asv.stacks.table import main_versions
+
+
+def print_setting(machine: Machine, lanes: int, stack: str, versions: Mapping[str, str]) -> None:
+    print_line(f"Machine: {machine.cpu}, {lanes} at a time")
+    print_line(f"Stack {stack} loads: {', '.join(map(' '.join, main_versions(versions).items()))}")
+
+
+def print_noise(comparisons: Sequence[Comparison], reference: str, threshold: float) -> None:
+    """`threshold` is a fraction."""
+    rows, noisy = [], 0
+    for item in comparisons:
+        if item.ratio and item.values:
+            visible = max(item.ratio.high, 1 / item.ratio.low)
+            noisy += visible > 1 + threshold
+            value = format_value(item.values[0], item.case.benchmark.unit)
+            rows.append(
+                [item.case.name, value, format_ratio(item.ratio.value), f"{visible - 1:.1%}"]
+            )
+        else:
+            rows.append([item.case.name, "", item.verdict, item.reason])
+    print_table(["Case", "Value", f"{reference} against itself", "Smallest change seen"], rows)
+    if noisy:
+        print_line(
+            f"For {noisy} of {len(rows)} cases, noise exceeds the threshold of "
+            f"{100 * threshold:g}%, so a small change may be called inconclusive. "
+            "Raise `max_pairs` or `threshold`, or set `lanes` to 1."
+        )

@@ -1,0 +1,75 @@
+"""Lanes whose workers are imagined, on a fake clock. All above the workers is the real engine."""
+
+import math
+import os
+import random
+import uuid
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from torchrec_asv.engine import engine
+from torchrec_asv.engine.options import Options
+
+
+class SimulatedLane:
+    """`cost(lane, target, case)` is the true time of a call.
+
+    The host swings 2x, each process is biased by `spread`, and each slice has noise of its own.
+    """
+
+    def __init__(self, cost, spread, seed, cores):
+        self.cost, self.spread, self.cores = cost, spread, cores
+        self.draw = random.Random(seed)
+        self.now = 0.0
+        self.generation = uuid.uuid4()
+        # For each process that was timed: its generation, its target and its case.
+        self.processes = []
+
+    def clock(self):
+        return self.now
+
+    def restart(self):
+        self.generation = uuid.uuid4()
+
+    def primed(self, target, case):
+        return SimpleNamespace(counts=[])
+
+    @contextmanager
+    def worker(self, target, case):
+        self.processes.append((self.generation, target, case.name))
+        cost = self.cost(self, target, case) * math.exp(self.draw.gauss(0, self.spread))
+
+        def call(operation, **_):
+            if operation == "timing.start":
+                return 1
+            host = 1 + int(self.now / 0.37) % 2
+            spent = cost * host * math.exp(self.draw.gauss(0, self.spread))
+            self.now += spent
+            return spent, spent
+
+        yield SimpleNamespace(call=call)
+
+    def release_memory(self):
+        pass
+
+    interrupt = close = release_memory
+
+
+@contextmanager
+def simulated_engine(cost, lanes=1, spread=0.005, seed=0):
+    """The lanes are in `engine.simulated`."""
+    made = []
+
+    def new_lane(options, cores, all_cores):
+        made.append(SimulatedLane(cost, spread, seed + len(made), os.sched_getaffinity(0)))
+        return made[-1]
+
+    with (
+        patch.object(engine, "Lane", new_lane),
+        patch.object(engine, "_cores_idlest_first", lambda: list(range(lanes))),
+    ):
+        started = engine.LocalEngine(Options(suite=None), "cpu", lanes)
+    started.simulated, started.prepare = made, lambda stack: None
+    with closing(started):
+        yield started

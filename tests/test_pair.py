@@ -1,0 +1,95 @@
+"""The rounds of a pairing, and the lanes that share them, on a fake clock."""
+
+import threading
+from collections import Counter
+
+import pytest
+from fakes import TIMED, benchmark
+from msgspec.structs import replace
+from simulated import simulated_engine
+
+from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.core.records import Case
+from torchrec_asv.engine.options import Sampling
+from torchrec_asv.engine.pair import Pair
+
+CALL = 2e-3
+
+
+def compare(engine, cases, policy=Policy.GATE):
+    pair = Pair(engine, Sampling(), "base", "head")
+    return {c.case.name: c.verdict for c in pair.compare(cases, Rule(0.03, len(cases)), policy)}
+
+
+def rounds_of(engine, case):
+    """The process pairs of each round, told apart by the interpreters that they ran in."""
+    processes = (process for lane in engine.simulated for process in lane.processes)
+    heads = Counter(generation for generation, *rest in processes if rest == ["head", case.name])
+    return list(heads.values())
+
+
+def by_round(*ratios):
+    seen = {}
+
+    def cost(lane, target, case):
+        ratio = ratios[seen.setdefault(lane.generation, len(seen))]
+        return CALL * (ratio if target == "head" else 1)
+
+    return cost
+
+
+@pytest.mark.parametrize(
+    ("policy", "ratios", "verdict", "pairs"),
+    [
+        (Policy.GATE, [1], "same", [10]),
+        (Policy.GATE, [0.8], "faster", [10]),
+        (Policy.GATE, [2, 2], "slower", [10, 10]),
+        (Policy.GATE, [1.06, 1.06, 1.06], "slower", [10, 10, 30]),
+        (Policy.GATE, [1.08, 1.08, 1.02], "inconclusive", [10, 10, 30]),
+        (Policy.GATE, [1.1, 1, 1], "same", [10, 10, 30]),
+        (Policy.BLAME, [0.9, 0.9], "faster", [10, 10]),
+        (Policy.BLAME, [1.1, 1], "inconclusive", [10, 10]),
+        (Policy.BLAME, [2], "slower", [10]),
+        (Policy.BISECT, [1.1], "slower", [10]),
+        (Policy.ONCE, [1.028], "inconclusive", [10]),
+    ],
+)
+def test_each_round_starts_both_sides_afresh(policy, ratios, verdict, pairs):
+    with simulated_engine(by_round(*ratios), spread=0.002) as engine:
+        assert compare(engine, [TIMED], policy) == {TIMED.name: verdict}
+        assert rounds_of(engine, TIMED) == pairs
+
+
+def test_several_lanes_give_each_case_its_own_verdict_and_share_their_restarts():
+    truths = {f"a.A.time_{index}": (1, 1.1, 0.5)[index % 3] for index in range(12)}
+    cases = [Case(benchmark(name), ()) for name in truths]
+    together, met = threading.Barrier(4), set()
+
+    def cost(lane, target, case):
+        if lane not in met:
+            met.add(lane)
+            together.wait(timeout=30)  # Breaks, unless all four are at work at once.
+        return CALL * (truths[case.name] if target == "head" else 1)
+
+    with simulated_engine(cost, lanes=4) as engine:
+        verdicts = compare(engine, cases)
+    assert verdicts == {n: {1: "same", 1.1: "slower", 0.5: "faster"}[t] for n, t in truths.items()}
+    assert [len(rounds_of(engine, case)) for case in cases] == [1, 3, 1] * 4
+    for lane in engine.simulated:
+        assert len({generation for generation, *_ in lane.processes}) <= 3
+
+
+def test_a_case_with_ranks_has_every_lane_to_itself():
+    ranked = Case(replace(benchmark("a.A.time_ranks"), all_cores=True), ())
+    cases = [Case(benchmark(f"a.A.time_{index}"), ()) for index in range(8)]
+    order = []
+
+    def cost(lane, target, case):
+        order.append(case.name)
+        threading.Event().wait(1e-4)  # Lets any other lane run.
+        return CALL
+
+    with simulated_engine(cost, lanes=3) as engine:
+        assert set(compare(engine, [*cases[:4], ranked, *cases[4:]]).values()) == {"same"}
+    first = order.index(ranked.name)
+    assert order[first : first + order.count(ranked.name)] == [ranked.name] * 20
