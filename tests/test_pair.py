@@ -11,7 +11,7 @@ from simulated import simulated_engine
 from torchrec_asv.analysis.rules import Policy, Rule
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.pair import Pair
+from torchrec_asv.engine.pair import Extras, Pair
 
 CALL = 2e-3
 
@@ -77,6 +77,18 @@ def test_several_lanes_give_each_case_its_own_verdict_and_share_their_restarts()
     assert [len(rounds_of(engine, case)) for case in cases] == [1, 3, 1] * 4
     for lane in engine.simulated:
         assert len({generation for generation, *_ in lane.processes}) <= 3
+
+
+@pytest.mark.parametrize(("seconds", "fitting"), [(0, 0), (0.1, 1), (1000, 5)])
+def test_extras_start_while_time_is_left_and_the_others_always(seconds, fitting):
+    cases = [Case(benchmark(f"a.A.time_{index}"), ()) for index in range(5)]
+    extras = Extras({case.name for case in cases}, Rule(0.03, 5), seconds)
+    with simulated_engine(lambda lane, target, case: CALL * (1 + (target == "head"))) as engine:
+        pair = Pair(engine, Sampling(), "base", "head")
+        found = list(pair.compare([*cases, TIMED], Rule(0.03), Policy.GATE, extras))
+        assert [item.case for item in found] == [*cases[:fitting], TIMED]
+        # What was started is also confirmed.
+        assert {len(rounds_of(engine, item.case)) for item in found} == {2}
 
 
 def test_a_case_with_ranks_has_every_lane_to_itself():

@@ -5,6 +5,7 @@ from fakes import TIMED
 from simulated import simulated_engine
 from site_fixtures import Project, git
 
+from torchrec_asv.track.lockstep import in_lockstep
 from torchrec_asv.track.probe import MeasuringProbe
 from torchrec_asv.track.recorder import Recorder
 from torchrec_asv.track.sweep import Sweep
@@ -17,6 +18,7 @@ LENGTH = 16
 def project(tmp_path, monkeypatch):
     """Every commit edits what the case runs."""
     monkeypatch.setattr(MeasuringProbe, "next_candidate", lambda self, _, start, end: start + 1)
+    monkeypatch.setattr(Sweep, "_coverage", lambda self: None)
     project = Project(tmp_path, 1)
     for index in range(1, LENGTH):
         (project.clone / "torchrec" / "__init__.py").write_text(f"N = {index}")
@@ -51,3 +53,15 @@ def test_heavy_noise_blames_nobody(project):
 def test_creep_under_noise_blames_no_commit(project):
     found = sweep(project, lambda at: 1.008**at, 0.01, seed=4)
     assert found == [("creep", LENGTH - 1, pytest.approx(1.008 ** (LENGTH - 1), rel=0.02))]
+
+
+def test_the_walk_that_is_furthest_behind_goes_on():
+    visited = []
+
+    def walk(*positions):
+        for position in positions:
+            yield position
+            visited.append(position)
+
+    in_lockstep([walk(1, 5, 9), walk(5, 6), walk(), walk(1, 9)], lanes=1)
+    assert visited == [1, 1, 5, 5, 6, 9, 9]

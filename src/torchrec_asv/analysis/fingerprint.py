@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from torchrec_asv.analysis.outline import Class, Definition, Import, Outline, outline
+from torchrec_asv.worker.tracer import MODULE, Place
 
 ReadFile = Callable[[str], bytes | None]
-# A file, and the qualified name of a function or class in it.
-Place = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`digest` can only change when one of `files` does."""
+    """`digest` can only change when one of `files` does. `names` are the top-level ones used."""
 
     digest: str
     files: frozenset[str]
+    names: frozenset[Place]
 
 
 def benchmark_version(
@@ -40,6 +40,8 @@ def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
     walk = _TracedWalk(read)
     methods = {name.split(".")[1] for _, name in places if "." in name}
     for path, qualified_name in places:
+        if qualified_name == MODULE:
+            walk.visit_loading(path)
         walk.visit_function(path, qualified_name)
         # A class of the trace can take over a method that its base ran so far.
         for found in walk.outline(path).classes.get(qualified_name.split(".")[0], []):
@@ -57,10 +59,11 @@ class _Walk:
         self._seen: set[object] = set()
         self._files: dict[str, Outline | None] = {}
         self.texts: set[str] = set()
+        self.names: set[Place] = set()
 
     def fingerprint(self) -> Fingerprint:
         digest = hashlib.sha256("\n".join(sorted(self.texts)).encode()).hexdigest()
-        return Fingerprint(digest[:16], frozenset(self._files))
+        return Fingerprint(digest[:16], frozenset(self._files), frozenset(self.names))
 
     def outline(self, path: str) -> Outline:
         if path not in self._files:
@@ -78,6 +81,8 @@ class _Walk:
         if not self.is_new(path, name):
             return
         file = self.outline(path)
+        if name in file.definitions or name in file.classes or name in file.imports:
+            self.names.add((path, name))
         self.visit_definitions(path, file.definitions.get(name, []))
         for found in file.classes.get(name, []):
             self.visit_class(path, name, found)
@@ -151,6 +156,9 @@ class _TracedWalk(_Walk):
             return True
         file = self.outline(path)
         for imported in file.imports.get(name, []):
+            # The name may come to mean another function, which no trace has seen.
+            self.names.add((path, name))
+            self.texts.add(f"{path} takes {name} from {imported}")
             if module := self.module_path(path, imported):
                 file, name = self.outline(module), imported.name
         definitions = file.definitions.get(name, [])
@@ -170,11 +178,19 @@ class _TracedWalk(_Walk):
             file = self.outline(module)
             self.texts.update([module] if file.is_broken else [])
             for effect in file.effects:
-                calls_own_code = any(
-                    f"func=Name(id={n!a})" in effect.text for n in file.definitions
-                )
-                if effect.assigns_attribute or calls_own_code:
+                if effect.assigns_attribute or not effect.calls.isdisjoint(file.definitions):
                     self.visit_definitions(module, [effect])
+
+    def visit_loading(self, path: str) -> None:
+        """What can make importing the file take time: the modules that it loads, and its calls."""
+        file = self.outline(path)
+        for item in (item for items in file.imports.values() for item in items):
+            own = self.module_path(path, item, item.name) or self.module_path(path, item)
+            self.texts.add(f"loads {own or item.module}")
+        values = (
+            d for found in file.definitions.values() for d in found if d.run_on_import is None
+        )
+        self.visit_definitions(path, [*file.effects, *(value for value in values if value.calls)])
 
 
 class _SuiteWalk(_Walk):

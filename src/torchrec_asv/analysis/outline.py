@@ -19,7 +19,7 @@ class Import:
     level: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Definition:
     """A statement's meaning as text, and what it refers to."""
 
@@ -31,6 +31,8 @@ class Definition:
     # For a function, the names in its decorators and defaults, which run on import.
     run_on_import: frozenset[str] | None
     assigns_attribute: bool
+    # The plain names that it calls, and an empty one for any other call.
+    calls: frozenset[str]
 
 
 @dataclass
@@ -63,17 +65,17 @@ def outline(source: bytes) -> Outline:
 def _add_statements(result: Outline, statements: list[ast.stmt]) -> None:
     for node in statements:
         if isinstance(node, ast.Import | ast.ImportFrom):
-            for bound, imported in _imports(node):
+            for bound, imported in bound_imports(node):
                 result.imports[bound].append(imported)
         elif isinstance(node, ast.ClassDef):
             result.classes[node.name].append(_outline_class(node))
         elif isinstance(node, ast.If | ast.Try | ast.With):
             _add_block(result, node)
-        elif names := _bound_names(node):
+        elif names := bound_names(node):
             definition = _define(node)
             for name in names:
                 result.definitions[name].append(definition)
-        elif not _is_docstring(node):
+        elif not is_docstring(node):
             result.effects.append(_define(node))
 
 
@@ -97,14 +99,14 @@ def _outline_class(node: ast.ClassDef) -> Class:
     header.elts += [keyword.value for keyword in node.keywords]
     outlined = Class(_define(header), defaultdict(list), defaultdict(list))
     for member in node.body:
-        if not _is_docstring(member):
+        if not is_docstring(member):
             members = outlined.methods if isinstance(member, Function) else outlined.values
-            for name in _bound_names(member) or [""]:
+            for name in bound_names(member) or [""]:
                 members[name].append(_define(member))
     return outlined
 
 
-def _bound_names(node: ast.stmt) -> list[str]:
+def bound_names(node: ast.stmt) -> list[str]:
     if isinstance(node, Function | ast.ClassDef):
         return [node.name]
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
@@ -116,7 +118,7 @@ def _bound_names(node: ast.stmt) -> list[str]:
     return []
 
 
-def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
+def bound_imports(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):
             yield alias.asname or alias.name, Import(node.module or "", alias.name, node.level)
@@ -124,28 +126,29 @@ def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
             yield alias.asname or alias.name.split(".")[0], Import(alias.name, "", 0)
 
 
-def _is_docstring(node: object) -> bool:
+def is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def meaning(node: object, visited: list[ast.AST] | None = None) -> str:
+    """Unlike `ast.dump`, the same on every version of Python."""
+    if isinstance(node, list):
+        return f"[{','.join(meaning(item, visited) for item in node if not is_docstring(item))}]"
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    if visited is not None:
+        visited.append(node)
+    fields = (
+        f"{name}={meaning(value, visited)}"
+        for name, value in ast.iter_fields(node)
+        if name not in _IGNORED_FIELDS and value not in (None, [])
+    )
+    return f"{type(node).__name__}({','.join(fields)})"
 
 
 def _define(root: ast.AST) -> Definition:
     nodes: list[ast.AST] = []
-
-    def dump(node: object) -> str:
-        """Unlike `ast.dump`, the same on every version of Python."""
-        if isinstance(node, list):
-            return f"[{','.join(dump(item) for item in node if not _is_docstring(item))}]"
-        if not isinstance(node, ast.AST):
-            return ascii(node)
-        nodes.append(node)
-        fields = (
-            f"{name}={dump(value)}"
-            for name, value in ast.iter_fields(node)
-            if name not in _IGNORED_FIELDS and value not in (None, [])
-        )
-        return f"{type(node).__name__}({','.join(fields)})"
-
-    text = dump(root)
+    text = meaning(root, nodes)
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     on_import = None
     if isinstance(root, Function):
@@ -160,9 +163,10 @@ def _define(root: ast.AST) -> Definition:
         frozenset(names),
         frozenset((a.value.id, a.attr) for a in attributes if isinstance(a.value, ast.Name)),
         frozenset(attribute.attr for attribute in attributes),
-        frozenset(imported for node in statements for _, imported in _imports(node)),
+        frozenset(imported for node in statements for _, imported in bound_imports(node)),
         on_import,
         "setattr" in names or any(isinstance(a.ctx, ast.Store) for a in attributes),
+        frozenset(getattr(node.func, "id", "") for node in nodes if isinstance(node, ast.Call)),
     )
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import median_high
 
 from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.core.edits import CommitReach
 from torchrec_asv.core.records import Case, Change, Commit, Epoch, Machine, Reading, Span
 
 _NO_SAMPLES: list[float] = []
@@ -90,6 +91,8 @@ class History:
     commits: list[Commit]
     series: list[Series] = field(default_factory=list)
     merged: dict[str, Commit] = field(default_factory=dict)
+    # Of the swept commits that edit a library function.
+    reach: dict[str, CommitReach] = field(default_factory=dict)
 
     @cached_property
     def position(self) -> Mapping[str, int]:

@@ -6,6 +6,7 @@ import typer
 
 from torchrec_asv.cli import (
     asv,
+    coverage,
     diff,
     doctor,
     explain,
@@ -37,6 +38,7 @@ for module in (
     diff,
     explain,
     sweep,
+    coverage,
     measure,
     listing,
     doctor,

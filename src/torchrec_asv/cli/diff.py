@@ -2,9 +2,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from torchrec_asv.analysis.comparison import exit_status
 from torchrec_asv.cli import options
-from torchrec_asv.diff.run import run_diff
+from torchrec_asv.diff.run import Choice, run_diff
 from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.report.diff import PRINTERS
 from torchrec_asv.workspace.workspace import find_workspace
@@ -16,7 +15,18 @@ def diff(
     bench: options.BenchOption = None,
     threshold: options.ThresholdOption = None,
     format: Annotated[Literal["table", "markdown", "json"], typer.Option()] = "table",
-    tier: options.TierOption = None,
+    tier: Annotated[
+        Literal["core", "full", "reached"] | None,
+        typer.Option(help="Default: the cases that reach the edits, and then the core tier."),
+    ] = None,
+    minutes: Annotated[
+        float,
+        typer.Option(min=0, metavar="N", help="The time for reached cases outside the core tier."),
+    ] = 5,
+    require_coverage: Annotated[
+        bool,
+        typer.Option("--require-coverage", help="Exit with 2 if an edit was not measured."),
+    ] = False,
     tables: options.TablesOption = None,
     base_stack: options.BaseStackOption = None,
     head_stack: options.HeadStackOption = None,
@@ -29,12 +39,14 @@ def diff(
 
     Example: torchrec-asv diff main...HEAD --format markdown
     """
-    place = find_workspace(workspace, required=False, threshold=threshold, tier=tier, device=device)
+    only_reached = tier == "reached"
+    settings = {"threshold": threshold, "tier": None if only_reached else tier, "device": device}
+    place = find_workspace(workspace, False, **settings)
     place.add_tables(tables or [])
     sides = resolve_sides(place, base, head, (base_stack, head_stack))
-    found = run_diff(place, sides, bench or [])
+    found = run_diff(place, sides, Choice(bench or [], only_reached, minutes))
     PRINTERS[format](found)
-    raise typer.Exit(exit_status(found.comparisons))
+    raise typer.Exit(found.exit_status(require_coverage))
 
 
 def register(app: typer.Typer) -> None:

@@ -44,3 +44,6 @@ WorkersOption = Annotated[
 SchedulerOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Measure on an existing Dask cluster.")
 ]
+LineArgument = Annotated[
+    str, typer.Argument(metavar="RANGE", help="OLD..NEW, or a revision for all that led to it.")
+]

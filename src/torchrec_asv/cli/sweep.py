@@ -12,9 +12,7 @@ from torchrec_asv.workspace.workspace import find_workspace
 
 
 def sweep(
-    commits: Annotated[
-        str, typer.Argument(metavar="RANGE", help="OLD..NEW, or a revision for all that led to it.")
-    ],
+    commits: options.LineArgument,
     bench: options.BenchOption = None,
     threshold: options.ThresholdOption = None,
     format: Annotated[Literal["table", "json"], typer.Option()] = "table",

@@ -1,19 +1,30 @@
-"""Progress with the time left: a bar on a terminal, and a few plain lines in a log."""
+"""Progress with the time left: a bar on a terminal, and a plain line now and then in a log."""
 
-import time
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    Task,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from torchrec_asv.core.console import say, stderr
 
-LOG_EVERY_SECONDS = 30
+LOG_EVERY_SECONDS = 10.0
+# The pauses grow to this, so that a sweep of hours does not fill its log.
+LONGEST_PAUSE_SECONDS = 30.0
 
 
 @contextmanager
-def progress(doing: str, total: float) -> Iterator[Callable[[float], None]]:
+def progress(
+    doing: str, total: float | None = None, is_shown: bool = True
+) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the amount of work that was just finished."""
     columns = TextColumn(doing, markup=False), BarColumn(), TaskProgressColumn()
     bar = Progress(
@@ -23,23 +34,27 @@ def progress(doing: str, total: float) -> Iterator[Callable[[float], None]]:
         transient=True,
         refresh_per_second=1,
         speed_estimate_period=600,
-        disable=not stderr.is_terminal,
+        redirect_stdout=False,
     )
     task = bar.add_task(doing, total=total)
-    logged = time.monotonic()
+    with nullcontext() if not is_shown else bar if stderr.is_terminal else _logging(bar.tasks[0]):
+        yield lambda amount: bar.advance(task, amount)
 
-    def advance(amount: float) -> None:
-        nonlocal logged
-        bar.advance(task, amount)
-        state = bar.tasks[0]
-        is_due = time.monotonic() - logged > LOG_EVERY_SECONDS
-        if bar.disable and is_due and state.time_remaining:
-            logged = time.monotonic()
-            left = timedelta(seconds=state.time_remaining)
-            say(f"{doing}: {state.percentage:.0f}%, about {left} left")
 
-    if bar.disable:
-        yield advance
-    else:
-        with bar:
-            yield advance
+@contextmanager
+def _logging(task: Task) -> Iterator[None]:
+    has_ended = threading.Event()
+
+    def log() -> None:
+        while not has_ended.wait(
+            min(max(LOG_EVERY_SECONDS, (task.elapsed or 0) / 10), LONGEST_PAUSE_SECONDS)
+        ):
+            state = f"{task.percentage:.0f}%" if task.total else f"{task.elapsed:.0f} s so far"
+            left = f", about {timedelta(seconds=s)} left" if (s := task.time_remaining) else ""
+            say(f"{task.description}: {state}{left}")
+
+    threading.Thread(target=log, daemon=True).start()
+    try:
+        yield
+    finally:
+        has_ended.set()

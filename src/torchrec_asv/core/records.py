@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from torchrec_asv.core.edits import Coverage
+
 Status = Literal["ok", "skipped", "failed", "needs_stack"]
 Metric = Literal[
     "time",
@@ -277,3 +279,4 @@ class Findings:
     gaps: list[Gap] = field(default_factory=list)
     commits: int = 0
     commits_measured: int = 0
+    coverage: Coverage | None = None

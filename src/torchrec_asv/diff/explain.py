@@ -6,11 +6,12 @@ from pathlib import Path
 from torchrec_asv.analysis.rules import Policy
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.files import write_atomically
-from torchrec_asv.diff.sides import compare_all, describe, open_pair
+from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.engine.options import Target
 from torchrec_asv.report.causes import print_explained
 from torchrec_asv.report.site.explain_page import explanation_page
 from torchrec_asv.report.text import print_line
+from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
 
@@ -21,7 +22,9 @@ def run_explain(
     top: int,
     output: Path,
 ) -> None:
-    with open_pair(workspace, sides, patterns) as (pair, cases):
+    announce_sides(sides)
+    with open_bench(workspace, sides) as bench:
+        pair, cases = bench.pair(*sides), cases_to_pair(bench, sides, patterns)
         comparisons = compare_all(pair, cases, workspace.threshold, Policy.ONCE)
         pair.explain([item for item in comparisons if item.ratio])
     print_explained(comparisons, top)

@@ -1,37 +1,80 @@
 """One run of `diff`: from two targets to their verdicts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from torchrec_asv.analysis.accepted import find_accepted
 from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Policy
-from torchrec_asv.core.console import warn
-from torchrec_asv.diff.sides import compare_all, describe, open_pair
+from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.edits import Miss
+from torchrec_asv.core.progress import progress
+from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Pair
+from torchrec_asv.engine.pair import Extras, Pair
+from torchrec_asv.reach.plan import Plan, plan_reach
+from torchrec_asv.reach.traces import Traces
+from torchrec_asv.reach.tree import Tree
 from torchrec_asv.report.diff import Diff, Shares
+from torchrec_asv.report.text import plural
+from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
 
-def run_diff(workspace: Workspace, sides: tuple[Target, Target], patterns: Sequence[str]) -> Diff:
+@dataclass(frozen=True)
+class Choice:
+    """Which cases to measure. With no pattern and no tier, the edits choose."""
+
+    patterns: Sequence[str]
+    only_reached: bool
+    minutes: float
+
+
+def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice) -> Diff:
     accepted = workspace.accepted
-    with open_pair(workspace, sides, patterns) as (pair, cases):
-        comparisons = compare_all(pair, cases, workspace.threshold, Policy.GATE)
-        changed = [item for item in comparisons if item.has_changed]
+    announce_sides(sides)
+    trees = Tree(sides[0].source), Tree(sides[1].source)
+    with progress("Reading the edits"):
+        edits = trees[0].edits_to(trees[1])
+    is_chosen = bool(choice.patterns) or "tier" in workspace.settings.model_fields_set
+    is_chosen &= not choice.only_reached
+    found = Diff(describe(sides[0]), describe(sides[1]), workspace.settings.threshold)
+    found.is_untouched = not (edits or is_chosen) and sides[0].stack == sides[1].stack
+    if choice.only_reached and not edits:
+        return found
+    with open_bench(workspace, sides) as bench:
+        pair = bench.pair(*sides)
+        offered = cases_to_pair(bench, sides, choice.patterns, "" if is_chosen else "full")
+        plan = Plan([])
+        if edits:
+            base, head = (Traces(bench.engine, *side) for side in zip(sides, trees, strict=True))
+            plan = plan_reach(
+                base, head, [c for c in offered if c.benchmark.tier != "stack"], edits
+            )
+            reaching = f"{len(plan.contacts)} of {plural(len(offered), 'case')}"
+            say(f"Definitions edited: {len(plan.edits)}. They are reached by {reaching}.")
+        reached = plan.in_order(offered)
+        names = [c.name for c in reached if c.benchmark.tier == "full" and not is_chosen]
+        extras = Extras(names, Rule(workspace.threshold, len(names)), 60 * choice.minutes)
+        usual = [c for c in offered if is_chosen or c.benchmark.tier != "full"]
+        cases = reached + [c for c in usual if not (choice.only_reached or c.name in plan.contacts)]
+        found.comparisons = compare_all(pair, cases, workspace.threshold, Policy.GATE, extras)
+        changed = [item for item in found.comparisons if item.has_changed]
         pair.explain(changed)
-        shares = split_shares(pair, changed, workspace.threshold)
-    for item in comparisons:
+        found.shares = split_shares(pair, changed, workspace.threshold)
+    has_ratio = {item.case.name: bool(item.ratio) for item in found.comparisons}
+    is_whole = not (choice.patterns or (is_chosen and workspace.settings.tier == "core"))
+    found.reach = plan.outcome(offered, has_ratio, Miss.NO_CASE if is_whole else Miss.NOT_SELECTED)
+    found.runs = {case.name: plan.runs(case) for case in reached}
+    found.left_out = [case.name for case in cases if case.name not in has_ratio]
+    for item in found.comparisons:
         if item.verdict == "slower" and item.ratio:
             item.accepted = find_accepted(
                 accepted, item.case.name, item.ratio.value, sides[1].commit
             )
-    if both := [
-        item for item in comparisons if item.verdict == "failed" and "ok" not in item.statuses
-    ]:
-        warn(f"{len(both)} of the cases ran on neither side.")
-    labels = describe(sides[0]), describe(sides[1])
-    return Diff(*labels, workspace.settings.threshold, comparisons, shares)
+    if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in found.comparisons):
+        warn(f"{both} of the cases ran on neither side.")
+    return found
 
 
 def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) -> dict[str, Shares]:

@@ -1,7 +1,6 @@
 """From the arguments of `diff` and `explain` to the two targets, ready to be paired."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchrec_asv.analysis.comparison import Comparison
@@ -11,9 +10,10 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Pair
+from torchrec_asv.engine.pair import Extras, Pair
 from torchrec_asv.history.source import source_from_folder
-from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.report.causes import describe_comparison
+from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import Workspace, enclosing
 
 
@@ -43,28 +43,34 @@ def describe(target: Target) -> str:
     return f"{target.label} on stack {target.stack}"
 
 
-@contextmanager
-def open_pair(
-    workspace: Workspace, sides: tuple[Target, Target], patterns: Sequence[str]
-) -> Iterator[tuple[Pair, list[Case]]]:
-    base, head = sides
-    say(f"Base: {describe(base)}")
-    say(f"Head: {describe(head)}")
-    with open_bench(workspace, sides) as bench:
-        selected = bench.select(patterns, kernels=base.stack.key != head.stack.key)
-        cases = [case for case in selected if case.decides or case.metric == "instructions"]
-        if not cases:
-            raise UserError("-b matches only counts. They come with a change: select its time.")
-        yield bench.pair(base, head), cases
+def announce_sides(sides: tuple[Target, Target]) -> None:
+    say(f"Base: {describe(sides[0])}")
+    say(f"Head: {describe(sides[1])}")
+
+
+def cases_to_pair(
+    bench: Bench, sides: tuple[Target, Target], patterns: Sequence[str], tier: str = ""
+) -> list[Case]:
+    selected = bench.select(patterns, sides[0].stack.key != sides[1].stack.key, tier)
+    cases = [case for case in selected if case.decides or case.metric == "instructions"]
+    if not cases:
+        raise UserError("-b matches only counts. They come with a change: select its time.")
+    return cases
 
 
 def compare_all(
-    pair: Pair, cases: Sequence[Case], threshold: float, policy: Policy
+    pair: Pair,
+    cases: Sequence[Case],
+    threshold: float,
+    policy: Policy,
+    extras: Extras | None = None,
 ) -> list[Comparison]:
-    """In the order of the cases."""
+    """In the order of the cases, without the extras that had no time."""
     found = {}
-    with progress("Measuring", len(cases)) as advance:
-        for comparison in pair.compare(cases, Rule(threshold, len(cases)), policy):
+    rule = Rule(threshold, len(cases) - len(extras.names if extras else ()))
+    with progress("Measuring", len(cases), is_shown=bool(cases)) as advance:
+        for comparison in pair.compare(cases, rule, policy, extras):
             found[comparison.case.name] = comparison
+            say(f"[{len(found)}/{len(cases)}] {describe_comparison(comparison)}")
             advance(1)
-    return [found[case.name] for case in cases]
+    return [found[case.name] for case in cases if case.name in found]

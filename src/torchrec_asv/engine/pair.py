@@ -1,7 +1,7 @@
 """Pairing two targets directly, until the answer is sure."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +9,7 @@ from uuid import UUID
 
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.rules import Policy, Round, Rule
+from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Explanation, Measurement
 from torchrec_asv.engine.engine import Engine
 from torchrec_asv.engine.jobs import measure_both
@@ -20,11 +21,22 @@ from torchrec_asv.engine.profiles import explain
 _Outcome = tuple[Measurement, UUID, float]
 
 
+@dataclass(frozen=True)
+class Extras:
+    """Cases, by name, that have a rule of their own, and start only while they have time left."""
+
+    names: Collection[str]
+    rule: Rule
+    seconds: float
+
+
 @dataclass
 class _Trial:
-    """One case on its way to a verdict. `seconds` is what its last round took."""
+    """One case on its way to a verdict. `seconds` is its last round's share of the machine."""
 
     case: Case
+    rule: Rule
+    is_extra: bool = False
     due: Round = Round.USUAL
     rounds: list[Measurement] = field(default_factory=list)
     generations: set[UUID] = field(default_factory=set)
@@ -38,36 +50,53 @@ class Pair:
     base: Target
     head: Target
 
-    def compare(self, cases: Iterable[Case], rule: Rule, policy: Policy) -> Iterator[Comparison]:
+    def compare(
+        self, cases: Iterable[Case], rule: Rule, policy: Policy, extras: Extras | None = None
+    ) -> Iterator[Comparison]:
         """Yields each case once its verdict stands. Safe beside other work on the engine.
 
         All first rounds come before any other, so that one restart of a lane serves many cases.
         """
-        new, doubted = deque(map(_Trial, cases)), deque[_Trial]()
+        extras = extras or Extras((), rule, 0)
+        new = deque(
+            _Trial(c, extras.rule, is_extra=True) if c.name in extras.names else _Trial(c, rule)
+            for c in cases
+        )
+        doubted: deque[_Trial] = deque()
+        spent = 0.0
         running: dict[Future[_Outcome], _Trial] = {}
         while new or doubted or running:
             while (new or doubted) and len(running) < self.engine.lanes:
                 trial = (new or doubted).popleft()
-                running[self._start(trial, rule)] = trial
+                # What is in doubt will be measured again, and often a third time.
+                owed = 2 * sum(item.seconds for item in doubted if item.is_extra)
+                if trial.rounds or not trial.is_extra or spent + owed < extras.seconds:
+                    running[self._start(trial)] = trial
             for done in wait(running, return_when=FIRST_COMPLETED).done:
                 trial = running.pop(done)
-                measured, generation, trial.seconds = done.result()
+                measured, generation, seconds = done.result()
+                trial.seconds = seconds / (
+                    1 if trial.case.benchmark.all_cores else self.engine.lanes
+                )
+                spent += trial.seconds * trial.is_extra
                 trial.generations.add(generation)
                 if trial.due is Round.DECIDING:
-                    yield rule.judge(trial.case, trial.rounds, decider=measured)
+                    yield trial.rule.judge(trial.case, trial.rounds, decider=measured)
                     continue
                 trial.rounds.append(measured)
-                comparison = rule.judge(trial.case, trial.rounds)
-                if due := rule.next_round(policy, comparison, len(trial.rounds)):
+                comparison = trial.rule.judge(trial.case, trial.rounds)
+                if due := trial.rule.next_round(policy, comparison, len(trial.rounds)):
                     trial.due = due
                     doubted.append(trial)
                 else:
                     yield comparison
 
-    def explain(self, comparisons: Sequence[Comparison]) -> None:
+    def explain(self, comparisons: Sequence[Comparison], is_shown: bool = True) -> None:
         jobs = [(comparison, self._explain(comparison)) for comparison in comparisons]
-        for comparison, job in jobs:
-            comparison.explanation = job.result()
+        with progress("Explaining", len(jobs), is_shown) as advance:
+            for comparison, job in jobs:
+                comparison.explanation = job.result()
+                advance(1)
 
     def _explain(self, comparison: Comparison) -> Future[Explanation | None]:
         case = comparison.case
@@ -75,9 +104,9 @@ class Pair:
         job = partial(explain, case=case, base=self.base, head=self.head, measured_seconds=seconds)
         return self.engine.submit(job, case)
 
-    def _start(self, trial: _Trial, rule: Rule) -> Future[_Outcome]:
+    def _start(self, trial: _Trial) -> Future[_Outcome]:
         # "Same" needs an interval well inside the threshold.
-        precision = min(self.sampling.precision, rule.threshold / 3)
+        precision = min(self.sampling.precision, trial.rule.threshold / 3)
         sampling = replace(self.sampling, precision=precision)
         if trial.due is Round.DECIDING:
             sampling = replace(sampling, min_pairs=sampling.max_pairs)

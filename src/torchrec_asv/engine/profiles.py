@@ -1,4 +1,4 @@
-"""Jobs that look inside a case: why two targets differ, and which code it reaches."""
+"""The job that looks inside a case for why two targets differ."""
 
 import time
 from contextlib import ExitStack
@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from torchrec_asv.analysis.explanation import Profile, compare_profiles, edited_between
-from torchrec_asv.analysis.fingerprint import Place
 from torchrec_asv.core.records import Case, Explanation
 from torchrec_asv.engine.jobs import is_fresh, steady_counts
 from torchrec_asv.engine.lane import Lane
@@ -54,15 +53,6 @@ def explain(
     explained = compare_profiles(profiles, measured_seconds, is_edited, case.metric == "memory")
     explained.counts = {name: (counts[0][name], counts[1][name]) for name in counts[0]}
     return explained
-
-
-def reach(lane: Lane, case: Case, target: Target) -> list[Place]:
-    try:
-        with lane.bare_worker(target, case) as worker:
-            found = worker.call("reach.trace", tree=str(lane.tree(target)), **lane.naming(case))
-    except CaseError:
-        return []
-    return [(path, name) for path, name in found]
 
 
 def _read_inside(tree: Path, path: str) -> bytes | None:

@@ -14,6 +14,7 @@ class Edits:
         self._blob = lru_cache(1024)(lambda blob: git(history.path, "cat-file", "blob", blob))
         # Per file, each position at which it changed, with its blob from there on.
         self._versions: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        self._files: dict[int, list[str]] = defaultdict(list)
         for path, blob in history.blobs(commits[0].id).items():
             self._versions[path].append((0, blob))
         position = {commit.id: index for index, commit in enumerate(commits)}
@@ -22,7 +23,9 @@ class Edits:
         index = 0
         for row in history.text("log", *options, "--format=%H", line, "--", PACKAGE).split("\n"):
             if row.startswith(":"):
-                self._versions[row.split("\t")[1]].append((index, row.split()[3]))
+                path = row.split("\t")[1]
+                self._versions[path].append((index, row.split()[3]))
+                self._files[index].append(path)
             elif row:
                 index = position.get(row, index)
 
@@ -31,6 +34,10 @@ class Edits:
         count = bisect_right(versions, index, key=lambda version: version[0])
         blob = versions[count - 1][1] if count else ""
         return self._blob(blob) if blob.strip("0") else None
+
+    def files_of(self, index: int) -> list[str]:
+        """Those that the commit edits, adds or removes."""
+        return self._files[index]
 
     def touching(self, paths: Iterable[str], start: int, end: int) -> list[int]:
         """The commits after `start`, up to `end`, that edit one of the files."""

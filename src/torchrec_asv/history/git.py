@@ -85,6 +85,10 @@ class Repository:
         """With the parent of the first, so that the first can be blamed too."""
         return [*(self.commit(parent) for parent in commits[0].parents[:1]), *commits]
 
+    def line(self, spec: str) -> list[Commit]:
+        """A range with its baseline. Here a revision, HEAD too, means all that led to it."""
+        return self.with_baseline(self.log("HEAD") if spec == "HEAD" else self.range(spec))
+
     def merge_base(self, one: str, other: str) -> str:
         ends = self.resolve(one), self.resolve(other)
         try:

@@ -8,8 +8,8 @@ from torchrec_asv.core.records import Commit
 from torchrec_asv.hosting.journal import Reported
 from torchrec_asv.report.causes import top_causes
 from torchrec_asv.report.numbers import format_interval, format_ratio
-from torchrec_asv.report.site.text import plural, without_paths
-from torchrec_asv.report.text import code_span, markdown_table
+from torchrec_asv.report.site.text import without_paths
+from torchrec_asv.report.text import code_span, markdown_table, plural
 
 # These keep a body well under GitHub's limit of 65,536 characters.
 MOST_ROWS = 25

@@ -13,7 +13,8 @@ from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.issue_text import confirmed_effects, issue_body, issue_title, read_marker
 from torchrec_asv.hosting.journal import Journal, Reported, fingerprint
 from torchrec_asv.hosting.plan import backfill_end
-from torchrec_asv.report.site.text import plural, web_url
+from torchrec_asv.report.site.text import web_url
+from torchrec_asv.report.text import plural
 from torchrec_asv.workspace.workspace import Workspace
 
 # GitHub asks for a second between requests that create content.

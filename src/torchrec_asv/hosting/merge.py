@@ -42,6 +42,7 @@ def merge_results(theirs: Path, ours: Path) -> None:
     for other in all_stores(theirs.resolve()):
         store = Store(ours, other.machine, other.epoch)
         _take_findings(other, store)
+        store.save_reach(other.reach())
         used = {*store.all_calibrations}
         calibrations = joined(other.all_calibrations, store.all_calibrations)
         _take_later_readings(other, store, differing)

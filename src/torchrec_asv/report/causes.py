@@ -57,12 +57,16 @@ def print_explanation(explanation: Explanation, most: int) -> None:
     )
 
 
+def describe_comparison(item: Comparison) -> str:
+    size = item.reason
+    if ratio := item.ratio:
+        size = f"{format_ratio(ratio.value)} ({format_interval(ratio.low, ratio.high)})"
+    return f"{item.case.name}: {item.verdict}, {size}"
+
+
 def print_explained(comparisons: Sequence[Comparison], top: int) -> None:
     for item in comparisons:
-        size = item.reason
-        if ratio := item.ratio:
-            size = f"{format_ratio(ratio.value)} ({format_interval(ratio.low, ratio.high)})"
-        print_line(f"{item.case.name}: {item.verdict}, {size}", "bold")
+        print_line(describe_comparison(item), "bold")
         if item.explanation:
             print_explanation(item.explanation, top)
         print_line()

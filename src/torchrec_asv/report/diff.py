@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 from rich.text import Text
 
 from torchrec_asv.analysis.comparison import Comparison, exit_status
+from torchrec_asv.core.edits import Edit, EditReach, Miss
 from torchrec_asv.report.causes import TOP_CAUSES, top_causes
 from torchrec_asv.report.numbers import format_interval, format_ratio, format_value
-from torchrec_asv.report.text import code_span, markdown_table, print_line, print_table
+from torchrec_asv.report.reach import advice, in_brief, name_of, noun_for, place_of, reach_as_json
+from torchrec_asv.report.text import code_span, markdown_table, print_json, print_line, print_table
 
 _ORDER = ("slower", "failed", "skipped", "faster", "inconclusive", "same")
 _STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "inconclusive": "yellow"}
+# Between two releases there are thousands of edits.
+LONGEST_LIST = 50
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,28 @@ class Shares:
 
 @dataclass
 class Diff:
+    """`runs` has the edits whose lines a case runs, and `left_out` the cases that had no time."""
+
     base: str
     head: str
     threshold: float
-    comparisons: Sequence[Comparison]
+    comparisons: Sequence[Comparison] = ()
     shares: Mapping[str, Shares] = field(default_factory=dict)
+    reach: Sequence[EditReach] = ()
+    runs: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
+    left_out: Sequence[str] = ()
+    is_untouched: bool = False
+
+    def exit_status(self, require_coverage: bool = False) -> int:
+        # Where no case was to be measured, nothing is left undecided.
+        status = exit_status(self.comparisons) if self.comparisons or self.left_out else 0
+        return status or 2 * (require_coverage and any(item.miss for item in self.reach))
+
+    @property
+    def missed(self) -> list[tuple[Edit, Miss]]:
+        """The nearest misses first."""
+        misses = ((item.edit, item.miss) for item in self.reach if item.miss)
+        return sorted(misses, key=lambda item: item[1].value)
 
     @property
     def shown(self) -> list[Comparison]:
@@ -39,14 +59,16 @@ class Diff:
             ratio = item.ratio.value if item.ratio else 1
             return _ORDER.index(item.verdict), -max(ratio, 1 / ratio)
 
-        return sorted((c for c in self.comparisons if c.verdict != "same"), key=worst_first)
+        telling = (c for c in self.comparisons if c.verdict != "same" or self.runs.get(c.case.name))
+        return sorted(telling, key=worst_first)
 
     def header(self) -> list[str]:
         shares = ["TorchRec's share", "torch and FBGEMM's"] if self.shares else []
-        return ["Verdict", "Case", "Base", "Head", "Change", "Interval", *shares]
+        runs = ["Edits that it runs"] if any(self.runs.values()) else []
+        return ["Verdict", "Case", "Base", "Head", "Change", "Interval", *shares, *runs]
 
-    def cells(self, item: Comparison) -> list[str]:
-        """All but the verdict and the case."""
+    def cells(self, item: Comparison, quote: Callable[[str], str] = str) -> list[str]:
+        """All but the verdict and the case. `quote` keeps the names of edits as text."""
         unit = item.case.benchmark.unit
         cells = [format_value(value, unit) for value in item.values] if item.values else ["", ""]
         ratio = item.ratio
@@ -56,8 +78,11 @@ class Diff:
             else ["", ""]
         )
         if shares := self.shares.get(item.case.name):
-            return [*cells, format_ratio(shares.torchrec), format_ratio(shares.stack)]
-        return cells + ["", ""] * bool(self.shares)
+            cells += [format_ratio(shares.torchrec), format_ratio(shares.stack)]
+        elif self.shares:
+            cells += ["", ""]
+        runs = in_brief(self.runs.get(item.case.name, ()))
+        return cells + [runs and quote(runs)] * any(self.runs.values())
 
     def notes(self) -> Iterator[tuple[str, list[str]]]:
         for item in self.shown:
@@ -68,12 +93,37 @@ class Diff:
                 yield item.case.name, lines
 
     def conclusion(self) -> str:
+        untouched = "No library code changed. " * self.is_untouched
+        if not (self.comparisons or self.left_out):
+            return f"{untouched or 'No case reaches the edits. '}Nothing was measured."
         counts = Counter(_label(item) for item in self.comparisons if item.verdict != "same")
         same = len(self.comparisons) - counts.total()
         parts = [f"{count} {label}" for label, count in counts.items()]
         parts += [f"{same} the same within {self.threshold:.3g}%"] * bool(same)
-        outcome = ("No regression", "Regression", "Nothing could be decided")
-        return f"{outcome[exit_status(self.comparisons)]}: {', '.join(parts)}."
+        tally, status = ", ".join(parts) or "no case had time", self.exit_status()
+        if status or not self.reach:
+            outcome = ("No regression", "Regression", "Nothing could be decided")[status]
+            return f"{untouched}{outcome}: {tally}."
+        measured = len(self.reach) - len(self.missed)
+        share = f"{measured} of {len(self.reach)} {noun_for(self.reach)}"
+        if not measured:
+            return f"The change was not judged: {share} were measured. Other code: {tally}."
+        return f"No regression in the {share} that were measured: {tally}."
+
+    def gaps(self, quote: Callable[[str], str] = str) -> Iterator[tuple[str, list[str]]]:
+        """What the conclusion does not cover, as headings with their lines."""
+        missed = [
+            f"{quote(name_of(e))} ({quote(place_of(e))}): {advice(m)}" for e, m in self.missed
+        ]
+        left_out = list(map(quote, self.left_out))
+        for heading, lines in (
+            ("Not measured:", missed),
+            ("Reached, but left out by --minutes:", left_out),
+        ):
+            if more := len(lines[LONGEST_LIST:]):
+                lines[LONGEST_LIST:] = [f"and {more:,} more, which --format json lists"]
+            if lines:
+                yield heading, lines
 
 
 def _label(item: Comparison) -> str:
@@ -99,15 +149,25 @@ def print_terminal(diff: Diff) -> None:
         for line in lines:
             print_line(f"  {line}")
     print_line(diff.conclusion(), "bold")
+    for heading, lines in diff.gaps():
+        print_line(heading, "yellow")
+        for line in lines:
+            print_line(f"  {line}")
 
 
 def print_markdown(diff: Diff) -> None:
     def table(items: Sequence[Comparison]) -> str:
-        rows = ([_label(item), code_span(item.case.name), *diff.cells(item)] for item in items)
+        rows = (
+            [_label(item), code_span(item.case.name), *diff.cells(item, code_span)]
+            for item in items
+        )
         return markdown_table(diff.header(), rows)
 
     blocks = [f"### {diff.conclusion()}", f"{code_span(diff.head)} against {code_span(diff.base)}"]
-    blocks += [table(diff.shown)] if diff.shown else []
+    for heading, lines in diff.gaps(code_span):
+        blocks += [heading, "\n".join(f"- {line}" for line in lines)]
+    if differing := [item for item in diff.shown if item.verdict != "same"]:
+        blocks.append(table(differing))
     for name, lines in diff.notes():
         blocks += [code_span(name), "\n".join(f"- {code_span(line)}" for line in lines)]
     if same := [item for item in diff.comparisons if item.verdict == "same"]:
@@ -115,7 +175,7 @@ def print_markdown(diff: Diff) -> None:
     print("\n\n".join(blocks))
 
 
-def print_json(diff: Diff) -> None:
+def print_diff_json(diff: Diff) -> None:
     def describe(item: Comparison) -> dict[str, Any]:
         ratio, explanation = item.ratio, item.explanation
         return {
@@ -134,15 +194,17 @@ def print_json(diff: Diff) -> None:
             "causes": explanation.causes[:TOP_CAUSES] if explanation else [],
             "counts": explanation.counts if explanation else {},
             "shares": diff.shares.get(item.case.name),
+            "runs": [edit.name for edit in diff.runs.get(item.case.name, ())],
         }
 
     cases = list(map(describe, diff.comparisons))
     ends = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
-    print(msgspec.json.format(msgspec.json.encode({**ends, "cases": cases})).decode())
+    reach = reach_as_json(diff.reach)
+    print_json({**ends, "cases": cases, "reach": reach, "left_out": diff.left_out})
 
 
 PRINTERS: dict[str, Callable[[Diff], None]] = {
     "table": print_terminal,
     "markdown": print_markdown,
-    "json": print_json,
+    "json": print_diff_json,
 }

@@ -10,8 +10,9 @@ import msgspec
 from torchrec_asv.core.records import Change, Findings, Gap
 from torchrec_asv.history.git import Repository
 from torchrec_asv.report.causes import TOP_CAUSES, top_causes
+from torchrec_asv.report.coverage import describe_coverage
 from torchrec_asv.report.numbers import format_interval, format_ratio
-from torchrec_asv.report.text import print_line
+from torchrec_asv.report.text import print_json, print_line
 
 LARGEST_SHOWN = 8
 
@@ -71,6 +72,8 @@ def print_findings(findings: Findings, history: Repository, threshold: float) ->
         f"{len(findings.changes)} changes beyond {threshold:g}% in {findings.commits} commits, "
         f"of which {findings.commits_measured} are measured. `asv publish` shows them."
     )
+    if findings.coverage:
+        print_line(describe_coverage(findings.coverage.editing))
 
 
 def print_findings_json(findings: Findings) -> None:
@@ -81,5 +84,12 @@ def print_findings_json(findings: Findings) -> None:
         }
         for change in findings.changes
     ]
-    content = {**vars(findings), "changes": changes}
-    print(msgspec.json.format(msgspec.json.encode(content)).decode())
+    coverage = findings.coverage
+    print_json(
+        {
+            "changes": changes,
+            "gaps": findings.gaps,
+            "commits_measured": findings.commits_measured,
+            "commits_not_run": coverage and sum(bool(item.not_run) for item in coverage.editing),
+        }
+    )

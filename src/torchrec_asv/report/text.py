@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -48,3 +49,11 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _cell(text: str) -> str:
     return text.replace("\\|", "\\ |").replace("|", "\\|")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_json(content: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(content)).decode())

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from torchrec_asv.analysis.series import History, Line, Point, Series
+from torchrec_asv.core.edits import join_reach
 from torchrec_asv.core.records import Case, Change, Span
 from torchrec_asv.history.git import Repository
 from torchrec_asv.store.catalog import read_catalog
@@ -24,7 +25,9 @@ def load_history(
     history = History(repository.log(repository.resolve(tip)))
     shown = {id_: index for id_, index in history.position.items() if only is None or id_ in only}
     cases = {case.name: case for entry in read_catalog(results) for case in entry.cases}
-    for store in [writing_to] if writing_to else all_stores(results):
+    stores = [writing_to] if writing_to else all_stores(results)
+    history.reach = join_reach(r for store in stores for r in store.reach() if r.commit in shown)
+    for store in stores:
         found = _read_series(store, cases, shown)
         history.series += [s for s in found if writing_to or s.points or s.outdated or s.changes]
     note_merged(history, repository, (c for series in history.series for c in series.changes))

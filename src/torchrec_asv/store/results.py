@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from torchrec_asv.core.edits import CommitReach, join_reach
 from torchrec_asv.core.records import (
     Calibration,
     Case,
@@ -117,6 +118,15 @@ class Store:
         with self._lock:
             findings = {_identity(item): item for item in [*self._findings(), *changes, *settled]}
             write_records(self._path("findings"), "findings", findings.values())
+
+    def reach(self) -> list[CommitReach]:
+        return read_records(self._path("reach"), CommitReach)
+
+    def save_reach(self, commits: Iterable[CommitReach]) -> None:
+        with self._lock:
+            stored = self.reach()
+            if (joined := list(join_reach([*stored, *commits]).values())) != stored:
+                write_records(self._path("reach"), "reach", joined)
 
     def _findings(self) -> list[Change | Span]:
         with self._lock:

@@ -1,7 +1,9 @@
 """Answering a search's questions by measuring."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.fingerprint import executed_code
@@ -9,9 +11,14 @@ from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Policy, Rule
 from torchrec_asv.core.records import Case, Commit, Reading, Side
 from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.engine.pair import Pair
-from torchrec_asv.engine.profiles import reach
 from torchrec_asv.history.edits import Edits
+from torchrec_asv.reach.traces import Traces
 from torchrec_asv.track.recorder import Recorder
+
+# A case with ranks holds the whole machine. Where more commits than these edit what it runs, it
+# takes several at a time, and bisects those that differ.
+FEWEST_RANK_READINGS = 6
+COMMITS_PER_RANK_READING = 50
 
 
 class MeasuringProbe:
@@ -23,6 +30,8 @@ class MeasuringProbe:
         self.case = case
         self._edits = edits
         self.readings: dict[str, Reading] = {}
+        self._candidates: dict[tuple[int, int], int] = {}
+        self._stride = None if case.benchmark.all_cores else 1
         self.rule = Rule(recorder.workspace.threshold, PAIRINGS_IN_A_SEARCH)
 
     def reading(self, commit: Commit) -> Reading:
@@ -43,7 +52,7 @@ class MeasuringProbe:
         return comparison
 
     def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None:
-        self._pair(base, head).explain([comparison])
+        self._pair(base, head).explain([comparison], is_shown=False)
 
     def merged_line(self, merge: Commit) -> list[Commit]:
         history = self._workspace.history
@@ -54,16 +63,29 @@ class MeasuringProbe:
         return bool(self._workspace.history.log("-1", f"{merge.parents[0]}..{commit}"))
 
     def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
-        edits = self._edits
-        if not edits or end - start == 1:
-            return start + 1
-        job = partial(reach, case=self.case, target=self._workspace.target_at(commits[start]))
-        traced = self._recorder.bench.engine.submit(job, self.case).result()
+        if not self._edits or end - start <= 1:
+            return min(start + 1, end)
+        if (start, end) not in self._candidates:
+            found = self._editing(self._edits, commits, start, end)
+            if self._stride is None:
+                allowed = max(FEWEST_RANK_READINGS, (end - start) // COMMITS_PER_RANK_READING)
+                found = iter(every := list(found))
+                self._stride = math.ceil(len(every) / allowed) or 1
+            self._candidates[start, end] = next(islice(found, self._stride - 1, None), end)
+        return self._candidates[start, end]
+
+    def _editing(
+        self, edits: Edits, commits: Sequence[Commit], start: int, end: int
+    ) -> Iterator[int]:
+        """The commits that edit what the case runs at `start`."""
+        traces = Traces(self._recorder.bench.engine, self._workspace.target_at(commits[start]))
+        traced = traces.of([self.case])[self.case.name].places
         before = executed_code(partial(edits.read, start), traced)
+        seen = before.digest
         for index in edits.touching(before.files, start, end):
-            if executed_code(partial(edits.read, index), traced).digest != before.digest:
-                return index
-        return end
+            if (digest := executed_code(partial(edits.read, index), traced).digest) != seen:
+                seen = digest
+                yield index
 
     def _pair(self, base: Commit, head: Commit) -> Pair:
         return self._recorder.bench.pair(*map(self._workspace.target_at, (base, head)))

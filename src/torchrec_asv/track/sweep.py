@@ -1,19 +1,21 @@
 """Sweeping a range: each case is walked on its own, and what is settled is stored at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, starmap
 
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Series
 from torchrec_asv.analysis.steps import Step, placed, spans_for, standing, suggested_steps
 from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.edits import Coverage
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Change, Commit, Findings, Gap, Span
 from torchrec_asv.history.edits import Edits
+from torchrec_asv.reach.coverage import find_coverage
 from torchrec_asv.report.numbers import format_ratio
 from torchrec_asv.store.history import load_history, note_merged
+from torchrec_asv.track.lockstep import in_lockstep
 from torchrec_asv.track.probe import MeasuringProbe
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
 from torchrec_asv.track.search import Search
@@ -22,8 +24,7 @@ from torchrec_asv.workspace.workspace import Workspace
 
 
 def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:
-    history = workspace.history
-    line = history.with_baseline(history.log("HEAD") if spec == "HEAD" else history.range(spec))
+    line = workspace.history.line(spec)
     announce(workspace, line)
     with open_recorder(workspace) as recorder:
         return Sweep(recorder, line, recorder.select(patterns)).find_changes()
@@ -54,28 +55,46 @@ class Sweep:
         can_skip = work and not self._workspace.tracks_stacks
         edits = Edits(self._workspace.history, self._line) if can_skip else None
         total = sum(high - low for _, stretches in work for low, high in stretches)
+        coverage = None if self._workspace.tracks_stacks else self._coverage()
         with progress("Sweeping", total) as advance:
+            walks = (self._walk(series, stretches, edits, advance) for series, stretches in work)
+            in_lockstep(walks, self._recorder.bench.engine.lanes)
+        return replace(self._findings(), coverage=coverage)
 
-            def sweep_case(series: Series, stretches: list[tuple[int, int]]) -> None:
-                probe = MeasuringProbe(self._recorder, self._cases[series.case.name], edits)
-                search = Search(probe, self._line)
-                for low, high in stretches:
-                    hops = []
-                    for hop in walk(search, _runnable_before(search, series, low), high):
-                        hops.append(hop)
-                        # The last hop waits for the check for creep, so a resumed sweep makes it.
-                        if hop.high < high:
-                            self._settle(search, series, hop)
-                        advance(max(0, hop.high - max(hop.low, low)))
-                    self._save(series, hops[-1].changes)
-                    position = self._history.position
-                    series.add({position[id_]: item for id_, item in probe.readings.items()})
-                    self._check_creep(search, series, high)
-                    if not search.obstacle(high):
-                        self._settle(search, series, Hop(hops[-1].low, high))
+    def _coverage(self) -> Coverage:
+        line, cases = self._line[self._start :], list(self._cases.values())
+        coverage = find_coverage(self._recorder.bench, line, cases)
+        self._recorder.store.save_reach(coverage.editing)
+        return coverage
 
-            self._in_parallel(sweep_case, work)
-        return self._findings()
+    def _walk(
+        self,
+        series: Series,
+        stretches: list[tuple[int, int]],
+        edits: Edits | None,
+        advance: Callable[[float], None],
+    ) -> Iterator[int]:
+        probe = MeasuringProbe(self._recorder, self._cases[series.case.name], edits)
+        search = Search(probe, self._line)
+
+        def upcoming(here: int, end: int) -> int:
+            return here if search.obstacle(here) else probe.next_candidate(self._line, here, end)
+
+        for low, high in stretches:
+            yield low
+            start = _runnable_before(search, series, low)
+            yield upcoming(start, high)
+            for hop in walk(search, start, high):
+                advance(max(0, hop.high - max(hop.low, low)))
+                # The last hop waits for the check for creep, so a resumed sweep makes it.
+                if hop.high < high:
+                    self._settle(search, series, hop)
+                    yield upcoming(hop.high, high)
+            self._save(series, hop.changes)
+            series.add({self._history.position[id_]: r for id_, r in probe.readings.items()})
+            self._check_creep(search, series, high)
+            if not search.obstacle(high):
+                self._settle(search, series, Hop(hop.low, high))
 
     def confirm_steps(self) -> Findings:
         """Pairs the neighbours whose stored readings differ. Skips no commit, and measures none."""
@@ -88,13 +107,14 @@ class Sweep:
         ]
         with progress("Confirming changes", len(work)) as advance:
 
-            def confirm(series: Series, low: int, high: int) -> None:
+            def confirm(series: Series, low: int, high: int) -> Iterator[int]:
+                yield high
                 probe = MeasuringProbe(self._recorder, self._cases[series.case.name])
                 search = Search(probe, self._line)
                 self._settle(search, series, Hop(low, high, search.narrow(low, high)))
                 advance(1)
 
-            self._in_parallel(confirm, sorted(work, key=lambda item: item[1]))
+            in_lockstep(starmap(confirm, work), self._recorder.bench.engine.lanes)
         return self._findings()
 
     def _load(self, tip: Commit) -> History:
@@ -128,14 +148,6 @@ class Sweep:
             if status != "ok":
                 ends = self._line[run[0]].id, self._line[run[-1]].id
                 yield Gap(series.case.name, *ends, status, series.points[run[0]].reason)
-
-    def _in_parallel(self, function: Callable[..., None], work: Iterable[Sequence[object]]) -> None:
-        threads = ThreadPoolExecutor(self._recorder.bench.engine.lanes)
-        try:
-            for done in as_completed([threads.submit(function, *item) for item in work]):
-                done.result()
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)  # Closing the engine ends them.
 
     def _unsettled(self, series: Series) -> list[tuple[int, int]]:
         """A span whose end has lost its reading, as in a damaged file, is walked again."""

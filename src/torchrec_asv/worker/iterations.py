@@ -46,7 +46,7 @@ class Iterations:
         gc.collect(0)
         if self._flush:
             self._flush()
-        if hasattr(subject.benchmark, "_timeraw_env"):
+        if subject.is_raw:
             seconds = subject.benchmark._get_timer(*subject.arguments).timeit(1)
             return seconds, seconds
         cost, wall = self._stopwatch.time(subject.call, 1)

@@ -1,31 +1,110 @@
-"""Which of TorchRec's functions a case runs."""
+"""Which of TorchRec's functions a case runs: in the call that is timed, and before it."""
 
+import functools
+import subprocess
 import sys
-from types import FrameType
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+from typing import Any
 
 import torch
 
+from .as_python import run_as_python
 from .subject import Subject
+from .tracer import MODULE, SETUP, Place, Tracer
+
+# The two calls after `setup`, one after another `setup`, and what fx turns into a graph.
+FIRST, SECOND, AFRESH, GRAPH = range(1, 5)
 
 
-def trace(suite: str, name: str, params: list[str], tree: str) -> list[tuple[str, str]]:
-    """File and qualified name of each. A skipped or failing case reaches what it ran so far."""
-    seen = set()
+def trace(suite: str, name: str, params: list[str], tree: str, watched: list[Place]) -> Any:
+    """The fields of a `Trace`. A skipped or failing case reaches what it ran so far."""
+    run_as_python(tree)
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        run = _Run(Tracer.create(Path(folder).resolve(), tree, watched))
+        try:
+            run.follow(Subject(suite, name, params))
+        except (Exception, SystemExit):
+            return run.report(is_complete=False)
+        return run.report(is_complete=True)
 
-    def note(frame: FrameType, event: str, argument: object) -> None:
-        seen.add(frame.f_code)
 
-    # Scripted code then runs as Python, where the hook can see it.
-    torch.jit._state.disable()
-    subject = Subject(suite, name, params)
-    sys.settrace(note)
-    try:
-        subject.set_up()
-        subject.call()
-    except Exception:
-        pass
-    finally:
-        sys.settrace(None)
-        subject.tear_down()
-    ours = (code for code in seen if code.co_filename.startswith(f"{tree}/"))
-    return sorted({(code.co_filename[len(tree) + 1 :], code.co_qualname) for code in ours})
+class _Run:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._timed = FIRST
+        self._seconds = 0.0
+        plain = torch.fx.Tracer.trace
+
+        @functools.wraps(plain)
+        def into_graph(*arguments: Any, **keywords: Any) -> Any:
+            before, tracer.phase = tracer.phase, tracer.phase or GRAPH
+            try:
+                return plain(*arguments, **keywords)
+            finally:
+                tracer.phase = before
+
+        torch.fx.Tracer.trace = into_graph
+
+    def follow(self, subject: Subject) -> None:
+        """As in timing, the call that counts is a looped one, unless each needs its own `setup`."""
+        tracer, has_own_setup = self._tracer, subject.attribute("number") == 1
+        tracer.start()
+        try:
+            subject.set_up()
+            self._call(subject, FIRST)
+            if subject.is_raw or subject.benchmark.type == "track":
+                return
+            if not has_own_setup:
+                self._call(subject, SECOND)
+                is_guarded = subject.attribute("counts", True) or subject.benchmark.type != "time"
+                if not is_guarded or tracer.seen(FIRST) == tracer.seen(SECOND):
+                    return
+            subject.set_up()
+            self._call(subject, AFRESH)
+        finally:
+            tracer.stop()
+            subject.tear_down()
+
+    def _call(self, subject: Subject, phase: int) -> None:
+        self._timed, started = phase, time.perf_counter()
+        try:
+            if subject.is_raw:
+                _run_raw(subject.call(), phase)
+            else:
+                self._tracer.phase = phase
+                subject.call()
+        finally:
+            self._tracer.phase = SETUP
+            self._seconds = time.perf_counter() - started
+
+    def report(self, is_complete: bool) -> dict[str, Any]:
+        tracer = self._tracer
+        timed = tracer.seen(self._timed) | tracer.seen(GRAPH)
+        places = {(path, name) for path, name, _ in timed}
+        earlier = tracer.seen(SETUP) | tracer.seen(FIRST)
+        lines: dict[Place, list[int]] = {}
+        for path, name, line in sorted(timed):
+            if line:
+                lines.setdefault((path, name), []).append(line)
+        watched = [
+            (place, run, min(1, tracer.seconds(self._timed, place) / (self._seconds or 1)))
+            for place, run in lines.items()
+        ]
+        setup = {(path, name) for path, name, _ in earlier if name != MODULE} - places
+        return {
+            "timed": sorted(places),
+            "setup": sorted(setup),
+            "watched": watched,
+            "is_complete": is_complete,
+        }
+
+
+def _run_raw(returned: str | tuple[str, ...], phase: int) -> None:
+    """A `timeraw_` benchmark returns its code, and perhaps its set-up, for a new interpreter."""
+    code, setup = (returned, "") if isinstance(returned, str) else returned[:2]
+    switch = f"import sitecustomize; sitecustomize.tracer.phase = {phase}"
+    program = "\n".join(map(textwrap.dedent, (setup, switch, code)))
+    subprocess.run([sys.executable, "-c", program], check=True)

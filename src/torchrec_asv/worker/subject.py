@@ -42,6 +42,7 @@ class Subject:
             self.benchmark.set_cache(_setup_caches[key])
         self.arguments = self.benchmark._build_params()
         self.call: Callable[[], Any] = partial(self.benchmark.func, *self.arguments)
+        self.is_raw = hasattr(self.benchmark, "_timeraw_env")
         self._is_set_up = False
 
     def attribute(self, name: str, default: Any = None) -> Any:

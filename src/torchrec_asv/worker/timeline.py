@@ -17,7 +17,7 @@ SESSIONS = 3
 def trace_events(fresh: bool) -> list[dict[str, Any]]:
     """The spans inside the call, in microseconds from its start."""
     subject = current()
-    if hasattr(subject.benchmark, "_timeraw_env"):
+    if subject.is_raw:
         return []  # Its code runs in another interpreter.
     gc.disable()
     subject.set_up()

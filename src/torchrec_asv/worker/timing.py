@@ -62,7 +62,6 @@ class Sampler:
         self._subject = subject
         self._fresh = fresh
         self._stopwatch = Stopwatch(subject)
-        self.is_raw = hasattr(subject.benchmark, "_timeraw_env")
         self.number = 1
 
     def warm_up(self) -> None:
@@ -81,7 +80,7 @@ class Sampler:
     def take_slice(self) -> tuple[float, float]:
         """Cost and wall time per call."""
         subject, number = self._subject, self.number
-        if self.is_raw:
+        if subject.is_raw:
             seconds = subject.benchmark._get_timer(*subject.arguments).timeit(1)
             return seconds, seconds
         gc.collect(0)
@@ -113,7 +112,7 @@ def start(fresh: bool) -> int:
         current().set_up()
     sampler = Sampler(current(), fresh)
     _sampler[:] = [sampler]
-    if not sampler.is_raw:
+    if not current().is_raw:
         sampler.warm_up()
     return sampler.number
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case
 from torchrec_asv.engine.engine import Engine, LocalEngine
 from torchrec_asv.engine.known_suites import remember
@@ -37,10 +38,11 @@ class Bench:
     def pair(self, base: Target, head: Target) -> Pair:
         return Pair(self.engine, self.sampling, base, head)
 
-    def select(self, patterns: Sequence[str], kernels: bool) -> list[Case]:
+    def select(self, patterns: Sequence[str], kernels: bool, tier: str = "") -> list[Case]:
+        """`tier` takes the place of the setting."""
         settings = self.workspace.settings
         cases = select_cases(
-            self.benchmarks, patterns, settings.tier, kernels, settings.instructions
+            self.benchmarks, patterns, tier or settings.tier, kernels, settings.instructions
         )
         if any(case.metric == "instructions" for case in cases):
             require_valgrind()
@@ -76,7 +78,8 @@ def open_bench(
         # The other lanes load the stack meanwhile.
         load = partial(Lane.versions, stack=discover_on[0].stack)
         versions = [engine.submit(load) for _ in range(max(1, engine.lanes - 1))]
-        remember(options.suite, found.result())
+        with progress("Loading the stack and the suite"):
+            remember(options.suite, found.result())
         yield Bench(workspace, engine, found.result(), versions[0].result())
 
 

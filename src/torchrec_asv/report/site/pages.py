@@ -11,6 +11,7 @@ from torchrec_asv.analysis.culprits import STATES, find_culprits
 from torchrec_asv.analysis.estimate import Interval
 from torchrec_asv.analysis.readings import ratio_between
 from torchrec_asv.analysis.series import History, Series
+from torchrec_asv.report.coverage import describe_coverage
 from torchrec_asv.report.site.data import breaks, data_files, spark
 from torchrec_asv.report.site.model import Site
 from torchrec_asv.report.site.overview import columns_of, row_of
@@ -61,6 +62,7 @@ def _pages(site: Site) -> Iterator[tuple[str, bytes]]:
         groups=groups,
         limits=FRONT_PAGE_ENTRIES,
         failing=failing,
+        coverage=describe_coverage(list(history.reach.values())) if history.reach else "",
         drifted=sorted(_drifted(site), key=lambda drift: -drift[1].value),
         swept_at=max((span.threshold for s in history.series for span in s.spans), default=0),
     )

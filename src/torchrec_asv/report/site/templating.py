@@ -12,6 +12,7 @@ from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.report.site import text
 from torchrec_asv.report.site.flame import flame_boxes
 from torchrec_asv.report.site.model import operation, parameters, short_name
+from torchrec_asv.report.text import plural
 
 PACKAGE = "torchrec_asv.report.site"
 STATIC = files(PACKAGE) / "static"
@@ -36,7 +37,7 @@ def _environment() -> Environment:
         "difference": text.format_difference,
         "operation": operation,
         "parameters": parameters,
-        "plural": text.plural,
+        "plural": plural,
         "ratio": format_ratio,
         "short_name": short_name,
         "without_paths": text.without_paths,

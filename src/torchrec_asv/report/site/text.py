@@ -48,7 +48,3 @@ def format_amount(value: float, unit: str) -> str:
 def format_difference(pair: tuple[float, float], unit: str) -> str:
     difference = pair[1] - pair[0]
     return f"{difference:+}"[0] + format_amount(abs(difference), unit) if difference else "0"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

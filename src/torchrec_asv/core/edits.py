@@ -1,0 +1,85 @@
+"""The records of what a change edits, and of how far the cases reach it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+from msgspec import Struct
+
+from torchrec_asv.worker.tracer import Place
+
+# "module" is what a file runs on import, and "file" one that cannot be read as Python.
+Kind = Literal["function", "class", "value", "module", "imports", "file"]
+
+
+class Edit(Struct, frozen=True):
+    """`lines` are the edited ones, as (base, head). `line` is on the head, if it is there."""
+
+    kind: Kind
+    name: str
+    file: str
+    line: int
+    lines: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())
+    is_on_both_sides: bool = True
+
+    @property
+    def place(self) -> Place:
+        return self.file, self.name
+
+
+class Miss(Enum):
+    """Why an edit was not measured, from the nearest miss to the farthest."""
+
+    OUT_OF_TIME = auto()
+    NO_VALUE = auto()
+    NOT_TIMED = auto()
+    OTHER_LINES = auto()
+    SETUP_ONLY = auto()
+    NOT_SELECTED = auto()
+    NO_CASE = auto()
+    UNREADABLE = auto()
+
+
+@dataclass(frozen=True)
+class EditReach:
+    """`cases` measured the edit or, with a `miss`, came nearest to it."""
+
+    edit: Edit
+    cases: list[str]
+    miss: Miss | None = None
+
+
+class CommitReach(Struct, frozen=True):
+    """The existing library functions that a commit edits, and those that no timed call enters."""
+
+    commit: str
+    edited: frozenset[Place]
+    not_run: frozenset[Place]
+
+    @property
+    def is_reached(self) -> bool:
+        return self.not_run != self.edited
+
+
+def join_reach(records: Iterable[CommitReach]) -> dict[str, CommitReach]:
+    """By commit. What a case of any sweep has run is run."""
+    joined: dict[str, CommitReach] = {}
+    for item in records:
+        not_run = item.not_run & joined.get(item.commit, item).not_run
+        joined[item.commit] = CommitReach(item.commit, item.edited, not_run)
+    return joined
+
+
+@dataclass
+class Coverage:
+    """`commits` counts a range, and `editing` has those of them that edit a library function."""
+
+    commits: int
+    editing: list[CommitReach]
+    # Where each function was when it was last edited.
+    lines: dict[Place, int] = field(default_factory=dict)
+
+    @property
+    def reached(self) -> int:
+        return sum(item.is_reached for item in self.editing)

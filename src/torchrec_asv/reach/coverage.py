@@ -1,0 +1,44 @@
+"""Which of the functions that a range of commits edits are entered by a timed call."""
+
+from collections.abc import Sequence
+
+from torchrec_asv.core.edits import CommitReach, Coverage
+from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Case, Commit
+from torchrec_asv.history.edits import Edits
+from torchrec_asv.reach.edited import edits_in, is_library
+from torchrec_asv.reach.traces import Traces
+from torchrec_asv.worker.tracer import Place
+from torchrec_asv.workspace.bench import Bench, open_bench
+from torchrec_asv.workspace.workspace import Workspace
+
+
+def range_coverage(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Coverage:
+    line = workspace.history.line(spec)
+    with open_bench(workspace, [workspace.target_at(line[-1]), workspace.reference]) as bench:
+        cases = bench.select(patterns, kernels=False, tier="full")
+        return find_coverage(bench, line, cases)
+
+
+def find_coverage(bench: Bench, line: Sequence[Commit], cases: Sequence[Case]) -> Coverage:
+    """`line` starts with the parent of the range. Functions are matched by name."""
+    timed = [case for case in cases if case.metric == "time"]
+    entered: set[Place] = set()
+    for end in (line[0], line[-1]):
+        traces = Traces(bench.engine, bench.workspace.target_at(end)).of(timed)
+        entered.update(*(trace.timed for trace in traces.values()))
+    coverage, files = Coverage(len(line) - 1, []), Edits(bench.workspace.history, line)
+    with progress("Reading the edits", coverage.commits) as advance:
+        for index, commit in enumerate(line[1:], 1):
+            edited = {
+                edit.place: edit.line
+                for path in filter(is_library, files.files_of(index))
+                for edit in edits_in(path, files.read(index - 1, path), files.read(index, path))
+                if edit.kind == "function" and edit.is_on_both_sides
+            }
+            if edited:
+                places = frozenset(edited)
+                coverage.editing.append(CommitReach(commit.id, places, places - entered))
+                coverage.lines |= edited
+            advance(1)
+    return coverage

@@ -1,0 +1,157 @@
+"""`diff`, `coverage` and `sweep` choose cases by what a change edits, on real TorchRec."""
+
+import json
+from pathlib import Path
+
+import pytest
+from helpers import Clone, asv, cli, make_workspace
+
+pytestmark = pytest.mark.stack
+
+PLANTED = "torchrec/planted.py"
+FUNCTIONS = "in_thread", "in_rank", "in_setup", "first_call", "on_import", "unused"
+SOURCE = (
+    "".join(f"def {name}():\n    return sum(range(100))\n" for name in FUNCTIONS)
+    + """\
+import torch
+SPINS = 100
+def branching(on_gpu):
+    if on_gpu:
+        return 100
+    return sum(range(SPINS))
+def guarded(on_gpu):
+    if on_gpu:
+        sum(range(100))
+def scripted(n: int) -> int:
+    if torch.jit.is_scripting():
+        return n + 100
+    return n
+@torch.jit.script
+def scripted_on_import(n: int) -> int:
+    return n + 100
+def traced(x):
+    return x + 100
+on_import()
+"""
+)
+# Wide, so that a busy test machine cannot leave a verdict open.
+WIDE = "--threshold", "60"
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The installed suite is blanked out, apart from one core case, to keep the traces short."""
+    folder = tmp_path_factory.mktemp("reach")
+    clone = Clone(folder / "clone")
+    clone.write(PLANTED, SOURCE)
+    clone.start = clone.commit("Plant functions")
+    installed = (Path(__file__).parents[1] / "benchmarks").glob("[a-z]*.py")
+    own = dict.fromkeys((path.name for path in installed), "") | {
+        "own.py": (Path(__file__).parent / "reach_benchmarks.py").read_text(),
+        "core.py": "def time_idle():\n    sum(range(1000))\n",
+    }
+    clone.workspace = make_workspace(folder / "workspace", clone.path, benchmarks=own)
+    return clone
+
+
+@pytest.fixture
+def dirty(clone):
+    yield clone
+    clone.git("reset", "-q", "--hard", clone.start)
+
+
+def diff(clone, *options, status=0):
+    return cli("diff", "HEAD", *WIDE, *options, cwd=clone.workspace, status=status)
+
+
+def slow_down(clone, name):
+    clone.replace(PLANTED, f"def {name}():\n", f"def {name}():\n    sum(range(200_000))\n")
+
+
+def test_every_way_of_reaching_is_seen_and_the_core_tier_needs_no_minutes(dirty):
+    dirty.write(PLANTED, SOURCE.replace("100", "101"))
+    found = json.loads(diff(dirty, "--minutes", "0", "--format", "json").stdout)
+    in_time = (
+        "in_thread",
+        "in_rank",
+        "on_import",
+        "SPINS",
+        "scripted",
+        "scripted_on_import",
+        "traced",
+    )
+    assert {item["name"]: item["reason"] for item in found["reach"]["not_run"]} == {
+        **dict.fromkeys(in_time, "its cases did not fit in the time"),
+        **dict.fromkeys(("in_setup", "first_call"), "only in `setup`"),
+        **dict.fromkeys(("branching", "guarded"), "entered, but the edited lines did not run"),
+        "unused": "no case runs it",
+    }
+    assert [case["name"] for case in found["cases"]] == ["core.time_idle"]
+    assert len(found["left_out"]) == 6
+
+
+def test_a_slowdown_outside_the_core_tier_is_found_with_no_option(dirty):
+    slow_down(dirty, "in_thread")
+    slow_down(dirty, "unused")
+    done = diff(dirty, "--format", "json", status=1)
+    found = json.loads(done.stdout)
+    rows = [(case["name"], case["verdict"], case["runs"]) for case in found["cases"]]
+    assert rows == [("own.time_thread", "slower", ["in_thread"]), ("core.time_idle", "same", [])]
+    where = {"name": "in_thread", "file": PLANTED, "line": 1, "kind": "function"}
+    assert found["reach"]["covered"] == [where | {"cases": ["own.time_thread"]}]
+    assert [item["name"] for item in found["reach"]["edited"]] == ["in_thread", "unused"]
+    assert "/2] own.time_thread: slower" in done.stderr
+
+
+def test_a_removed_line_is_measured_on_the_base(dirty):
+    dirty.replace(PLANTED, "    if on_gpu:\n        return 100\n", "")
+    slow_down(dirty, "unused")
+    text = diff(dirty, "--tier", "reached", "--require-coverage", status=2).stdout
+    assert "No regression in the 1 of 2 edited functions that were measured: 1 the same" in text
+    assert f"Not measured:\n  unused ({PLANTED}:11): no case runs it." in text
+
+
+def test_nothing_reached_measures_nothing(dirty):
+    dirty.append(PLANTED, "# A comment\n")
+    dirty.write("torchrec/sparse/tests/test_new.py", "def test():\n    pass\n")
+    done = diff(dirty, "--tier", "reached", "--require-coverage")
+    assert done.stdout == "No library code changed. Nothing was measured.\n"
+    slow_down(dirty, "unused")
+    assert diff(dirty, "--tier", "reached").stdout.startswith("No case reaches the edits.")
+
+
+def test_a_tier_setting_selects_that_tier_and_reached_is_no_setting(dirty):
+    slow_down(dirty, "in_thread")
+    options = {"cwd": dirty.workspace, "env": {"TORCHREC_ASV_TIER": "core"}}
+    text = cli("diff", "HEAD", *WIDE, **options).stdout
+    assert text.startswith("The change was not judged: 0 of 1 edited functions were measured.")
+    assert "no selected case runs it" in text
+    refusal = cli("sweep", "HEAD", "--tier", "reached", cwd=dirty.workspace, status=2)
+    assert "'core' or 'full'" in refusal.stderr
+
+
+def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
+    """The slowdown is reverted, so the ends of the range do not show it."""
+    slow_down(dirty, "unused")
+    unseen = [dirty.commit("Edit what nothing runs")]
+    slow_down(dirty, "in_thread")
+    culprit = dirty.commit("Slow down a thread")
+    dirty.harmless()
+    dirty.git("revert", "--no-edit", culprit)
+    fix = dirty.git("rev-parse", "HEAD")
+    slow_down(dirty, "unused")
+    unseen.append(dirty.commit("Edit it again"))
+    arguments = f"{dirty.start}..HEAD", "-b", "own.time_thread", "--format", "json"
+
+    assert json.loads(cli("coverage", *arguments, cwd=dirty.workspace).stdout) == {
+        "commits": 5,
+        "edited": 4,
+        "reached": 2,
+        "not_run": [{"name": "unused", "file": PLANTED, "line": 11, "commits": unseen}],
+    }
+    found = json.loads(cli("sweep", *arguments, *WIDE, cwd=dirty.workspace).stdout)
+    assert [change["commit"] for change in found["changes"]] == [culprit, fix]
+    assert found["commits_not_run"] == 2
+    asv("publish", cwd=dirty.workspace)
+    front_page = (dirty.workspace / "html" / "index.html").read_text()
+    assert "Of 4 swept commits that edited a library function, 2 edited code that no" in front_page
