@@ -49,8 +49,9 @@ class Release:
     def _download(self, folder: str) -> None:
         pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
         options = ["--retries=1", "--python-version", self.python, "--dest", folder]
+        # `==` would also match, and prefer, the `+cpu` build on PyTorch's index.
         run_program(
-            [*pip, *options, f"torchrec=={self.version}"],
+            [*pip, *options, f"torchrec==={self.version}"],
             f"download TorchRec {self.version} (it needs the network once)",
         )
 
