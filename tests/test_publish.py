@@ -1,6 +1,7 @@
 """What a publish leaves on the disk, also when it goes wrong."""
 
 import errno
+import hashlib
 import json
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from site_fixtures import BUILD, TO_DICT, Project, eventful_project, git
 
 from torchrec_asv.analysis.thinning import fit_thinned
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.report.site.pages import CHART_LIBRARY, _assets
 from torchrec_asv.workspace.staging import staged
 
 
@@ -60,6 +62,15 @@ def test_asvs_data_is_what_asv_alone_would_write(tmp_path):
     assert b'src="graphdisplay.js"' in ours["explorer.html"]
     assert b"title: bm.code" not in ours["summarygrid.js"] + ours["graphdisplay.js"]
     assert "info.json" in ours
+
+
+def test_the_chart_library_is_uplots_own_release():
+    """The hashes are those of the files in uplot 1.6.31 on npm."""
+    assets = dict(_assets())
+    assert [hashlib.sha256(assets[f"assets/{name}"]).hexdigest() for name in CHART_LIBRARY] == [
+        "2d27e8ad3d228164525ce213f9dc716f39b4e3aee0cc773fb3491c96cf4921a2",
+        "df630c6a8d6f8eeaff264b50f73ce5b114f646ffd9a0bb74f049b0a00135fa04",
+    ]
 
 
 def test_a_range_goes_to_another_folder(project):

@@ -21,7 +21,7 @@ from torchrec_asv.workspace.workspace import Workspace
 
 # These keep the front page small, however long the history. changes.html lists every entry.
 FRONT_PAGE_ENTRIES = {"open": 30, "accepted": 10, "fixed": 10, "improvement": 10}
-CHART_LIBRARY = ("uPlot.iife.js", "uPlot.min.css")
+CHART_LIBRARY = ("uplot.iife.min.js", "uplot.min.css")
 
 
 def write_pages(workspace: Workspace, history: History, folder: Path) -> None:
@@ -42,8 +42,7 @@ def write_pages(workspace: Workspace, history: History, folder: Path) -> None:
 def _assets() -> Iterator[tuple[str, bytes]]:
     for file in STATIC.iterdir():
         yield f"assets/{file.name}", file.read_bytes()
-    # Found without importing its package, which would load IPython.
-    library = Path(str(distribution("uplot-python").locate_file("uplot/static")))
+    library = Path(str(distribution("youplot").locate_file("youplot/vendor")))
     for name in CHART_LIBRARY:
         yield f"assets/{name}", (library / name).read_bytes()
 
