@@ -1,13 +1,11 @@
 """asv's own commands, through the plugin."""
 
-import inspect
 import json
 import re
 
 import pytest
 from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
 
-from torchrec_asv.plugin.patches import PATCHES, locate
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.recorder import open_recorder
 from torchrec_asv.workspace.workspace import find_workspace
@@ -24,25 +22,6 @@ def files(workspace):
 def stored(workspace):
     (store,) = all_stores(workspace / "results")
     return dict(store.all_readings())
-
-
-@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.attribute)
-def test_each_patch_fits_the_pinned_asv(patch):
-    owner, name = locate(patch)
-    original = getattr(owner, name)
-    if isinstance(patch.replacement, type):
-        assert issubclass(patch.replacement, original)
-        return
-    original = original.args[0] if hasattr(original, "args") else original  # Already patched.
-    theirs = inspect.signature(original).parameters.values()
-    required = [
-        p.name for p in theirs if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
-    ]
-    ours = inspect.signature(patch.replacement)
-    if not any(p.kind is p.VAR_KEYWORD for p in ours.parameters.values()):
-        assert ours.bind(original, *required)
-    else:
-        assert ours.bind_partial(original, **dict.fromkeys(required))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from asv.step_detect import detect_steps
 from helpers import BIN, asv
-from site_fixtures import BUILD, TO_DICT, Project, eventful_project, git
+from site_fixtures import BUILD, TO_DICT, Project, eventful_project
 
 from torchrec_asv.analysis.thinning import fit_thinned
 from torchrec_asv.core.errors import UserError
@@ -119,16 +119,6 @@ def test_our_own_commands_publish_results_of_an_edited_benchmark(tmp_path):
     )
     subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True)
     assert "benchmarks were edited" in (project.html / "index.html").read_text()
-
-
-def test_gh_pages_commits_the_whole_site(project, monkeypatch):
-    git(project.root, "init", "-q")
-    names = ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL")
-    for name in names:
-        monkeypatch.setenv(f"GIT_{name}", "test")
-    asv("gh-pages", "--no-push", cwd=project.root)
-    committed = git(project.root, "ls-tree", "-r", "-z", "--name-only", "gh-pages")
-    assert set(committed.strip("\0").split("\0")) == set(contents(project.html)) - {".gitignore"}
 
 
 @pytest.mark.parametrize(

@@ -1,73 +1,73 @@
-"""Patches that last for one publish, and let asv's part of it cope with thousands of commits."""
+"""What lets asv's part of a publish cope with thousands of commits."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from multiprocessing.pool import ThreadPool
-from typing import Any
-from unittest.mock import patch
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, NamedTuple
 
-import asv.commands.publish
-import asv.plugins.regressions
 import numpy as np
-from asv import step_detect, util
 from asv.benchmarks import Benchmarks
-from asv.plugins.git import Git
 from asv.repo import get_repo
 
 from torchrec_asv.analysis.thinning import Piece, fit_thinned
 from torchrec_asv.core.programs import ProgramError
-from torchrec_asv.history.git import Repository
 from torchrec_asv.plugin.graphs import GraphSet, ResultFile, read_result_files
 
 LONGEST_EXACT_SERIES = 300
 
 
+class _Loaded(NamedTuple):
+    files: list[ResultFile]
+    graphs: GraphSet
+    ask_git: Callable[..., str]
+
+
+_current: ContextVar[_Loaded | None] = ContextVar("loaded", default=None)
+
+
 @contextmanager
-def long_history_patches(conf: Any, only: set[str] | None) -> Iterator[None]:
-    """`only` holds the ids of the commits to publish."""
-    with ExitStack() as patches:
-
-        def replace(owner: object, name: str, replacement: object) -> None:
-            patches.enter_context(patch.object(owner, name, replacement))
-
-        replace(Git, "_run_git", _quick_git(Git._run_git, conf.workspace.history))
-        replace(step_detect, "detect_steps", partial(_detect_steps, step_detect.detect_steps))
-        # asv's worker processes would each print a traceback on Ctrl-C.
-        replace(util, "get_multiprocessing_pool", lambda _: ThreadPool(1))
-        benchmarks = Benchmarks.load(conf)
-        files = list(read_result_files(conf.results_dir, benchmarks))
-        # Results from before the plugin may describe their machine otherwise, which asv handles.
-        if len({frozenset(file.graph_params) for file in files}) == 1:
-            files = [file for file in files if only is None or file.commit_hash in only]
-            graphs = _fill_graphs(conf, files, benchmarks)
-            replace(asv.commands.publish, "GraphSet", lambda: graphs)
-            replace(asv.commands.publish, "iter_results", lambda _: files)
-            replace(asv.plugins.regressions, "iter_results", lambda _: files)
+def results_loaded(conf: Any, only: set[str] | None) -> Iterator[None]:
+    """Once, where asv would read every file three times. `only` has the ids of the commits."""
+    token = _current.set(_load(conf, only))
+    try:
         yield
+    finally:
+        _current.reset(token)
 
 
-def _quick_git(original: Callable[..., str], history: Repository) -> Callable[..., str]:
-    """asv asks git about each tag and each step, and forks this large process every time."""
-    ask = cache(history.text)
-
-    def run_git(repo: Any, arguments: list[str], **options: Any) -> str:
-        try:
-            return ask(*arguments)
-        except ProgramError:
-            return original(repo, arguments, **options)
-
-    return run_git
-
-
-def _fill_graphs(conf: Any, files: list[ResultFile], benchmarks: Any) -> GraphSet:
+def _load(conf: Any, only: set[str] | None) -> _Loaded | None:
+    benchmarks = Benchmarks.load(conf)
+    files = list(read_result_files(conf.results_dir, benchmarks))
+    # Results from before the plugin may describe their machine otherwise, which asv handles.
+    if len({frozenset(file.graph_params) for file in files}) != 1:
+        return None
+    files = [file for file in files if only is None or file.commit_hash in only]
     repo = get_repo(conf)
     revisions = repo.get_revisions({file.commit_hash for file in files})
     branches = {branch: set(repo.get_branch_commits(branch)) for branch in conf.branches}
-    return GraphSet(files, benchmarks, revisions, branches, set(repo.get_tags().values()))
+    tagged = set(repo.get_tags().values())
+    graphs = GraphSet(files, benchmarks, revisions, branches, tagged)
+    return _Loaded(files, graphs, cache(conf.workspace.history.text))
 
 
-def _detect_steps(
+def graph_set(original: Callable[[], Any]) -> Any:
+    return loaded.graphs if (loaded := _current.get()) else original()
+
+
+def iter_results(original: Callable[[str], Any], folder: str) -> Any:
+    return loaded.files if (loaded := _current.get()) else original(folder)
+
+
+def run_git(original: Callable[..., str], repo: Any, arguments: list[str], **options: Any) -> str:
+    """asv asks git about each tag and each step, and forks this large process every time."""
+    if loaded := _current.get():
+        with suppress(ProgramError):  # asv reports a failure in its own way.
+            return loaded.ask_git(*arguments)
+    return original(repo, arguments, **options)
+
+
+def detect_steps(
     original: Callable[..., list[Piece]], y: Sequence[float | None], w: Sequence[float | None]
 ) -> list[Piece]:
     """asv's fit takes seconds for each long series."""

@@ -1,58 +1,44 @@
-"""Every change that the plugin makes to asv, in one table."""
+"""Every change to asv, and every private name of asv_runner that we rely on.
+
+tests/test_patches.py has a scenario for each row, which fails without it.
+"""
 
 import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from asv.util import UserError
 
-from torchrec_asv.plugin import commands, find, publish, run, session
+from torchrec_asv.plugin import commands, find, long_history, publish, run, session
 
 PINNED_ASV = "0.6.6"
+EXPLORER = "explorer.html"
 
 
 @dataclass(frozen=True)
 class Patch:
-    """`replacement` is called with the original, and then with the original's arguments."""
+    """A class replaces the original. A function is called with it, and then with its arguments."""
 
     module: str
     attribute: str
     replacement: Callable[..., Any]
 
-
-def _command(name: str) -> Patch:
-    return Patch(f"asv.commands.{name.lower()}", f"{name}.run_from_conf_args", session.in_workspace)
-
-
-COMMANDS = ("Check", "Compare", "Continuous", "Find", "Publish", "Rm", "Run", "Setup", "Show")
-PATCHES = (
-    *map(_command, COMMANDS),
-    Patch("asv.plugins.github", "GithubPages.run_from_conf_args", session.in_workspace),
-    Patch("asv.commands.run", "Run.run", run.run),
-    Patch("asv.commands.run", "run_benchmarks", run.run_benchmarks),
-    Patch("asv.commands.run", "Results", run.unsaved_results),
-    Patch("asv.commands.run", "Machine", run.Machine),
-    Patch("asv.commands.run", "Benchmarks", run.Benchmarks),
-    Patch("asv.environment", "get_environments", run.get_environments),
-    Patch("asv.commands.check", "Check.run", commands.check),
-    Patch("asv.commands.compare", "Compare.run", commands.compare),
-    Patch("asv.commands.find", "Find.run", find.find),
-    Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
-    Patch("asv.commands.rm", "Rm.run", commands.remove),
-    Patch("asv.commands.setup", "Setup.run", commands.setup),
-    Patch("asv.commands.publish", "Publish.run", publish.publish),
-    Patch("asv.plugins.github", "GithubPages.run", publish.gh_pages),
-    Patch("asv.commands.preview", "Preview.run", publish.preview),
-    Patch("asv.util", "write_json", commands.write_json),
-)
+    def locate(self) -> tuple[Any, str]:
+        *owners, name = self.attribute.split(".")
+        return functools.reduce(getattr, owners, importlib.import_module(self.module)), name
 
 
-def locate(patch: Patch) -> tuple[Any, str]:
-    *owners, name = patch.attribute.split(".")
-    return functools.reduce(getattr, owners, importlib.import_module(patch.module)), name
+@dataclass(frozen=True)
+class Edit:
+    """A replacement in one file of the site that asv publishes."""
+
+    file: str
+    old: str
+    new: str
 
 
 @functools.cache
@@ -60,8 +46,99 @@ def apply_patches() -> None:
     if (found := version("asv")) != PINNED_ASV:
         raise UserError(f"torchrec-asv needs asv {PINNED_ASV}, and {found} is installed.")
     for patch in PATCHES:
-        owner, name = locate(patch)
+        owner, name = patch.locate()
         if isinstance(patch.replacement, type):
             setattr(owner, name, patch.replacement)
         else:
-            setattr(owner, name, functools.partial(patch.replacement, getattr(owner, name)))
+            setattr(owner, name, _around(getattr(owner, name), patch.replacement))
+
+
+def _around(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """A function, since a partial would not be given `self` where it replaces a method."""
+    return lambda *arguments, **options: replacement(original, *arguments, **options)
+
+
+def apply_edits(site: Path) -> None:
+    """asv's page also moves aside, for our front page."""
+    for edit in EDITS:
+        path = site / edit.file
+        path.write_bytes(path.read_bytes().replace(edit.old.encode(), edit.new.encode()))
+    (site / "index.html").replace(site / EXPLORER)
+
+
+def _as_text(file: str, before: str, value: str) -> Edit:
+    """Where a script puts a user's text into HTML."""
+    return Edit(file, before + value, f"{before}$('<span/>').text({value}).html()")
+
+
+PATCHES = (
+    # The workspace, around each command.
+    Patch("asv.commands.check", "Check.run_from_conf_args", session.without_fetching),
+    Patch("asv.commands.compare", "Compare.run_from_conf_args", session.without_fetching),
+    Patch("asv.commands.rm", "Rm.run_from_conf_args", session.without_fetching),
+    Patch("asv.commands.show", "Show.run_from_conf_args", session.without_fetching),
+    Patch("asv.commands.continuous", "Continuous.run_from_conf_args", commands.continuous),
+    Patch("asv.commands.find", "Find.run_from_conf_args", session.in_workspace),
+    Patch("asv.commands.publish", "Publish.run_from_conf_args", session.in_workspace),
+    Patch("asv.commands.run", "Run.run_from_conf_args", session.in_workspace),
+    Patch("asv.commands.setup", "Setup.run_from_conf_args", session.in_workspace),
+    Patch("asv.plugins.github", "GithubPages.run_from_conf_args", session.in_workspace),
+    # `asv run`, on our engine and our store.
+    Patch("asv.commands.run", "Run.run", run.run),
+    Patch("asv.commands.run", "run_benchmarks", run.run_benchmarks),
+    Patch("asv.commands.run", "Results", run.Results),
+    Patch("asv.commands.run", "Machine", run.Machine),
+    Patch("asv.commands.run", "Benchmarks", run.Benchmarks),
+    Patch("asv.environment", "get_environments", run.get_environments),
+    # The other commands.
+    Patch("asv.commands.check", "Check.run", commands.check),
+    Patch("asv.commands.compare", "Compare.run", commands.compare),
+    Patch("asv.commands.find", "Find.run", find.find),
+    Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
+    Patch("asv.commands.rm", "Rm.run", commands.remove),
+    Patch("asv.commands.setup", "Setup.run", commands.setup),
+    Patch("asv.util", "write_json", commands.write_json),
+    # The site.
+    Patch("asv.commands.publish", "Publish.run", functools.partial(publish.publish, apply_edits)),
+    Patch("asv.commands.preview", "Preview.run", publish.preview),
+    Patch("asv.util", "check_call", publish.add_ignored_files),
+    Patch("asv.util", "get_multiprocessing_pool", publish.one_thread),
+    # Thousands of commits.
+    Patch("asv.commands.publish", "GraphSet", long_history.graph_set),
+    Patch("asv.commands.publish", "iter_results", long_history.iter_results),
+    Patch("asv.plugins.regressions", "iter_results", long_history.iter_results),
+    Patch("asv.plugins.git", "Git._run_git", long_history.run_git),
+    Patch("asv.step_detect", "detect_steps", long_history.detect_steps),
+)
+
+_GRID_TAB = '<li id="nav-li-" '
+EDITS = (
+    Edit("index.html", _GRID_TAB, f'<li><a href="index.html">Front page</a></li>{_GRID_TAB}'),
+    Edit("regressions.xml", '"index.html#', f'"{EXPLORER}#'),
+    _as_text("asv_ui.js", "'<div class=\"panel-heading\">' + ", "heading"),
+    _as_text("graphdisplay.js", '<b class="caret-right"/> \' + ', "parts[j]"),
+    _as_text("graphdisplay.js", "bm_name + '\">' + ", "name"),
+    _as_text("graphdisplay.js", "title: ", "bm.code"),
+    _as_text("graphdisplay.js", "title: ", "contents"),
+    _as_text("graphdisplay.js", "details.push(", "key + ': ' + val"),
+    _as_text("graphdisplay.js", "font-size:smaller;'>\" + ", "tag"),
+    _as_text("summarygrid.js", "'<div class=\"benchmark-text\">' + ", "display_name"),
+    _as_text("summarygrid.js", "title: ", "bm.name"),
+    _as_text("summarygrid.js", "title: ", "bm.code"),
+    _as_text("summarygrid.js", "'<h1>' + ", "group"),
+    _as_text("summarylist.js", "details.push(", "key + ': ' + val"),
+    _as_text("jquery.flot.axislabels.js", 'style="position:absolute;">\' + ', "opts.axisLabel"),
+)
+
+# Of asv_runner's benchmark objects. worker/ uses them in a stack, where this module is absent.
+RUNNER_ATTRIBUTES = {
+    "_attr_sources": "the function, its instance and its module, in asv's order",
+    "_params": "the values of each parameter, where `params` has their reprs",
+    "_skip_tuples": "the combinations that a decorator skips",
+    "_current_params": "set, to choose a combination that may lie off the grid",
+    "_build_params": "gives the arguments of a call, with what `setup_cache` returned first",
+    "_setups": "each `setup`, the module's first",
+    "_setup_cache": "the `setup_cache` function, if any",
+    "_timeraw_env": "exists only on a `timeraw_` benchmark",
+    "_get_timer": "gives the timer that runs a `timeraw_` benchmark in a new interpreter",
+}

@@ -4,17 +4,16 @@ import copy
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from asv import util
 from asv.console import log
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.plugin.explorer import adapt_explorer
-from torchrec_asv.plugin.long_history import long_history_patches
+from torchrec_asv.plugin.long_history import results_loaded
 from torchrec_asv.report.site.pages import write_pages
 from torchrec_asv.report.site.text import web_url
 from torchrec_asv.workspace.server import serve_site
@@ -23,7 +22,11 @@ from torchrec_asv.workspace.workspace import Workspace
 
 
 def publish(
-    original: Callable[..., Any], conf: Any, range_spec: str | None = None, pull: bool = True
+    edit_site: Callable[[Path], None],
+    original: Callable[..., Any],
+    conf: Any,
+    range_spec: str | None = None,
+    pull: bool = True,
 ) -> None:
     """`pull` has been seen to: the workspace fetches its history when it opens it."""
     workspace: Workspace = conf.workspace
@@ -43,25 +46,24 @@ def publish(
         for_asv.html_dir = str(stage)
         for_asv.project_url = web_url(conf.project_url) or "#"
         for_asv.show_commit_url = web_url(conf.show_commit_url) or "#"
-        with long_history_patches(for_asv, only):
+        with results_loaded(for_asv, only):
             original(for_asv, range_spec=ids, pull=False)
-        adapt_explorer(stage)
+        edit_site(stage)
         write_pages(workspace, history, stage)
     log.flush()
     say(f"Published {html / 'index.html'}")
 
 
-def gh_pages(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
-    """asv adds the site to a repository of its own, where html/.gitignore would hide all of it."""
-    check_call = util.check_call
+def add_ignored_files(original: Callable[..., Any], command: list[str], **options: Any) -> Any:
+    """`asv gh-pages` adds the site to a repository, where html/.gitignore would hide all of it."""
+    if command[1:] == ["add", "--all", "."]:
+        command = [*command, "--force", ":!.gitignore", f":!{WORK_FOLDER}"]
+    return original(command, **options)
 
-    def adding_ignored(command: list[str], **keywords: Any) -> Any:
-        if command[1:] == ["add", "--all", "."]:
-            command = [*command, "--force", ":!.gitignore", f":!{WORK_FOLDER}"]
-        return check_call(command, **keywords)
 
-    with patch.object(util, "check_call", adding_ignored):
-        return original(conf, **options)
+def one_thread(original: Callable[..., Any], processes: int) -> ThreadPool:
+    """asv's worker processes would each print a traceback on Ctrl-C."""
+    return ThreadPool(1)
 
 
 def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: bool = False) -> None:

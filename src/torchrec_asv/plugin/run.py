@@ -10,6 +10,7 @@ from typing import Any
 
 import asv.benchmarks
 import asv.machine
+import asv.results
 from asv import runner
 from asv.console import log
 
@@ -62,10 +63,6 @@ def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
         options["range_spec"] = [commit.id for commit in reversed(commits)]
     announce(workspace, commits)
     if quick := options.get("quick"):
-        if "_returns" in options:
-            raise UserError(
-                "`asv continuous --quick` could decide nothing. Use `torchrec-asv diff`."
-            )
         say("--quick takes two samples and stores nothing.")
     with open_recorder(workspace, is_dry=bool(quick or options.get("dry_run"))) as recorder:
         if quick:
@@ -149,11 +146,14 @@ class Benchmarks(asv.benchmarks.Benchmarks):
         """The store has done that."""
 
 
-def unsaved_results(original: Callable[..., Any], *arguments: Any) -> Any:
-    """asv's copy of a commit's results serves its display. The store alone writes the file."""
-    results = original(*arguments)
-    results.load_data = results.save = lambda folder: None
-    return results
+class Results(asv.results.Results):
+    """asv's copy of a commit's results serves only its display."""
+
+    def load_data(self, result_dir: str) -> None:
+        """It shows what was just measured."""
+
+    def save(self, result_dir: str) -> None:
+        """The store has done that."""
 
 
 def run_benchmarks(

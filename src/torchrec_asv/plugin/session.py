@@ -12,20 +12,24 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.workspace.workspace import Workspace, open_workspace, read_config
 
 
-def in_workspace(original: Callable[..., Any], conf: Any, args: Any, **options: Any) -> Any:
+def in_workspace(original: Callable[..., Any], conf: Any, args: Any, fetch: bool = True) -> Any:
     # asv has changed to the folder of its configuration.
     path = Path(args.config or _get_config_path())
     try:
         machine = {"machine": getattr(args, "machine", None)}
         workspace = open_workspace(Path.cwd(), read_config(path), machine)
-        is_reading = original.__self__.__name__ in ("Compare", "Show", "Rm", "Check")  # type: ignore[attr-defined]
-        workspace.fetch = not (is_reading or getattr(args, "no_pull", False))
-        return original(point_at(workspace, conf), args, **options)
+        workspace.fetch = fetch and not getattr(args, "no_pull", False)
+        return original(point_at(workspace, conf), args)
     except (UserError, OSError) as error:
         raise util.UserError(str(error)) from None
     except KeyboardInterrupt:
         print("Interrupted. What was measured is stored.", file=sys.stderr)
         sys.exit(130)
+
+
+def without_fetching(original: Callable[..., Any], conf: Any, args: Any) -> Any:
+    """For the commands that need no new commits."""
+    return in_workspace(original, conf, args, fetch=False)
 
 
 def point_at(workspace: Workspace, conf: Any) -> Any:

@@ -1,0 +1,196 @@
+"""What each patch is for. A scenario runs asv in this process, in a workspace with results."""
+
+import json
+import multiprocessing
+import os
+import re
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+from asv import commands, results, step_detect, util
+from site_fixtures import BUILD, git
+
+from torchrec_asv.plugin import run
+from torchrec_asv.store.lock import lock_results
+
+
+def asv(*arguments):
+    parser, _ = commands.make_argparser()
+    parsed = parser.parse_args(arguments)
+    return parsed.func(parsed)
+
+
+def refuses(message, *arguments):
+    with pytest.raises(util.UserError, match=message):
+        asv(*arguments)
+
+
+def forbid(scene, owner, name):
+    def fail(*_, **__):
+        raise AssertionError(f"{name} was called")
+
+    scene.monkeypatch.setattr(owner, name, fail)
+
+
+def stored_files(scene):
+    return {path: path.read_bytes() for path in scene.root.glob("results/**/*.json*")}
+
+
+def reads_our_settings(*arguments):
+    def scenario(scene):
+        scene.monkeypatch.setenv("TORCHREC_ASV_TEIR", "full")
+        refuses("Did you mean", *arguments)
+
+    return scenario
+
+
+def starts_our_stack(*arguments):
+    def scenario(scene):
+        scene.project.configure(torchrec_asv={"stack": "own", "stacks": {"own": {"python": "no"}}})
+        refuses("Stack own: there is no interpreter", *arguments)
+
+    return scenario
+
+
+def run_shows_our_reading_and_writes_nothing_itself(scene):
+    store = scene.project.line().store
+    recorder = SimpleNamespace(
+        workspace=scene.project.workspace,
+        store=store,
+        select=lambda patterns: [BUILD],
+        stored=lambda commit, cases: {},
+        measure=lambda work: [(c, [(BUILD, store.readings(c.id)[BUILD.name])]) for c, _ in work],
+    )
+    scene.monkeypatch.setattr(run, "open_recorder", lambda *_, **__: nullcontext(recorder))
+    before = stored_files(scene)
+    assert not asv("run", "HEAD^!")
+    assert re.search(r"200±\S+μs", scene.log.text)
+    assert stored_files(scene) == before
+
+
+def setup_names_the_interpreter(scene):
+    own = {"stack": "own", "stacks": {"own": {"python": sys.executable}}}
+    scene.project.configure(torchrec_asv=own)
+    asv("setup")
+    assert f"The stack's interpreter is {sys.executable}" in scene.log.text
+
+
+def compare_chooses_this_machine(scene):
+    scene.project.line("EPYC").record(BUILD, {0: 7, 3: 7})
+    scene.project.configure(torchrec_asv={"machine": "EPYC"})
+    asv("compare", "HEAD~3", "HEAD")
+    assert "700±" in scene.capsys.readouterr().out
+
+
+def profile_points_to_explain(scene):
+    refuses("torchrec-asv explain", "profile", BUILD.benchmark.name)
+
+
+def rm_leaves_a_run_alone(scene):
+    with lock_results(scene.root / "results"):
+        refuses("is already writing", "rm", "-y", "benchmark=*")
+
+
+def rm_rewrites_no_file_in_place(scene):
+    path = next(scene.root.glob("results/*/*-*.json"))
+    before = path.read_bytes()
+    os.link(path, "same-file")
+    asv("rm", "-y", "benchmark=*")
+    assert (scene.root / "same-file").read_bytes() == before != path.read_bytes()
+
+
+def preview_is_our_server(scene):
+    refuses("There is no site", "preview", "--html-dir", "absent")
+
+
+def publish_adds_our_pages_to_asvs_graphs(scene):
+    forbid(scene, results.Results, "load")  # Too slow for thousands of files.
+    forbid(scene, multiprocessing, "Pool")
+    asv("publish")
+    html = scene.project.html
+    assert "1 open regression" in (html / "index.html").read_text()
+    assert "Front page" in (html / "explorer.html").read_text()
+    (graph,) = html.glob(f"graphs/arch-*/**/{BUILD.benchmark.name}.json")
+    values = [value for _, (value,) in json.loads(graph.read_text())]
+    assert values == pytest.approx([1e-4, 1e-4, 2e-4, 2e-4], rel=0.01)
+
+
+def publish_asks_git_nothing_twice(scene):
+    asked, check_output = [], util.check_output
+
+    def noting(command, **options):
+        asked.append(tuple(command))
+        return check_output(command, **options)
+
+    scene.monkeypatch.setattr(util, "check_output", noting)
+    asv("publish")
+    questions = [command for command in asked if "rev-list" in command]
+    assert len(questions) == len(set(questions)) > 0
+
+
+def gh_pages_commits_the_whole_site(scene):
+    git(scene.root, "init", "-q")
+    for name in ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"):
+        scene.monkeypatch.setenv(f"GIT_{name}", "test")
+    asv("gh-pages", "--no-push")
+    committed = git(scene.root, "ls-tree", "-r", "-z", "--name-only", "gh-pages")
+    html = scene.project.html
+    files = (path.relative_to(html) for path in html.rglob("*") if path.is_file())
+    site = {str(path) for path in files if path.parts[0] not in (".publish", ".gitignore")}
+    assert set(committed.strip("\0").split("\0")) == site
+
+
+def a_long_series_is_fitted_on_a_sample(scene):
+    solve = step_detect.solve_potts_autogamma
+
+    def solve_short(y, *arguments, **options):
+        assert len(y) < 200
+        return solve(y, *arguments, **options)
+
+    scene.monkeypatch.setattr(step_detect, "solve_potts_autogamma", solve_short)
+    values = [1 + (index >= 1234) + index % 2 / 100 for index in range(4000)]
+    pieces = step_detect.detect_steps(values, [1] * len(values))
+    assert [piece[:2] for piece in pieces] == [(0, 1234), (1234, 4000)]
+
+
+def around(command, name, *arguments):
+    return [f"{name}.run_from_conf_args"], reads_our_settings(command, *arguments)
+
+
+# The rows that a scenario cannot do without, each as the end of its full name.
+SCENARIOS = [
+    around("check", "Check"),
+    around("compare", "Compare", "HEAD~1", "HEAD"),
+    around("continuous", "Continuous", "HEAD~1", "HEAD"),
+    around("find", "Find", "HEAD~3..HEAD", "time_build"),
+    around("gh-pages", "GithubPages", "--no-push"),
+    around("publish", "Publish"),
+    around("rm", "Rm", "-y", "benchmark=*"),
+    around("run", "Run"),
+    around("setup", "Setup"),
+    around("show", "Show"),
+    (
+        ["Run.run", "run_benchmarks", "Results", "Machine", "Benchmarks", "get_environments"],
+        run_shows_our_reading_and_writes_nothing_itself,
+    ),
+    (["Check.run"], starts_our_stack("check")),
+    (["Find.run"], starts_our_stack("find", "HEAD~3..HEAD", "time_build")),
+    (["Setup.run"], setup_names_the_interpreter),
+    (["Compare.run"], compare_chooses_this_machine),
+    (["Profile.run"], profile_points_to_explain),
+    (["Rm.run"], rm_leaves_a_run_alone),
+    (["write_json"], rm_rewrites_no_file_in_place),
+    (["Preview.run"], preview_is_our_server),
+    (
+        [
+            *("Publish.run", "get_multiprocessing_pool", "GraphSet"),
+            *("publish.iter_results", "regressions.iter_results"),
+        ],
+        publish_adds_our_pages_to_asvs_graphs,
+    ),
+    (["Git._run_git"], publish_asks_git_nothing_twice),
+    (["check_call"], gh_pages_commits_the_whole_site),
+    (["detect_steps"], a_long_series_is_fitted_on_a_sample),
+]
