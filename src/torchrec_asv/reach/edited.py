@@ -143,6 +143,10 @@ def _flattened(
         )
         if is_docstring(node) or is_listed_itself:
             continue
+        # In a class, an annotation can make a field of a dataclass.
+        is_plain = is_inside_function or not inside
+        if isinstance(node, ast.AnnAssign) and node.value and is_plain:
+            node = ast.copy_location(ast.Assign([node.target], node.value), node)
         fields = dict(ast.iter_fields(node))
         blocks = {name: fields.pop(name) for name in _BLOCKS if name in fields}
         head = type(node)(**fields)
