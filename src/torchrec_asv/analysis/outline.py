@@ -2,9 +2,11 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
+from weakref import WeakValueDictionary
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _IGNORED_FIELDS = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "simple"}
@@ -52,38 +54,58 @@ class Outline:
     is_broken: bool = False
 
 
+_Define = Callable[[ast.stmt], Definition]
+_by_source: WeakValueDictionary[object, Definition] = WeakValueDictionary()
+
+
 @lru_cache(maxsize=2048)
 def outline(source: bytes) -> Outline:
     result = Outline()
     try:
-        _add_statements(result, ast.parse(source).body)
+        _add_statements(result, ast.parse(source).body, partial(_recall, source.splitlines()))
     except (SyntaxError, ValueError):
         result.is_broken = True
     return result
 
 
-def _add_statements(result: Outline, statements: list[ast.stmt]) -> None:
+def first_line(node: Any) -> int:
+    """With its decorators. A `case` has no line but that of its pattern."""
+    parts = getattr(node, "pattern", node), *getattr(node, "decorator_list", [])
+    return int(min(part.lineno for part in parts))
+
+
+def _recall(lines: list[bytes], node: ast.stmt) -> Definition:
+    """Two versions of a file share nearly every definition, and those take most of the time."""
+    key = (
+        node.col_offset,
+        node.end_col_offset,
+        b"\n".join(lines[first_line(node) - 1 : node.end_lineno]),
+    )
+    return _by_source.get(key) or _by_source.setdefault(key, _define(node))
+
+
+def _add_statements(result: Outline, statements: list[ast.stmt], define: _Define) -> None:
     for node in statements:
         if isinstance(node, ast.Import | ast.ImportFrom):
             for bound, imported in bound_imports(node):
                 result.imports[bound].append(imported)
         elif isinstance(node, ast.ClassDef):
-            result.classes[node.name].append(_outline_class(node))
+            result.classes[node.name].append(_outline_class(node, define))
         elif isinstance(node, ast.If | ast.Try | ast.With):
-            _add_block(result, node)
+            _add_block(result, node, define)
         elif names := bound_names(node):
-            definition = _define(node)
+            definition = define(node)
             for name in names:
                 result.definitions[name].append(definition)
         elif not is_docstring(node):
-            result.effects.append(_define(node))
+            result.effects.append(define(node))
 
 
-def _add_block(result: Outline, node: ast.If | ast.Try | ast.With) -> None:
+def _add_block(result: Outline, node: ast.If | ast.Try | ast.With, define: _Define) -> None:
     inner = Outline()
     for part in (node, *getattr(node, "handlers", ())):
         for branch in ("body", "orelse", "finalbody"):
-            _add_statements(inner, getattr(part, branch, []))
+            _add_statements(inner, getattr(part, branch, []), define)
     condition = [_define(node.test)] if isinstance(node, ast.If) else []
     for name, definitions in inner.definitions.items():
         result.definitions[name] += condition + definitions
@@ -94,7 +116,7 @@ def _add_block(result: Outline, node: ast.If | ast.Try | ast.With) -> None:
     result.effects += inner.effects
 
 
-def _outline_class(node: ast.ClassDef) -> Class:
+def _outline_class(node: ast.ClassDef, define: _Define) -> Class:
     header = ast.Tuple([ast.Constant(node.name), *node.bases, *node.decorator_list])
     header.elts += [keyword.value for keyword in node.keywords]
     outlined = Class(_define(header), defaultdict(list), defaultdict(list))
@@ -102,7 +124,7 @@ def _outline_class(node: ast.ClassDef) -> Class:
         if not is_docstring(member):
             members = outlined.methods if isinstance(member, Function) else outlined.values
             for name in bound_names(member) or [""]:
-                members[name].append(_define(member))
+                members[name].append(define(member))
     return outlined
 
 

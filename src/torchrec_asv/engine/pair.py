@@ -17,6 +17,8 @@ from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Sampling, Target
 from torchrec_asv.engine.profiles import explain
 
+PATIENCE_SECONDS = 30
+
 # What a round gave, the interpreters that it ran in, and its seconds.
 _Outcome = tuple[Measurement, UUID, float]
 
@@ -41,6 +43,7 @@ class _Trial:
     rounds: list[Measurement] = field(default_factory=list)
     generations: set[UUID] = field(default_factory=set)
     seconds: float = 0
+    waits_until: float = 0
 
 
 @dataclass
@@ -55,7 +58,7 @@ class Pair:
     ) -> Iterator[Comparison]:
         """Yields each case once its verdict stands. Safe beside other work on the engine.
 
-        All first rounds come before any other, so that one restart of a lane serves many cases.
+        Cases in doubt wait for each other a while, so that one restart of a lane serves many.
         """
         extras = extras or Extras((), rule, 0)
         new = deque(
@@ -63,11 +66,12 @@ class Pair:
             for c in cases
         )
         doubted: deque[_Trial] = deque()
-        spent = 0.0
+        worked = spent = 0.0
         running: dict[Future[_Outcome], _Trial] = {}
         while new or doubted or running:
             while (new or doubted) and len(running) < self.engine.lanes:
-                trial = (new or doubted).popleft()
+                is_confirming = doubted and (not new or doubted[0].waits_until <= worked)
+                trial = (doubted if is_confirming else new).popleft()
                 # What is in doubt will be measured again, and often a third time.
                 owed = 2 * sum(item.seconds for item in doubted if item.is_extra)
                 if trial.rounds or not trial.is_extra or spent + owed < extras.seconds:
@@ -78,6 +82,7 @@ class Pair:
                 trial.seconds = seconds / (
                     1 if trial.case.benchmark.all_cores else self.engine.lanes
                 )
+                worked += trial.seconds
                 spent += trial.seconds * trial.is_extra
                 trial.generations.add(generation)
                 if trial.due is Round.DECIDING:
@@ -87,6 +92,10 @@ class Pair:
                 comparison = trial.rule.judge(trial.case, trial.rounds)
                 if due := trial.rule.next_round(policy, comparison, len(trial.rounds)):
                     trial.due = due
+                    if len(trial.rounds) == 1:
+                        trial.waits_until = (
+                            doubted[0].waits_until if doubted else worked + PATIENCE_SECONDS
+                        )
                     doubted.append(trial)
                 else:
                     yield comparison

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from torchrec_asv.core.console import warn
@@ -31,6 +31,7 @@ def fast_import_data(content: bytes) -> bytes:
 class Repository:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.source = cache(self._source)
 
     def text(self, *arguments: str) -> str:
         return git(self.path, *arguments).decode(errors="replace").strip("\n")
@@ -110,7 +111,7 @@ class Repository:
         rows = self.text("ls-tree", "-r", "-z", commit, "--", PACKAGE).split("\0")
         return {row.split("\t")[1]: row.split()[2] for row in rows if row}
 
-    def source(self, commit: Commit) -> Source:
+    def _source(self, commit: Commit) -> Source:
         entry = self.text("ls-tree", commit.id, "--", PACKAGE).split()
         if not entry:
             return source_from_files(commit.label, {})

@@ -7,7 +7,7 @@ from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.reach.edited import edits_in, is_library
-from torchrec_asv.reach.traces import Traces
+from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.worker.tracer import Place
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import Workspace
@@ -25,7 +25,7 @@ def find_coverage(bench: Bench, line: Sequence[Commit], cases: Sequence[Case]) -
     timed = [case for case in cases if case.metric == "time"]
     entered: set[Place] = set()
     for end in (line[0], line[-1]):
-        traces = Traces(bench.engine, bench.workspace.target_at(end)).of(timed)
+        traces = traces_on(bench.engine, bench.workspace.target_at(end)).of(timed)
         entered.update(*(trace.timed for trace in traces.values()))
     coverage, files = Coverage(len(line) - 1, []), Edits(bench.workspace.history, line)
     with progress("Reading the edits", coverage.commits) as advance:

@@ -8,12 +8,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torchrec_asv.analysis.outline import (
     Function,
     bound_imports,
     bound_names,
+    first_line,
     is_docstring,
     meaning,
 )
@@ -77,7 +78,7 @@ class _Definitions:
     def text(self, key: tuple[Kind, str]) -> list[list[bytes]]:
         """As it was typed. Most definitions are the same in this, which is far quicker to see."""
         nodes = self.nodes.get(key, [])
-        return [self._lines[_first_line(node) - 1 : node.end_lineno] for node in nodes]
+        return [self._lines[first_line(node) - 1 : node.end_lineno] for node in nodes]
 
     def stands_alone(self, key: tuple[Kind, str]) -> bool:
         """Whether its coming or going is news. A class's is told by its methods, if it has any."""
@@ -128,12 +129,6 @@ class _Definitions:
             self._add(getattr(node, block, []), owner)
 
 
-def _first_line(node: Any) -> int:
-    """A `case` has no line but that of its pattern."""
-    parts = getattr(node, "pattern", node), *getattr(node, "decorator_list", [])
-    return int(min(part.lineno for part in parts))
-
-
 def _flattened(
     nodes: Sequence[ast.AST], inside: str, is_inside_function: bool
 ) -> Iterator[_Statement]:
@@ -151,8 +146,8 @@ def _flattened(
         blocks = {name: fields.pop(name) for name in _BLOCKS if name in fields}
         head = type(node)(**fields)
         inner = [child for block in blocks.values() for child in block]
-        last = _first_line(inner[0]) - 1 if inner else getattr(node, "end_lineno", 0)
-        first = _first_line(node)
+        last = first_line(inner[0]) - 1 if inner else getattr(node, "end_lineno", 0)
+        first = first_line(node)
         yield _Statement(inside + meaning(head), range(first, max(first, last) + 1))
         for name, block in blocks.items():
             where = f"{inside}{type(node).__name__}.{name} "

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,6 +102,12 @@ class Traces:
             by_age = sorted(self._path.parent.iterdir(), key=lambda path: -path.stat().st_mtime)
             for path in by_age[TREES_KEPT:]:
                 path.unlink()
+
+
+@lru_cache(maxsize=8)
+def traces_on(engine: Engine, target: Target) -> Traces:
+    """Shared, for a sweep's cases that come to one commit after each other."""
+    return Traces(engine, target)
 
 
 def _key(case: Case) -> str:

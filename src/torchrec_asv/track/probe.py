@@ -11,14 +11,15 @@ from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Policy, Rule
 from torchrec_asv.core.records import Case, Commit, Reading, Side
 from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.engine.pair import Pair
+from torchrec_asv.engine.sampling import SLOW_CALL_SECONDS
 from torchrec_asv.history.edits import Edits
-from torchrec_asv.reach.traces import Traces
+from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.track.recorder import Recorder
 
-# A case with ranks holds the whole machine. Where more commits than these edit what it runs, it
-# takes several at a time, and bisects those that differ.
-FEWEST_RANK_READINGS = 6
-COMMITS_PER_RANK_READING = 50
+# A reading of a slow case takes ten seconds or more. Where more commits than these edit what it
+# runs, it takes several of them at a time, and bisects those that differ.
+FEWEST_SLOW_STOPS = 4
+COMMITS_PER_SLOW_STOP = 100
 
 
 class MeasuringProbe:
@@ -31,7 +32,7 @@ class MeasuringProbe:
         self._edits = edits
         self.readings: dict[str, Reading] = {}
         self._candidates: dict[tuple[int, int], int] = {}
-        self._stride = None if case.benchmark.all_cores else 1
+        self._stride = 0
         self.rule = Rule(recorder.workspace.threshold, PAIRINGS_IN_A_SEARCH)
 
     def reading(self, commit: Commit) -> Reading:
@@ -67,18 +68,23 @@ class MeasuringProbe:
             return min(start + 1, end)
         if (start, end) not in self._candidates:
             found = self._editing(self._edits, commits, start, end)
-            if self._stride is None:
-                allowed = max(FEWEST_RANK_READINGS, (end - start) // COMMITS_PER_RANK_READING)
+            if not self._stride and self._is_slow(commits[start]):
+                allowed = max(FEWEST_SLOW_STOPS, (end - start) // COMMITS_PER_SLOW_STOP)
                 found = iter(every := list(found))
-                self._stride = math.ceil(len(every) / allowed) or 1
+                self._stride = math.ceil(len(every) / allowed)
+            self._stride = self._stride or 1
             self._candidates[start, end] = next(islice(found, self._stride - 1, None), end)
         return self._candidates[start, end]
+
+    def _is_slow(self, commit: Commit) -> bool:
+        seconds = self.reading(commit).value if self.case.metric == "time" else 0
+        return self.case.benchmark.all_cores or (seconds or 0) > SLOW_CALL_SECONDS
 
     def _editing(
         self, edits: Edits, commits: Sequence[Commit], start: int, end: int
     ) -> Iterator[int]:
         """The commits that edit what the case runs at `start`."""
-        traces = Traces(self._recorder.bench.engine, self._workspace.target_at(commits[start]))
+        traces = traces_on(self._recorder.bench.engine, self._workspace.target_at(commits[start]))
         traced = traces.of([self.case])[self.case.name].places
         before = executed_code(partial(edits.read, start), traced)
         seen = before.digest
