@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -26,7 +26,7 @@ Job = Callable[[Lane], T]
 DEFAULT_MAX_LANES = 4
 
 
-class Engine(Protocol):
+class Engine(Hashable, Protocol):
     """Runs jobs on lanes that all have one kind of processor. Jobs and results can be pickled."""
 
     machine: Machine
