@@ -1,6 +1,6 @@
 """Which of the functions that a range of commits edits are entered by a timed call."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torchrec_asv.core.edits import CommitReach, Coverage
 from torchrec_asv.core.progress import progress
@@ -20,8 +20,13 @@ def range_coverage(workspace: Workspace, spec: str, patterns: Sequence[str]) -> 
         return find_coverage(bench, line, cases)
 
 
-def find_coverage(bench: Bench, line: Sequence[Commit], cases: Sequence[Case]) -> Coverage:
-    """`line` starts with the parent of the range. Functions are matched by name."""
+def find_coverage(
+    bench: Bench,
+    line: Sequence[Commit],
+    cases: Sequence[Case],
+    known: Mapping[str, CommitReach] = {},
+) -> Coverage:
+    """`line` starts with the parent of the range. The `known` commits need no reading again."""
     timed = [case for case in cases if case.metric == "time"]
     entered: set[Place] = set()
     for end in (line[0], line[-1]):
@@ -30,15 +35,15 @@ def find_coverage(bench: Bench, line: Sequence[Commit], cases: Sequence[Case]) -
     coverage, files = Coverage(len(line) - 1, []), Edits(bench.workspace.history, line)
     with progress("Reading the edits", coverage.commits) as advance:
         for index, commit in enumerate(line[1:], 1):
-            edited = {
+            lines = {
                 edit.place: edit.line
                 for path in filter(is_library, files.files_of(index))
+                if commit.id not in known
                 for edit in edits_in(path, files.read(index - 1, path), files.read(index, path))
                 if edit.kind == "function" and edit.is_on_both_sides
             }
-            if edited:
-                places = frozenset(edited)
+            if places := known[commit.id].edited if commit.id in known else frozenset(lines):
                 coverage.editing.append(CommitReach(commit.id, places, places - entered))
-                coverage.lines |= edited
+                coverage.lines |= lines
             advance(1)
     return coverage

@@ -16,8 +16,8 @@ from torchrec_asv.report.text import code_span, markdown_table, print_json, prin
 
 _ORDER = ("slower", "failed", "skipped", "faster", "inconclusive", "same")
 _STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "inconclusive": "yellow"}
-# Between two releases there are thousands of edits.
-LONGEST_LIST = 50
+# Between two releases there are thousands of edits, which would bury the result.
+LONGEST_LIST, CUT_LIST = 100, 10
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,10 @@ class Diff:
             ("Not measured:", missed),
             ("Reached, but left out by --minutes:", left_out),
         ):
-            if more := len(lines[LONGEST_LIST:]):
-                lines[LONGEST_LIST:] = [f"and {more:,} more, which --format json lists"]
+            if len(lines) > LONGEST_LIST:
+                lines[CUT_LIST:] = [
+                    f"and {len(lines) - CUT_LIST:,} more, which --format json lists"
+                ]
             if lines:
                 yield heading, lines
 

@@ -63,7 +63,7 @@ class Sweep:
 
     def _coverage(self) -> Coverage:
         line, cases = self._line[self._start :], list(self._cases.values())
-        coverage = find_coverage(self._recorder.bench, line, cases)
+        coverage = find_coverage(self._recorder.bench, line, cases, self._history.reach)
         self._recorder.store.save_reach(coverage.editing)
         return coverage
 
