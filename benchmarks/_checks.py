@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ._inputs import Jagged, Model, table_weights
+from ._inputs import LEARNING_RATE, Jagged, Model, table_weights
 
 Bags = dict[str, tuple[torch.Tensor, torch.Tensor]]
 
@@ -155,3 +155,99 @@ def pooled_after_step(
         key: sum_bags((table_weights(model, index) - rate * gradients[index])[ids], lengths)
         for index, (key, (ids, lengths)) in enumerate(bags_of(data).items())
     }
+
+
+def mirrored_sums(model: Model, data: Jagged, table: int, place: tuple[slice, ...]) -> torch.Tensor:
+    """What the shard at `place` adds to the sums of its table."""
+    ids, lengths = bags_of(data)[model[table].name]
+    is_held = (place[0].start <= ids) & (ids < place[0].stop)
+    return sum_bags(table_weights(model, table)[ids, place[1]] * is_held[:, None], lengths)
+
+
+def _dlrm_logits(
+    layers: list[torch.Tensor], floats: torch.Tensor, pooled: list[torch.Tensor]
+) -> torch.Tensor:
+    linear = torch.nn.functional.linear
+    bottom = linear(linear(floats, *layers[0:2]).relu(), *layers[2:4]).relu()
+    vectors = torch.stack([bottom, *pooled], dim=1)
+    first, second = torch.triu_indices(len(pooled) + 1, len(pooled) + 1, offset=1)
+    joined = torch.cat([bottom, (vectors @ vectors.mT)[:, first, second]], dim=1)
+    return linear(linear(joined, *layers[4:6]).relu(), *layers[6:8])[:, 0]
+
+
+def dlrm_logits_after(
+    steps: int,
+    model: Model,
+    layers: list[torch.Tensor],
+    floats: torch.Tensor,
+    data: Jagged,
+    labels: torch.Tensor,
+    world_size: int = 1,
+) -> torch.Tensor:
+    """After that many steps of gradient descent on one batch, with tables dealt out in turn.
+
+    In a mirrored world, each peer answers with the sums of rank 0's tables.
+    """
+    layers = [weights.cpu().clone().requires_grad_() for weights in layers]
+    tables = [table_weights(model, i).requires_grad_() for i in range(0, len(model), world_size)]
+    bags = list(bags_of(data).values())[::world_size]
+
+    def logits() -> torch.Tensor:
+        ours = [sum_bags(table[ids], n) for table, (ids, n) in zip(tables, bags, strict=True)]
+        pooled = [sums.detach() if rank else sums for sums in ours for rank in range(world_size)]
+        return _dlrm_logits(layers, floats.cpu(), pooled)
+
+    optimizer = torch.optim.SGD([*layers, *tables], lr=LEARNING_RATE)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits(), labels.cpu().float())
+        loss.backward()
+        optimizer.step()
+    return logits().detach()
+
+
+def check_initialised(weights: torch.Tensor) -> None:
+    """Random weights are small, and not all the same."""
+    if not (float(weights.std()) > 0 and float(weights.abs().max()) < 10):
+        raise AssertionError(f"a table is not initialised: {weights!s:.200}")
+
+
+def _metric_values(
+    predictions: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    def mean(values: torch.Tensor) -> torch.Tensor:
+        return (weights * values).sum() / weights.sum()
+
+    def loss(guesses: torch.Tensor) -> torch.Tensor:
+        return -torch.where(labels > 0, guesses, 1 - guesses).log()
+
+    is_guessed, order = predictions >= 0.5, predictions.argsort(descending=True)
+    positives, negatives = (weights * labels)[order], (weights * (1 - labels))[order]
+    found = positives.cumsum(0)
+    return {
+        "ne": mean(loss(predictions)) / mean(loss(mean(labels))),
+        "unweighted_ne": loss(predictions).mean() / loss(labels.mean()).mean(),
+        "calibration": mean(predictions) / mean(labels),
+        "ctr": mean(labels),
+        "mse": mean((predictions - labels) ** 2),
+        "mae": mean((predictions - labels).abs()),
+        "accuracy": mean(is_guessed == labels),
+        "precision": mean(is_guessed * labels) / mean(is_guessed),
+        "recall": mean(is_guessed * labels) / mean(labels),
+        "auc": (negatives * found).sum() / (negatives.sum() * positives.sum()),
+        "auprc": (positives * found / weights[order].cumsum(0)).sum() / positives.sum(),
+    }
+
+
+def check_metrics(
+    report: Mapping[str, Any], names: list[str], window: list[dict[str, torch.Tensor]]
+) -> None:
+    """Each metric of each task, over the batches of `window`. Equal ranks do not change it."""
+    for task in range(len(window[0]) // 3):
+        columns = (f"{column}{task}" for column in ("prediction", "label", "weight"))
+        expected = _metric_values(
+            *(torch.cat([b[c] for b in window]).double().cpu() for c in columns)
+        )
+        for name in names:
+            actual = torch.as_tensor(report[f"{name}-task{task}|window_{name}"]).reshape(())
+            check_close(f"{name} of task {task}", actual, expected[name], 1e-4)

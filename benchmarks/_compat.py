@@ -1,13 +1,17 @@
 """TorchRec's API changes. What a version lacks is a NotImplementedError, which asv skips."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
+
+from ._inputs import DEVICE
 
 
 def require_variable_batch() -> None:
@@ -115,3 +119,56 @@ def planner_arguments(world_size: int, batch: int) -> dict[str, Any]:
     if _takes(topology, "batch_size"):
         return {"topology": topology(**cluster, batch_size=batch)}
     return {"topology": topology(**cluster), "batch_size": batch}
+
+
+def train_pipeline(name: str) -> Any:
+    """The module `train_pipeline` became a package, which exports only some of its pipelines."""
+    if hasattr(importlib.import_module("torchrec.distributed.train_pipeline"), "__path__"):
+        with contextlib.suppress(NotImplementedError):
+            return find("distributed.train_pipeline.train_pipelines", name)
+    return find("distributed.train_pipeline", name)
+
+
+def metric_kind(name: str) -> Any:
+    kinds = find("metrics.metrics_config", "RecMetricEnum")
+    if name.upper() not in kinds.__members__:
+        raise NotImplementedError(f"this TorchRec has no {name} metric")
+    return kinds[name.upper()]
+
+
+def offloaded_metrics_options(module: Any) -> dict[str, Any]:
+    """The arguments by which `generate_metric_module` tells it where the model's outputs are."""
+    generate = find("metrics.metric_module", "generate_metric_module")
+    if not (_takes(generate, "module_kwargs") and _takes(module.__init__, "model_out_device")):
+        raise NotImplementedError("this TorchRec cannot generate an offloaded module for a device")
+    # The safe setting for a trainer that reuses its buffers.
+    cloning = {"clone_model_out": True} if _takes(module.__init__, "clone_model_out") else {}
+    return {"module_kwargs": {"model_out_device": DEVICE, **cloning}}
+
+
+def criteo_loader() -> Any:
+    """The in-memory loader for training, which at first knew no stages."""
+    loader = find("datasets.criteo", "InMemoryBinaryCriteoIterDataPipe")
+    return functools.partial(loader, stage="train") if _takes(loader.__init__, "stage") else loader
+
+
+def require_package(package: str) -> None:
+    if find_spec(f"torchrec.{package}") is None:
+        raise NotImplementedError(f"this TorchRec has no {package}")
+
+
+def embedding_configs(collection: Any) -> Any:
+    """Those of an EmbeddingCollection, where they were an attribute before they were a method."""
+    configs = collection.embedding_configs
+    return configs() if callable(configs) else configs
+
+
+@contextlib.contextmanager
+def gathering_lists() -> Iterator[None]:
+    """Wraps `get_pre_compute_states`, which at first took every state for a tensor."""
+    try:
+        yield
+    except TypeError as error:
+        if "must be Tensor, not list" not in str(error):
+            raise
+        raise NotImplementedError("this TorchRec cannot gather the states of AUC") from None
