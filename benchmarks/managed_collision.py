@@ -74,13 +74,12 @@ class Training(_Managed):
 
     def setup(self, *params: Any) -> None:
         self.draw(*params[:5])
-        self.module = _managed(new_collection(self.model), params[5], DEVICE)
+        self.collection = new_collection(self.model)
+        self.module = _managed(self.collection, params[5], DEVICE)
         self.time_two_steps()
 
     def check_output(self, output: Any, *_: object) -> None:
-        self.check_rows(
-            output, [t for key, t in self.module.state_dict().items() if key.endswith(".weight")]
-        )
+        self.check_rows(output, list(self.collection.parameters()))
 
 
 class Sharded(_Managed):
