@@ -75,6 +75,10 @@ def test_every_case_runs_on_the_reference_and_no_rank_outlives_it(bench):
                 problems[case.name] = side.status, side.reason
     fp8 = [c.name for c in bench.select(["'fp8'"], kernels=True) if c.decides]
     assert fp8
+    (too_new,) = (c for c in bench.select(["planner_dry_run"], kernels=False) if c.decides)
+    assert problems.pop(too_new.name)[0] == "skipped"
+    newest = partial(check_side, case=too_new, target=bench.workspace.target("pypi:1.9.2"))
+    assert bench.engine.submit(newest).result().status == "ok"
     assert problems == dict.fromkeys(fp8, ("skipped", "FP8 kernels need a GPU"))
     (server,) = (p for p in psutil.Process().children() if "torchrec_asv.worker" in p.cmdline())
     primed = [process for target in server.children() for process in target.children()]
