@@ -94,6 +94,7 @@ ONE, TWO = (Edit("function", name, "torchrec/a.py", 7) for name in ("one", "`two
 
 def test_the_first_cases_time_every_edit_and_the_rest_follow_by_closeness():
     contacts = {
+        "new": {ONE: Contact(Depth.RUN, 1)},
         "setup": {ONE: Contact(Depth.SETUP)},
         "entered": {ONE: Contact(Depth.ENTERED, 1)},
         "little": {ONE: Contact(Depth.RUN, 0.2)},
@@ -105,14 +106,14 @@ def test_the_first_cases_time_every_edit_and_the_rest_follow_by_closeness():
         Case(benchmark(name, "memory" if name == "memory" else "time"), ())
         for name in (*contacts, "unreached")
     ]
-    plan = Plan([ONE, TWO], contacts)
+    plan = Plan([ONE, TWO], contacts, new={"new"})
     order = [case.name for case in plan.in_order(cases)]
-    assert order == ["most", "other", "memory", "little", "entered", "setup"]
+    assert order == ["most", "other", "memory", "little", "entered", "setup", "new"]
     assert plan.outcome(cases, {"most": True, "memory": True}, Miss.NO_CASE) == [
         EditReach(ONE, ["most"]),
         EditReach(TWO, ["other"], Miss.OUT_OF_TIME),
     ]
-    tried = {"most": False, "little": False, "memory": True, "other": True}
+    tried = {"new": False, "most": False, "little": False, "memory": True, "other": True}
     assert [item.miss for item in plan.outcome(cases, tried, Miss.NO_CASE)] == [Miss.NO_VALUE, None]
 
 

@@ -28,10 +28,11 @@ class Contact(NamedTuple):
 
 @dataclass
 class Plan:
-    """`contacts` has every case that the edits can affect, by name."""
+    """`contacts` has every case that the edits can affect, by name. The base skips the `new`."""
 
     edits: list[Edit]
     contacts: dict[str, dict[Edit, Contact]] = field(default_factory=dict)
+    new: Collection[str] = ()
 
     def runs(self, case: Case) -> list[Edit]:
         """The edits whose lines the case runs, by their share of its time."""
@@ -41,11 +42,13 @@ class Plan:
     def in_order(self, cases: Sequence[Case]) -> list[Case]:
         """Those that are reached. First come enough of them to time every edit."""
 
-        def closest(case: Case) -> Contact:
-            return max(self.contacts[case.name].values(), default=Contact(Depth.SETUP))
+        def closest(case: Case) -> tuple[bool, Contact]:
+            nearest = max(self.contacts[case.name].values(), default=Contact(Depth.SETUP))
+            return case.name not in self.new, nearest
 
         reached = sorted((c for c in cases if c.name in self.contacts), key=closest, reverse=True)
-        offers = [(c, edit) for c in reached if c.metric == "time" for edit in self.runs(c)]
+        timed = (case for case in reached if case.metric == "time" and case.name not in self.new)
+        offers = [(case, edit) for case in timed for edit in self.runs(case)]
         offers.sort(key=lambda offer: -self.contacts[offer[0].name][offer[1]].share)
         best: dict[Edit, Case] = {}
         for case, edit in offers:
@@ -96,7 +99,8 @@ def plan_reach(base: Traces, head: Traces, cases: Sequence[Case], edits: Sequenc
             for side, seen in enumerate((before[name], trace)):
                 for edit, contact in _contacts(seen, edits, side, trees[side]).items():
                     contacts[name][edit] = max(contact, contacts[name].get(edit, contact))
-    return Plan(_worth_naming(edits, [edit for met in contacts.values() for edit in met]), contacts)
+    named = _worth_naming(edits, {edit for met in contacts.values() for edit in met})
+    return Plan(named, contacts, new={name for name in contacts if not before[name].is_complete})
 
 
 def _is_affected(trace: Trace, edits: Sequence[Edit], trees: tuple[Tree, Tree]) -> bool:
