@@ -7,8 +7,9 @@ from torchrec_asv.analysis.accepted import find_accepted
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.rules import Policy, Rule
 from torchrec_asv.core.console import say, warn
-from torchrec_asv.core.edits import Miss
+from torchrec_asv.core.edits import Edit, Miss
 from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Case
 from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.pair import Extras, Pair
@@ -31,41 +32,35 @@ class Choice:
 
 
 def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice) -> Diff:
-    accepted = workspace.accepted
+    accepted, threshold = workspace.accepted, workspace.threshold
     announce_sides(sides)
     trees = Tree(sides[0].source), Tree(sides[1].source)
     with progress("Reading the edits"):
         edits = trees[0].edits_to(trees[1])
-    is_chosen = bool(choice.patterns) or "tier" in workspace.settings.model_fields_set
-    is_chosen &= not choice.only_reached
+    has_tier = "tier" in workspace.settings.model_fields_set
+    follows_edits = choice.only_reached or not (choice.patterns or has_tier)
     found = Diff(describe(sides[0]), describe(sides[1]), workspace.settings.threshold)
-    found.is_untouched = not (edits or is_chosen) and sides[0].stack == sides[1].stack
+    found.is_untouched = follows_edits and not edits and sides[0].stack == sides[1].stack
     if choice.only_reached and not edits:
         return found
+    tier = "full" if follows_edits else workspace.settings.tier
     with open_bench(workspace, sides) as bench:
-        pair = bench.pair(*sides)
-        offered = cases_to_pair(bench, sides, choice.patterns, "" if is_chosen else "full")
-        plan = Plan([])
-        if edits:
-            base, head = (Traces(bench.engine, *side) for side in zip(sides, trees, strict=True))
-            plan = plan_reach(
-                base, head, [c for c in offered if c.benchmark.tier != "stack"], edits
-            )
-            reaching = f"{len(plan.contacts)} of {plural(len(offered), 'case')}"
-            say(f"Definitions edited: {len(plan.edits)}. They are reached by {reaching}.")
-        reached = plan.in_order(offered)
-        names = [c.name for c in reached if c.benchmark.tier == "full" and not is_chosen]
-        extras = Extras(names, Rule(workspace.threshold, len(names)), 60 * choice.minutes)
-        usual = [c for c in offered if is_chosen or c.benchmark.tier != "full"]
-        cases = reached + [c for c in usual if not (choice.only_reached or c.name in plan.contacts)]
-        found.comparisons = compare_all(pair, cases, workspace.threshold, Policy.GATE, extras)
+        pair, offered = bench.pair(*sides), cases_to_pair(bench, sides, choice.patterns, tier)
+        plan = _plan(pair, trees, offered, edits) if edits else Plan([])
+        optional = {c.name for c in offered if follows_edits and c.benchmark.tier == "full"}
+        cases = plan.in_order(offered)
+        if not choice.only_reached:
+            cases += [c for c in offered if c.name not in plan.contacts and c.name not in optional]
+        names = optional.intersection(plan.contacts)
+        extras = Extras(names, Rule(threshold, len(names)), 60 * choice.minutes)
+        found.comparisons = compare_all(pair, cases, threshold, Policy.GATE, extras)
         changed = [item for item in found.comparisons if item.has_changed]
         pair.explain(changed)
-        found.shares = split_shares(pair, changed, workspace.threshold)
+        found.shares = split_shares(pair, changed, threshold)
     has_ratio = {item.case.name: bool(item.ratio) for item in found.comparisons}
-    is_whole = not (choice.patterns or (is_chosen and workspace.settings.tier == "core"))
-    found.reach = plan.outcome(offered, has_ratio, Miss.NO_CASE if is_whole else Miss.NOT_SELECTED)
-    found.runs = {case.name: plan.runs(case) for case in reached}
+    absent = Miss.NO_CASE if tier == "full" and not choice.patterns else Miss.NOT_SELECTED
+    found.reach = plan.outcome(offered, has_ratio, absent)
+    found.runs = {case.name: plan.runs(case) for case in cases}
     found.left_out = [case.name for case in cases if case.name not in has_ratio]
     for item in found.comparisons:
         if item.verdict == "slower" and item.ratio:
@@ -75,6 +70,16 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
     if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in found.comparisons):
         warn(f"{both} of the cases ran on neither side.")
     return found
+
+
+def _plan(
+    pair: Pair, trees: tuple[Tree, Tree], cases: Sequence[Case], edits: Sequence[Edit]
+) -> Plan:
+    base, head = Traces(pair.engine, pair.base, trees[0]), Traces(pair.engine, pair.head, trees[1])
+    plan = plan_reach(base, head, [case for case in cases if case.benchmark.tier != "stack"], edits)
+    reaching = f"{len(plan.contacts)} of {plural(len(cases), 'case')}"
+    say(f"Definitions edited: {len(plan.edits)}. They are reached by {reaching}.")
+    return plan
 
 
 def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) -> dict[str, Shares]:

@@ -17,6 +17,7 @@ from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Sampling, Target
 from torchrec_asv.engine.profiles import explain
 
+# How long a case in doubt waits for others, in seconds of the whole machine.
 PATIENCE_SECONDS = 30
 
 # What a round gave, the interpreters that it ran in, and its seconds.
