@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of interpreters, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test quick lint accuracy
 
@@ -7,10 +9,10 @@ bench: .venv/installed
 	$(BIN)/torchrec-asv run $(RANGE)
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 quick: lint
-	$(BIN)/pytest -n 2 -m "not stack and not browser"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not stack and not browser"
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -7,3 +7,9 @@ from torchrec_asv.workspace.settings import PREFIX, Settings
 def default_settings(monkeypatch):
     for name in Settings.model_fields:
         monkeypatch.delenv(PREFIX + name.upper(), raising=False)
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files start first, so that no worker is left alone with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("stack")}
+    items.sort(key=lambda item: item.path not in slow)

@@ -20,6 +20,7 @@ def time_branches():
     planted.branching(on_gpu=False)
     planted.guarded(on_gpu=False)
     planted.scripted_on_import(1)
+    planted.Table().get("key")
 
 
 class Scripted:

@@ -50,6 +50,16 @@ def edited(old, new):
         ("  1,", "  5,", [("function", "Table.read", [11, 12, 13], [11, 12, 13])]),
         ("            total", "        total", [("function", "Table.read", [9], [9])]),
         ("            row.load()\n", "", [("function", "Table.read", [8], [])]),
+        (
+            "gpu):\n        for row in self.",
+            "gpu, n):\n        for row in n.",
+            [("function", "Table.read", [7], [7])],
+        ),
+        (
+            "register(Table)",
+            "match LIMIT:\n    case 3: go()",
+            [("module", "<module>", [19], [19, 20])],
+        ),
         ("return 2", "return 3", [("function", "Table.read", [15], [15])]),
         ("return 4", "return 5", [("function", "guarded", [18], [18])]),
         ("register(Table)", "warm_up()", [("module", "<module>", [19], [19])]),
@@ -85,6 +95,7 @@ def test_what_is_library():
     others = [
         *("sparse/tests/a.py", "distributed/test_utils/model.py", "inference/README.md"),
         *("distributed/benchmark/utils.py", "sparse/jagged_tensor_benchmark.py", "sparse/BUCK"),
+        "version.py",
     ]
     assert [path for path in library + others if is_library(f"torchrec/{path}")] == library
 
@@ -129,7 +140,9 @@ def test_the_first_cases_time_every_edit_and_the_rest_follow_by_closeness():
 )
 def test_the_headline_claims_only_what_was_measured(capsys, verdict, misses, headline, statuses):
     comparisons = [Comparison(Case(benchmark(), ()), verdict)] if verdict else []
-    reach = [EditReach(edit, [], miss) for edit, miss in zip((ONE, TWO), misses, strict=True)]
+    reach = [
+        EditReach(edit, ["a.A.time_x"], miss) for edit, miss in zip((ONE, TWO), misses, strict=True)
+    ]
     diff = Diff("a", "b", 3, comparisons, reach=reach)
     assert (diff.exit_status(), diff.exit_status(require_coverage=True)) == statuses
     print_markdown(diff)
@@ -138,6 +151,15 @@ def test_the_headline_claims_only_what_was_measured(capsys, verdict, misses, hea
     assert ("Not measured:" in text, "- `` `two` `` (`torchrec/a.py:7`): " in text) == (
         any(misses),
     ) * 2
+
+
+def test_an_edit_whose_cases_are_all_inconclusive_is_named():
+    cases = [Case(benchmark(name), ()) for name in ("a", "b")]
+    comparisons = [Comparison(cases[0], "inconclusive"), Comparison(cases[1], "same")]
+    diff = Diff("a", "b", 3, comparisons, reach=[EditReach(ONE, ["a"]), EditReach(TWO, ["a", "b"])])
+    assert list(diff.gaps()) == [
+        ("Measured, but too noisy to rule out a change:", ["one (torchrec/a.py:7)"])
+    ]
 
 
 def test_what_any_sweep_has_run_counts_as_run():

@@ -110,3 +110,22 @@ def test_a_commit_is_a_candidate_if_it_edits_what_runs(old, new, is_candidate):
     )
     assert (before.digest != after.digest) == is_candidate
     assert {"torchrec/limits.py", "torchrec/__init__.py"} <= before.files
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "SIZES = {}\nSIZES.update(n=100)\ndef run():\n    return SIZES",
+        "def inner(): return 100\ndef make(): return inner()\nN = make()\ndef run(): return N",
+        "def wrap(f): return f, 100\ndef deco(f): return wrap(f)\n@deco\ndef run(): pass",
+        "from torchrec.m100 import helper\ndef run():\n    helper()",
+    ],
+)
+def test_what_ran_on_import_for_a_function_is_part_of_it(source):
+    def digest(text):
+        files = {f"torchrec/m{n}.py": b"def helper(): pass" for n in (100, 101)}
+        files["torchrec/a.py"] = text.encode()
+        return executed_code(files.get, [("torchrec/a.py", "run")]).digest
+
+    assert digest(source) != digest(source.replace("100", "101"))
+    assert digest(source) == digest(source + "\ndef unused():\n    pass")

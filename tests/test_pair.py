@@ -91,6 +91,14 @@ def test_extras_start_while_time_is_left_and_the_others_always(seconds, fitting)
         assert {len(rounds_of(engine, item.case)) for item in found} == {2}
 
 
+def test_an_unclear_extra_gets_no_further_round_once_the_time_is_up():
+    extras = Extras({TIMED.name}, Rule(0.03), 0.1)
+    with simulated_engine(by_round(1.028), spread=0.002) as engine:
+        pair = Pair(engine, Sampling(), "base", "head")
+        (found,) = pair.compare([TIMED], Rule(0.03), Policy.GATE, extras)
+        assert (found.verdict, rounds_of(engine, TIMED)) == ("inconclusive", [10])
+
+
 def test_a_case_with_ranks_has_every_lane_to_itself():
     ranked = Case(replace(benchmark("a.A.time_ranks"), all_cores=True), ())
     cases = [Case(benchmark(f"a.A.time_{index}"), ()) for index in range(8)]

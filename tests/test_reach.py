@@ -32,6 +32,8 @@ def scripted_on_import(n: int) -> int:
 def traced(x):
     return x + 100
 on_import()
+class Table(dict):
+    pass
 """
 )
 # Wide, so that a busy test machine cannot leave a verdict open.
@@ -109,6 +111,14 @@ def test_a_removed_line_is_measured_on_the_base(dirty):
     text = diff(dirty, "--tier", "reached", "--require-coverage", status=2).stdout
     assert "No regression in the 1 of 2 edited functions that were measured: 1 the same" in text
     assert f"Not measured:\n  unused ({PLANTED}:11): no case runs it." in text
+
+
+def test_a_new_override_is_reached_though_the_base_ran_none_of_its_class(dirty):
+    dirty.replace(PLANTED, "    pass\n", "    def get(self, key):\n        sum(range(200_000))\n")
+    found = json.loads(diff(dirty, "--tier", "reached", "--format", "json", status=1).stdout)
+    assert [(case["name"], case["runs"]) for case in found["cases"]] == [
+        ("own.time_branches", ["Table.get"])
+    ]
 
 
 def test_nothing_reached_measures_nothing(dirty):

@@ -142,7 +142,18 @@ class _Walk:
 
 
 class _TracedWalk(_Walk):
-    """Which functions and methods run, the trace says."""
+    """Which functions and methods run, the trace says. It does not see what ran on import."""
+
+    def __init__(self, read: ReadFile) -> None:
+        super().__init__(read)
+        self._called_on_import: set[Definition] = set()
+
+    def visit_name(self, path: str, name: str) -> None:
+        super().visit_name(path, name)
+        file = self.outline(path)
+        if any(item.run_on_import is None for item in file.definitions.get(name, [])):
+            # A later statement may fill the value in.
+            self.visit_definitions(path, (item for item in file.effects if name in item.names))
 
     def visit_class(self, path: str, name: str, found: Class) -> None:
         self.visit_definitions(path, [found.header])
@@ -152,8 +163,10 @@ class _TracedWalk(_Walk):
             self.visit_definitions(path, values)
 
     def may_use(self, path: str, user: Definition, name: str) -> bool:
-        if user.run_on_import is None or name in user.run_on_import:
-            return True
+        is_called = name in user.calls and (
+            user.run_on_import is None or user in self._called_on_import
+        )
+        is_decorator = name in (user.run_on_import or ())
         file = self.outline(path)
         for imported in file.imports.get(name, []):
             # The name may come to mean another function, which no trace has seen.
@@ -162,6 +175,10 @@ class _TracedWalk(_Walk):
             if module := self.module_path(path, imported):
                 file, name = self.outline(module), imported.name
         definitions = file.definitions.get(name, [])
+        if is_called or is_decorator:
+            self._called_on_import.update(definitions)
+        if is_called or is_decorator or user.run_on_import is None:
+            return True
         # A function that TorchScript compiled on import runs without a trace.
         return not definitions or any(
             item.run_on_import is None or "script" in item.attributes for item in definitions

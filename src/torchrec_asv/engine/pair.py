@@ -45,6 +45,7 @@ class _Trial:
     generations: set[UUID] = field(default_factory=set)
     seconds: float = 0
     waits_until: float = 0
+    so_far: Comparison | None = None
 
 
 @dataclass
@@ -75,8 +76,12 @@ class Pair:
                 trial = (doubted if is_confirming else new).popleft()
                 # What is in doubt will be measured again, and often a third time.
                 owed = 2 * sum(item.seconds for item in doubted if item.is_extra)
-                if trial.rounds or not trial.is_extra or spent + owed < extras.seconds:
+                has_time = not trial.is_extra or spent + owed * (not trial.so_far) < extras.seconds
+                # A regression is confirmed whatever the time.
+                if has_time or (trial.so_far and trial.so_far.is_regression):
                     running[self._start(trial)] = trial
+                elif trial.so_far:
+                    yield trial.so_far
             for done in wait(running, return_when=FIRST_COMPLETED).done:
                 trial = running.pop(done)
                 measured, generation, seconds = done.result()
@@ -90,7 +95,7 @@ class Pair:
                     yield trial.rule.judge(trial.case, trial.rounds, decider=measured)
                     continue
                 trial.rounds.append(measured)
-                comparison = trial.rule.judge(trial.case, trial.rounds)
+                trial.so_far = comparison = trial.rule.judge(trial.case, trial.rounds)
                 if due := trial.rule.next_round(policy, comparison, len(trial.rounds)):
                     trial.due = due
                     if len(trial.rounds) == 1:

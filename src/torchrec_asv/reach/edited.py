@@ -22,7 +22,8 @@ from torchrec_asv.core.edits import Edit, Kind
 from torchrec_asv.worker.tracer import MODULE
 
 _NOT_LIBRARY = re.compile(
-    r"/(tests?|test_utils|examples|benchmarks?|docs)/|/(test|benchmark)_[^/]*$|_(test|benchmark)\.py$"
+    r"/(tests?|test_utils|examples|benchmarks?|docs)/|/(test|benchmark)_[^/]*$"
+    r"|_(test|benchmark)\.py$|^torchrec/version\.py$"
 )
 _DOCUMENT = re.compile(r"(\.(md|rst|txt|png|jpg|svg|gif|ipynb|pyi)|/[A-Z]+)$", re.ASCII)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
@@ -36,7 +37,7 @@ class _Statement(NamedTuple):
 
 
 def is_library(path: str) -> bool:
-    """Tests, examples, docs and upstream's own benchmark scripts are not."""
+    """Not tests, examples, docs, upstream's own benchmark scripts, or what a build writes."""
     return not (_NOT_LIBRARY.search(path) or _DOCUMENT.search(path))
 
 
@@ -59,6 +60,10 @@ def edits_in(path: str, before: bytes | None, after: bytes | None) -> list[Edit]
         ):
             continue
         removed, added = _differing_lines(old.statements(key), new.statements(key))
+        if kind == "function" and is_on_both:
+            # A new argument must not pass for having run the branch that uses it.
+            in_body = removed - old.head_lines(key), added - new.head_lines(key)
+            removed, added = in_body if any(in_body) else (removed, added)
         if removed or added:
             first = (new if key in new.nodes else old).nodes[key][0]
             line = min(added or removed) if name == MODULE else first.lineno
@@ -79,6 +84,15 @@ class _Definitions:
         """As it was typed. Most definitions are the same in this, which is far quicker to see."""
         nodes = self.nodes.get(key, [])
         return [self._lines[first_line(node) - 1 : node.end_lineno] for node in nodes]
+
+    def head_lines(self, key: tuple[Kind, str]) -> set[int]:
+        """Those of a function's decorators and signature."""
+        heads = (
+            next(_flattened([node], "", is_inside_function=True))
+            for node in self.nodes[key]
+            if isinstance(node, Function) and node.body[0].lineno > node.lineno
+        )
+        return {line for head in heads for line in head.lines}
 
     def stands_alone(self, key: tuple[Kind, str]) -> bool:
         """Whether its coming or going is news. A class's is told by its methods, if it has any."""
@@ -126,7 +140,10 @@ class _Definitions:
 
     def _add_inner(self, node: ast.AST, owner: str) -> None:
         for block in _BLOCKS:
-            self._add(getattr(node, block, []), owner)
+            inner = getattr(node, block, [])
+            self._add(
+                [s for case in inner for s in case.body] if block == "cases" else inner, owner
+            )
 
 
 def _flattened(

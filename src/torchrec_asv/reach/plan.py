@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from torchrec_asv.analysis.fingerprint import executed_code
+from torchrec_asv.core.console import warn
 from torchrec_asv.core.edits import Edit, EditReach, Miss
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.traces import Trace, Traces
@@ -88,19 +89,41 @@ def plan_reach(base: Traces, head: Traces, cases: Sequence[Case], edits: Sequenc
         cases, {edit.place for edit in edits if edit.kind == "function" and edit.lines[0]}
     )
     affected = {name for name, trace in before.items() if _is_affected(trace, edits, trees)}
-    retraced = [c for c in cases if c.name in affected or not before[c.name].is_complete]
+    retraced = [c for c in cases if c.name in affected or _may_run_more(before[c.name], edits)]
     after = head.of(retraced, watched)
     if base.stack == head.stack:
         head.inherit([case for case in cases if case.name not in after], before)
     contacts: dict[str, dict[Edit, Contact]] = {}
     for name, trace in after.items():
-        if name in affected or _is_affected(trace, edits, trees):
+        is_newly_broken = before[name].status == "ok" != trace.status
+        if name in affected or is_newly_broken or _is_affected(trace, edits, trees):
             contacts[name] = {}
             for side, seen in enumerate((before[name], trace)):
                 for edit, contact in _contacts(seen, edits, side, trees[side]).items():
                     contacts[name][edit] = max(contact, contacts[name].get(edit, contact))
+    if failing := [
+        n for n, trace in after.items() if trace.status == "failed" and n not in contacts
+    ]:
+        warn(
+            f"{len(failing)} of the cases failed under the trace, so they may reach more than "
+            f"is known. One is {failing[0]}."
+        )
     named = _worth_naming(edits, {edit for met in contacts.values() for edit in met})
-    return Plan(named, contacts, new={name for name in contacts if not before[name].is_complete})
+    return Plan(named, contacts, new={name for name in contacts if before[name].status != "ok"})
+
+
+def _may_run_more(trace: Trace, edits: Sequence[Edit]) -> bool:
+    """Whether the head may run code that nothing on the base leads to, such as an override."""
+    ran = {name.rpartition(".")[2] for _, name in trace.places}
+
+    def may_take_over(edit: Edit) -> bool:
+        owner, _, method = edit.name.rpartition(".")
+        if edit.kind != "function":
+            return edit.kind != "imports" and edit.file in trace.files
+        is_new_method = owner and not edit.is_on_both_sides
+        return bool(is_new_method and (method in ran or edit.file in trace.files))
+
+    return trace.status != "ok" or any(map(may_take_over, edits))
 
 
 def _is_affected(trace: Trace, edits: Sequence[Edit], trees: tuple[Tree, Tree]) -> bool:

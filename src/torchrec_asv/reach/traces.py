@@ -13,7 +13,7 @@ from torchrec_asv.analysis.fingerprint import executed_code
 from torchrec_asv.core.cache import cache_dir, digest, exclusive
 from torchrec_asv.core.files import write_atomically
 from torchrec_asv.core.progress import progress
-from torchrec_asv.core.records import Case
+from torchrec_asv.core.records import Case, Status
 from torchrec_asv.engine.engine import Engine
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
@@ -22,7 +22,7 @@ from torchrec_asv.reach.tree import Tree
 from torchrec_asv.worker.tracer import Place
 
 # Raise this when the tracer sees other things than before.
-TRACE_VERSION = 1
+TRACE_VERSION = 2
 TREES_KEPT = 200
 # A trace is two `setup`s and three calls, each slowed by the hook.
 TRACE_SLOWDOWN = 5
@@ -45,7 +45,7 @@ class Trace(msgspec.Struct, frozen=True, dict=True):
     timed: frozenset[Place] = frozenset()
     setup: frozenset[Place] = frozenset()
     watched: tuple[Watched, ...] = ()
-    is_complete: bool = False
+    status: Status = "failed"
     names: frozenset[Place] = frozenset()
     files: frozenset[str] = frozenset()
 
@@ -81,12 +81,13 @@ class Traces:
         # A sweep asks for one at a time, under a bar of its own.
         with progress(doing, len(due), is_shown=len(due) > 1) as advance:
             for case, done in jobs:
-                if trace := done.result():
-                    used = executed_code(self.tree.read, trace.places)
-                    taken[_key(case)] = replace(trace, names=used.names, files=used.files)
+                trace = done.result()
+                used = executed_code(self.tree.read, trace.places)
+                taken[_key(case)] = replace(trace, names=used.names, files=used.files)
                 advance(1)
-        self._keep(taken)
-        return {case.name: self._known.get(_key(case), Trace()) for case in cases}
+        # The machine may be to blame for a failure.
+        self._keep({key: trace for key, trace in taken.items() if trace.status != "failed"})
+        return {case.name: taken.get(_key(case)) or self._known[_key(case)] for case in cases}
 
     def inherit(self, cases: Sequence[Case], traces: dict[str, Trace]) -> None:
         """From a tree that is the same in all that these cases run, apart from line numbers."""
@@ -111,7 +112,8 @@ def traces_on(engine: Engine, target: Target) -> Traces:
 
 
 def _key(case: Case) -> str:
-    return f"{case.name} {case.benchmark.version}"
+    """A benchmark that sets its own version keeps it through an edit."""
+    return f"{case.name} {case.benchmark.version} {digest(case.benchmark.code)}"
 
 
 def _read(path: Path) -> dict[str, Trace]:
@@ -121,13 +123,12 @@ def _read(path: Path) -> dict[str, Trace]:
         return {}
 
 
-def _trace(lane: Lane, case: Case, target: Target, watched: list[Place]) -> Trace | None:
-    """None where the worker died, for which the machine may be to blame."""
+def _trace(lane: Lane, case: Case, target: Target, watched: list[Place]) -> Trace:
     try:
         with lane.bare_worker(target, case) as worker:
             worker.timeout *= TRACE_SLOWDOWN
             tree = str(lane.tree(target))
             found = worker.call("reach.trace", tree=tree, watched=watched, **lane.naming(case))
-    except CaseError:
-        return None
+    except CaseError as error:
+        return Trace(status=error.status)
     return msgspec.convert(found, Trace)

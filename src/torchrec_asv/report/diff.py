@@ -116,8 +116,12 @@ class Diff:
             f"{quote(name_of(e))} ({quote(place_of(e))}): {advice(m)}" for e, m in self.missed
         ]
         left_out = list(map(quote, self.left_out))
+        decided = {item.case.name for item in self.comparisons if item.is_decided}
+        unclear = (i.edit for i in self.reach if not i.miss and decided.isdisjoint(i.cases))
+        noisy = [f"{quote(name_of(edit))} ({quote(place_of(edit))})" for edit in unclear]
         for heading, lines in (
             ("Not measured:", missed),
+            ("Measured, but too noisy to rule out a change:", noisy),
             ("Reached, but left out by --minutes:", left_out),
         ):
             if len(lines) > LONGEST_LIST:

@@ -17,7 +17,10 @@ _MISSES = {
     Miss.SETUP_ONLY: ("only in `setup`", "Add a benchmark that runs it in the timed call."),
     Miss.NOT_SELECTED: ("no selected case runs it", "Leave out -b and the tier."),
     Miss.NO_CASE: ("no case runs it", "Add a benchmark that does."),
-    Miss.UNREADABLE: ("it cannot be read as Python", "Use --tier full."),
+    Miss.UNREADABLE: (
+        "it is not valid Python, and native code is not built",
+        "If Python reads it, select that case with -b.",
+    ),
 }
 NAMES_IN_A_ROW = 2
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .as_python import run_as_python
+from .failures import describe_failure
 from .subject import Subject
 from .tracer import MODULE, SETUP, Place, Tracer
 
@@ -26,9 +27,9 @@ def trace(suite: str, name: str, params: list[str], tree: str, watched: list[Pla
         run = _Run(Tracer.create(Path(folder).resolve(), tree, watched))
         try:
             run.follow(Subject(suite, name, params))
-        except (Exception, SystemExit):
-            return run.report(is_complete=False)
-        return run.report(is_complete=True)
+        except (Exception, SystemExit) as error:
+            return run.report(describe_failure(error)["status"])
+        return run.report("ok")
 
 
 class _Run:
@@ -80,7 +81,7 @@ class _Run:
             self._tracer.phase = SETUP
             self._seconds = time.perf_counter() - started
 
-    def report(self, is_complete: bool) -> dict[str, Any]:
+    def report(self, status: str) -> dict[str, Any]:
         tracer = self._tracer
         timed = tracer.seen(self._timed) | tracer.seen(GRAPH)
         places = {(path, name) for path, name, _ in timed}
@@ -98,7 +99,7 @@ class _Run:
             "timed": sorted(places),
             "setup": sorted(setup),
             "watched": watched,
-            "is_complete": is_complete,
+            "status": status,
         }
 
 
