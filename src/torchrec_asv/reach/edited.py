@@ -153,7 +153,7 @@ def _flattened(
         is_listed_itself = (
             inside and not is_inside_function and isinstance(node, Function | ast.ClassDef)
         )
-        if is_docstring(node) or is_listed_itself:
+        if is_docstring(node) or isinstance(node, ast.Pass) or is_listed_itself:
             continue
         # In a class, an annotation can make a field of a dataclass.
         is_plain = is_inside_function or not inside
