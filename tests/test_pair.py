@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from concurrent.futures import CancelledError, wait
 
 import pytest
 from fakes import TIMED, benchmark
@@ -113,3 +114,13 @@ def test_a_case_with_ranks_has_every_lane_to_itself():
         assert set(compare(engine, [*cases[:4], ranked, *cases[4:]]).values()) == {"same"}
     first = order.index(ranked.name)
     assert order[first : first + order.count(ranked.name)] == [ranked.name] * 20
+
+
+def test_closing_wakes_whoever_waits_for_a_job_that_never_started():
+    with simulated_engine(by_round(1)) as engine:
+        is_interrupted = threading.Event()
+        engine.simulated[0].interrupt = is_interrupted.set
+        engine.submit(lambda lane: is_interrupted.wait())
+        queued = engine.submit(lambda lane: "ran")
+    assert wait([queued], timeout=0).done == {queued}
+    assert isinstance(queued.exception(), CancelledError)

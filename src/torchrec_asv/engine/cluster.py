@@ -4,7 +4,7 @@ import logging
 import pickle
 import uuid
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
@@ -43,6 +43,7 @@ class ClusterEngine:
             self._cleanup = cleanup.pop_all()
         # A job carries its sources, so only as many are sent as can run.
         self._threads = ThreadPoolExecutor(self.lanes)
+        self._is_closed = False
 
     def prepare(self, stack: Stack) -> None:
         """Each worker installs it with its first job."""
@@ -52,12 +53,15 @@ class ClusterEngine:
         return self._threads.submit(self._run, job, needs_host)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._is_closed = True
+        self._threads.shutdown(wait=False)
         with suppress(OSError):
             self._cleanup.close()
 
     def _run(self, job: Job[T], needs_host: bool) -> T:
         """Where a worker dies, Dask gives the job to another that has the resource."""
+        if self._is_closed:
+            raise CancelledError
         task = self._client.submit(
             cluster_worker.run,
             self._run_id,

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Protocol, TypeVar
@@ -38,7 +38,8 @@ class Engine(Hashable, Protocol):
     def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
         """Prefers the lane that last ran the case or, with `elsewhere`, any other."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Jobs that have not started fail. Cancelled ones would never wake a thread in `wait`."""
 
 
 def run_job(lane: Lane, job: Job[T]) -> T:
@@ -73,6 +74,7 @@ class LocalEngine:
         self._changed = threading.Condition()
         self._turnstile = threading.Lock()
         self._threads = ThreadPoolExecutor(self.lanes)
+        self._is_closed = False
 
     def prepare(self, stack: Stack) -> None:
         ensure_installed(stack)
@@ -81,14 +83,17 @@ class LocalEngine:
         return self._threads.submit(partial(self._run, job, case, elsewhere))
 
     def close(self) -> None:
+        self._is_closed = True
         for lane in self._all:
             lane.interrupt()
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.shutdown()
         for lane in self._all:
             lane.close()
 
     def _run(self, job: Job[T], case: Case | None, elsewhere: bool) -> T:
         with self._lane_for(case, elsewhere) as lane:
+            if self._is_closed:
+                raise CancelledError
             # On the workers' core, a turn passes without waking another one.
             os.sched_setaffinity(0, lane.cores)
             return run_job(lane, job)
