@@ -29,7 +29,8 @@ from torchrec_asv.workspace.workspace import find_workspace
 
 SEED = 17
 SHARES = 0.15, 0.4
-LEAST_RATIO = 1.1
+# A thread can have time to spare, and then more work in it is no slowdown. It gets another draw.
+LEAST_RATIO, DRAWS_IN_A_THREAD = 1.1, 3
 # Each plant takes at least this long, since a sleep cannot be shorter.
 LEAST_SECONDS = 1e-4
 SECONDS_PER_RANDOM_NUMBER = 6e-9
@@ -65,9 +66,19 @@ class Planter:
         self._rig, self._bench, self._base = rig, bench, base
         self._profiles: dict[str, Profile] = {}
         self.draw = random.Random(SEED)
+        self.drawn_again = 0
 
     def slow_down(self, kind: str, patterns: Sequence[str]) -> Outcome:
         kind = self.draw.choice(["python", "operator", "sleep"]) if kind == "any" else kind
+        outcome = self._slow_a_line(kind, patterns)
+        for _ in range(DRAWS_IN_A_THREAD - 1 if patterns is IN_A_THREAD else 0):
+            # A plant that broke its case has no ratio, and stands as a miss.
+            if 0 < outcome.ratio < LEAST_RATIO:
+                self.drawn_again += 1
+                outcome = self._slow_a_line(kind, patterns)
+        return outcome
+
+    def _slow_a_line(self, kind: str, patterns: Sequence[str]) -> Outcome:
         case = self._case(patterns)
         profile = self._profile(case)
         added = self.draw.uniform(*SHARES) * profile.plain
@@ -76,9 +87,7 @@ class Planter:
         lines = self._lines(profile, in_others=patterns is not IN_ONE_THREAD)
         often = [item for item in lines.items() if added * workers / item[1] >= LEAST_SECONDS]
         position, runs = self.draw.choice(often)
-        outcome = self._try(case, position, _taking(kind, added * workers / runs))
-        # A thread can have time to spare, and then more work in it is no slowdown.
-        return outcome if outcome.ratio >= LEAST_RATIO else self.slow_down(kind, patterns)
+        return self._try(case, position, _taking(kind, added * workers / runs))
 
     def allocate(self) -> Outcome:
         case = self._case(WEIGHED)
@@ -136,6 +145,7 @@ def planted_lines(rig: Rig, count: int) -> None:
     """Slowdowns at random lines: Python work, an operator, a sleep, in a rank and in a thread."""
     with _planter(rig) as planter:
         _sum_up([planter.slow_down(*plan) for plan in islice(cycle(SLOWDOWNS), 2 * count)])
+        print(f"  Drawn again, since the thread had time to spare: {planter.drawn_again}")
 
 
 def planted_allocations(rig: Rig, count: int) -> None:

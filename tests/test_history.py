@@ -175,7 +175,7 @@ def test_init_refuses_what_is_not_torchrec_and_overwrites_nothing(clone, tmp_pat
         ({"tier": "full"}, {}, "Move 'tier'"),
         ({"branches": "main"}, {}, '"branches" as a list'),
         ({"repo_subdir": "python"}, {}, "setting `package`"),
-        ({"torchrec_asv": {"package": "../torchrec"}}, {}, "from the repository's top"),
+        ({"torchrec_asv": {"package": "../torchrec"}}, {}, "': write it from the repository's top"),
         ({"matrix": {}}, {}, "nothing is built"),
         ({"torchrec_asv": {"threads": 0}}, {}, "threads is 0"),
         ({"torchrec_asv": {"stacks": {"x": {"pyhton": "p"}}}}, {}, "Did you mean 'python'"),

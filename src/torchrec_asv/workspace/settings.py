@@ -141,7 +141,8 @@ def read_settings(section: Mapping[str, Any], options: Mapping[str, Any]) -> Set
             valid = (ScriptSpec if error["loc"][0] == "scripts" else StackSpec).model_fields
             raise unknown_name("setting", str(error["loc"][-1]), valid) from None
         place = ".".join(map(str, error["loc"]))
-        raise UserError(f"Setting {place} is {error['input']!r}: {error['msg']}.") from None
+        why = error.get("ctx", {}).get("error", error["msg"])
+        raise UserError(f"Setting {place} is {error['input']!r}: {why}.") from None
     except ValueError as error:
         raise UserError(f"A {PREFIX} variable cannot be read: {error}") from None
     return settings
