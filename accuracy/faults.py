@@ -34,6 +34,10 @@ COMMANDS = {
 SIGNALS = signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT
 # Far below the planted 2x, and far above the noise.
 THRESHOLD = 30
+# A few short pairs find the 2x, and more would only draw out the same phases.
+SETTINGS = {"THRESHOLD": THRESHOLD, "PRECISION": 20, "MAX_PAIRS": 10, "REFERENCE_JOBS": False}
+# These go on where they were killed. The others start anew.
+RESUMING = "run", "sweep", "nightly"
 KILLS_IN_A_ROW = 4
 SECONDS_TO_END = 30
 
@@ -41,7 +45,7 @@ SECONDS_TO_END = 30
 class FaultRun:
     """Six commits, of which the fourth doubles one case's time. `faults` lists what went wrong.
 
-    `seconds` is how long each command takes, and a kill comes at a random share of that.
+    `seconds` is how long each command takes, and a kill comes at a random share of what is left.
     """
 
     def __init__(self, rig: Rig, seed: int = 0) -> None:
@@ -59,13 +63,16 @@ class FaultRun:
         self.start_over()
 
     def start_over(self) -> None:
+        self._seconds_done = 0.0
         for folder in (self._results, self._remote, self._cache):
             shutil.rmtree(folder, ignore_errors=True)
         git(self._rig.workspace, "init", "--quiet", "--bare", str(self._remote))
 
     def kill(self, name: str) -> bool:
         """Starts the command, and signals it alone. False, if what was to be hit ended first."""
-        moment, sent = self._draw.random() * self.seconds[name], self._draw.choice(SIGNALS)
+        whole = self.seconds[name]
+        left = max(whole - self._seconds_done, whole / 3) if name in RESUMING else whole
+        moment, sent = self._draw.random() * left, self._draw.choice(SIGNALS)
         before, process = self._stored(name), self._start(name)
         while name == "install" and process.poll() is None and not self._in_cache("*/pyvenv.cfg"):
             time.sleep(0.02)
@@ -79,6 +86,7 @@ class FaultRun:
                 return False
             time.sleep(0.02)
         self.killed[name] += 1
+        self._seconds_done += moment
         what = f"{name}, {sent.name} at {moment:.2f} s"
         family = self._family(process)
         process.send_signal(sent)
@@ -96,7 +104,8 @@ class FaultRun:
         return time.monotonic() - started
 
     def _start(self, name: str) -> subprocess.Popen[bytes]:
-        env = {"TORCHREC_ASV_THRESHOLD": str(THRESHOLD), "FAULT_RUN": self._mark}
+        env = {f"TORCHREC_ASV_{key}": str(value) for key, value in SETTINGS.items()}
+        env |= {"FAULT_RUN": self._mark}
         env |= {"TORCHREC_ASV_CACHE": str(self._cache)} if name == "install" else {}
         with self._log.open("wb") as log:
             return subprocess.Popen(
