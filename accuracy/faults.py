@@ -196,7 +196,7 @@ def kill_often(run: FaultRun, name: str, times: int) -> int:
         if all(run.kill(name) for _ in range(min(in_a_row, times - before))):
             run.complete(name)
         resumed += run.killed[name] > before
-        print(f"    {run.killed[name]} of {times}, faults so far: {len(run.faults)}", flush=True)
+        print(f"    {run.killed[name]} of {times}, faults so far: {run.faults}", flush=True)
     return resumed
 
 

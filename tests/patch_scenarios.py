@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -132,23 +133,34 @@ def publish_adds_our_pages_to_asvs_graphs(scene):
     assert values == pytest.approx([1e-4, 1e-4, 2e-4, 2e-4], rel=0.01)
 
 
-def publish_asks_git_nothing_twice(scene):
-    asked, check_output = [], util.check_output
+def publish_asks_git_nothing_twice_and_runs_no_python_in_a_fork(scene):
+    """Python drops a KeyboardInterrupt that comes while it runs the hooks around a fork."""
+    asked, start = [], subprocess.Popen.__init__
 
-    def noting(command, **options):
+    def noting(process, command, **options):
+        assert not options.get("preexec_fn")
         asked.append(tuple(command))
-        return check_output(command, **options)
+        start(process, command, **options)
 
-    scene.monkeypatch.setattr(util, "check_output", noting)
+    scene.monkeypatch.setattr(subprocess.Popen, "__init__", noting)
     asv("publish")
     questions = [command for command in asked if "rev-list" in command]
     assert len(questions) == len(set(questions)) > 0
 
 
-def gh_pages_commits_the_whole_site(scene):
+def a_refused_push_is_one_line(scene):
+    own_repository(scene)
+    refuses("Could not run `git push` .*: fatal: 'origin' does not appear", "gh-pages")
+
+
+def own_repository(scene):
     git(scene.root, "init", "-q")
     for name in ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"):
         scene.monkeypatch.setenv(f"GIT_{name}", "test")
+
+
+def gh_pages_commits_the_whole_site(scene):
+    own_repository(scene)
     asv("gh-pages", "--no-push")
     committed = git(scene.root, "ls-tree", "-r", "-z", "--name-only", "gh-pages")
     html = scene.project.html
@@ -212,7 +224,8 @@ SCENARIOS = [
         ],
         publish_adds_our_pages_to_asvs_graphs,
     ),
-    (["Git._run_git"], publish_asks_git_nothing_twice),
+    (["check_output"], publish_asks_git_nothing_twice_and_runs_no_python_in_a_fork),
+    (["check_output"], a_refused_push_is_one_line),
     (["GithubPages.run"], gh_pages_spares_a_repository_in_the_site),
     (["check_call"], gh_pages_commits_the_whole_site),
     (["detect_steps"], a_long_series_is_fitted_on_a_sample),

@@ -83,16 +83,20 @@ def test_a_full_disk_is_named_where_the_error_has_no_path(tmp_path, monkeypatch)
         assert message == f"No space left on device: {full}. Free some space there.{more}"
 
 
-def test_ctrl_c_while_the_command_loads_is_quiet():
-    script = """
+@pytest.mark.parametrize(
+    ("module", "function", "loading"),
+    [("cli", "main", "typer"), ("plugin", "setup", "numpy")],
+)
+def test_ctrl_c_while_the_command_loads_is_quiet(module, function, loading):
+    script = f"""
 import os, signal, sys
-from torchrec_asv.cli import main
+from torchrec_asv.{module} import {function}
 def interrupt(event, arguments):
-    if event == "import" and arguments[0] == "typer":
+    if event == "import" and arguments[0] == "{loading}":
         os.kill(os.getpid(), signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(interrupt)
-main()
+{function}()
 """
     done = subprocess.run([sys.executable, "-c", script, "run"], capture_output=True)
     assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")

@@ -8,6 +8,8 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING
 
+from torchrec_asv.core.interrupts import on_interrupt
+
 if TYPE_CHECKING:
     from typer import Typer
 
@@ -48,16 +50,15 @@ def __getattr__(name: str) -> "Typer":
 
 def main() -> None:
     # Loading leaves nothing to clean up, so Ctrl-C may end it without a traceback.
-    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    gc.disable()  # Imports make little garbage, and much to search through.
-    from torchrec_asv.core.console import stderr
-    from torchrec_asv.core.errors import UserError
-    from torchrec_asv.core.files import describe_os_error
+    with on_interrupt(signal.SIG_DFL):
+        gc.disable()  # Imports make little garbage, and much to search through.
+        from torchrec_asv.core.console import stderr
+        from torchrec_asv.core.errors import UserError
+        from torchrec_asv.core.files import describe_os_error
 
-    app = build_app(sys.argv[1:])
-    gc.freeze()
-    gc.enable()
-    signal.signal(signal.SIGINT, on_interrupt)
+        app = build_app(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
     try:
         app()
     except (UserError, OSError) as error:

@@ -15,11 +15,15 @@ _COMPLAINT = re.compile(r"error|fatal|ssh:|host key|\S+: permission denied \(", 
 class ProgramError(UserError):
     """A program ended with an error. `complaint` is the line of its `stderr` that says why."""
 
-    def __init__(self, doing: str, complaint: str, stderr: str = "") -> None:
-        super().__init__(doing, complaint, stderr)
+    def __init__(
+        self, doing: str, complaint: str, stderr: str = "", stdout: bytes = b"", status: int = -1
+    ) -> None:
+        super().__init__(doing, complaint, stderr, stdout, status)
         self.doing = doing
         self.complaint = complaint
         self.stderr = stderr
+        self.stdout = stdout
+        self.status = status
 
     def __str__(self) -> str:
         return f"Could not {self.doing}: {self.complaint}"
@@ -51,5 +55,6 @@ def run_program(
     if process.returncode:
         stderr = errors.decode(errors="replace").strip()
         lines = stderr.splitlines() or [f"exit {process.returncode}"]
-        raise ProgramError(doing, next(filter(_COMPLAINT.match, lines), lines[-1]), stderr)
+        complaint = next(filter(_COMPLAINT.match, lines), lines[-1])
+        raise ProgramError(doing, complaint, stderr, output, process.returncode)
     return output

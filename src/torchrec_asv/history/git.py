@@ -38,14 +38,10 @@ CONFIG = {
 _LASTING = ("clone", "fetch", "push", "ls-remote", "fast-import", "checkout-index", "diff-index")
 
 
-def git_environment() -> dict[str, str]:
+def _environment() -> dict[str, str]:
     """Gives variables under which git stays in its folder, asks nothing and speaks English."""
     kept = {name: value for name, value in os.environ.items() if not _REDIRECTS.fullmatch(name)}
     return kept | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
-
-
-def config_options(config: Mapping[str, str] = {}) -> list[str]:
-    return [word for item in {**CONFIG, **config}.items() for word in ("-c", "=".join(item))]
 
 
 def git(
@@ -55,9 +51,10 @@ def git(
     variables: Mapping[str, str] = {},
     config: Mapping[str, str] = {},
 ) -> bytes:
-    command = ["git", "-C", str(folder), *config_options(config), *arguments]
+    options = [word for item in {**CONFIG, **config}.items() for word in ("-c", "=".join(item))]
+    command = ["git", "-C", str(folder), *options, *arguments]
     doing = f"run `git {arguments[0]}` in {folder}"
-    env = {**git_environment(), **variables}
+    env = {**_environment(), **variables}
     try:
         return run_program(command, doing, stdin, env, is_brief=arguments[0] not in _LASTING)
     except ProgramError as error:

@@ -1,8 +1,13 @@
 """Runs asv with the plugin, also where asv.conf.json does not name it."""
 
-from asv.main import main
+import sys
 
 from torchrec_asv.plugin import setup
 
-setup()
-main()
+try:
+    setup()
+    from asv.main import main
+
+    main()
+except KeyboardInterrupt:
+    sys.exit(130)

@@ -1,9 +1,8 @@
 """What lets asv's part of a publish cope with thousands of commits."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from asv.benchmarks import Benchmarks
 from asv.repo import get_repo
 
 from torchrec_asv.analysis.thinning import Piece, fit_thinned
-from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.plugin.graphs import GraphSet, ResultFile, read_result_files
 
 LONGEST_EXACT_SERIES = 300
@@ -20,7 +18,6 @@ LONGEST_EXACT_SERIES = 300
 class _Loaded(NamedTuple):
     files: list[ResultFile]
     graphs: GraphSet
-    ask_git: Callable[..., str]
 
 
 _current: ContextVar[_Loaded | None] = ContextVar("loaded", default=None)
@@ -48,7 +45,7 @@ def _load(conf: Any, only: set[str] | None) -> _Loaded | None:
     branches = {branch: set(repo.get_branch_commits(branch)) for branch in conf.branches}
     tagged = set(repo.get_tags().values())
     graphs = GraphSet(files, benchmarks, revisions, branches, tagged)
-    return _Loaded(files, graphs, cache(conf.workspace.history.text))
+    return _Loaded(files, graphs)
 
 
 def graph_set(original: Callable[[], Any]) -> Any:
@@ -57,14 +54,6 @@ def graph_set(original: Callable[[], Any]) -> Any:
 
 def iter_results(original: Callable[[str], Any], folder: str) -> Any:
     return loaded.files if (loaded := _current.get()) else original(folder)
-
-
-def run_git(original: Callable[..., str], repo: Any, arguments: list[str], **options: Any) -> str:
-    """asv asks git about each tag and each step, and forks this large process every time."""
-    if loaded := _current.get():
-        with suppress(ProgramError):  # asv reports a failure in its own way.
-            return loaded.ask_git(*arguments)
-    return original(repo, arguments, **options)
 
 
 def detect_steps(

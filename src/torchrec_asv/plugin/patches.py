@@ -13,7 +13,7 @@ from typing import Any
 
 from asv.util import UserError
 
-from torchrec_asv.plugin import commands, continuous, find, long_history, publish, run, session
+from torchrec_asv.plugin import commands, continuous, find, git, long_history, publish, run, session
 
 PINNED_ASV = "0.6.6"
 EXPLORER = "explorer.html"
@@ -99,6 +99,7 @@ PATCHES = (
     Patch("asv.commands.rm", "Rm.run", commands.remove),
     Patch("asv.commands.setup", "Setup.run", commands.setup),
     Patch("asv.util", "write_json", commands.write_json),
+    Patch("asv.util", "check_output", git.check_output),
     # The site.
     Patch("asv.commands.publish", "Publish.run", functools.partial(publish.publish, apply_edits)),
     Patch("asv.commands.preview", "Preview.run", publish.preview),
@@ -109,7 +110,6 @@ PATCHES = (
     Patch("asv.commands.publish", "GraphSet", long_history.graph_set),
     Patch("asv.commands.publish", "iter_results", long_history.iter_results),
     Patch("asv.plugins.regressions", "iter_results", long_history.iter_results),
-    Patch("asv.plugins.git", "Git._run_git", session.run_git),
     Patch("asv.step_detect", "detect_steps", long_history.detect_steps),
 )
 

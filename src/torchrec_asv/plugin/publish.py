@@ -13,6 +13,7 @@ from asv.console import log
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.plugin.git import answers_kept
 from torchrec_asv.plugin.long_history import results_loaded
 from torchrec_asv.report.site.pages import ENTRY_ADDRESS, write_pages
 from torchrec_asv.report.site.text import web_url
@@ -46,7 +47,7 @@ def publish(
         for_asv.html_dir = str(stage)
         for_asv.project_url = web_url(conf.project_url) or "#"
         for_asv.show_commit_url = web_url(conf.show_commit_url) or ENTRY_ADDRESS
-        with results_loaded(for_asv, only):
+        with answers_kept(), results_loaded(for_asv, only):
             original(for_asv, range_spec=ids, pull=False)
         edit_site(stage)
         write_pages(workspace, history, stage, _forwarding(html))
@@ -96,10 +97,10 @@ def publish_site(workspace: Workspace) -> None:
     """For our own commands."""
     from asv.commands.publish import Publish
 
-    from torchrec_asv.plugin import setup
+    from torchrec_asv.plugin.patches import apply_patches
     from torchrec_asv.plugin.session import asv_config
 
-    setup()
+    apply_patches()
     try:
         Publish.run(conf=asv_config(workspace))
     except util.UserError as error:

@@ -10,8 +10,6 @@ from asv.config import Config, _get_config_path
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.files import describe_os_error
-from torchrec_asv.history.git import config_options, git_environment
-from torchrec_asv.plugin import long_history
 from torchrec_asv.workspace.config import read_config, warn_without_plugin
 from torchrec_asv.workspace.workspace import Workspace, open_workspace
 
@@ -50,15 +48,6 @@ def point_at(workspace: Workspace, conf: Any) -> Any:
     conf.html_dir = str(workspace.html)
     warn_without_plugin(workspace.config, workspace.html)
     return conf
-
-
-def run_git(original: Callable[..., str], repo: Any, arguments: list[str], **options: Any) -> str:
-    """Keeps asv's git in the history, under a hook's variables and under safe.bareRepository."""
-
-    def ask(repo: Any, arguments: list[str], **options: Any) -> str:
-        return original(repo, config_options() + arguments, **{"env": git_environment(), **options})
-
-    return long_history.run_git(ask, repo, arguments, **options)
 
 
 def asv_config(workspace: Workspace) -> Any:

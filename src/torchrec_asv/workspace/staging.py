@@ -9,6 +9,7 @@ from pathlib import Path
 
 from torchrec_asv.core.cache import exclusive
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.interrupts import on_interrupt
 
 # Inside the site's folder, which may be a mount point, and which git already ignores.
 WORK_FOLDER = ".publish"
@@ -78,7 +79,7 @@ def _move_in(stage: Path, html: Path) -> None:
     during, after = stage / ".during", stage / ".after"
     during.write_text("".join(f"{name}\n" for name in sorted(fresh | stale)), "utf-8")
     after.write_text("".join(f"{name}\n" for name in sorted(fresh)), "utf-8")
-    with _uninterrupted():
+    with on_interrupt(signal.SIG_IGN):  # Ctrl-C now comes too late to stop the publish.
         during.replace(manifest)
         for name in sorted(fresh, key=lambda name: (name.suffix == ".html", -len(name.parts))):
             (stage / name).replace(html / name)
@@ -88,13 +89,3 @@ def _move_in(stage: Path, html: Path) -> None:
                 for folder in name.parents[:-1]:
                     (html / folder).rmdir()
         after.replace(manifest)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A Ctrl-C now comes too late to stop the publish."""
-    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
