@@ -2,6 +2,8 @@ import pytest
 
 from torchrec_asv.workspace.settings import PREFIX, Settings
 
+LONGEST_FILE = "test_suite.py"
+
 
 @pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
@@ -16,3 +18,4 @@ def pytest_collection_modifyitems(items):
         for mark in ("stack", "browser")
     )
     items.sort(key=lambda item: (item.path not in browser, item.path not in stack))
+    items.sort(key=lambda item: item.path.name != LONGEST_FILE)

@@ -23,8 +23,8 @@ def _dawdle():
 """
 CONSTRUCTOR = "kjt_construction.Construction.time_constructor"
 CONSTRUCTOR_CASE = f"{CONSTRUCTOR}(500, 16, 5)"
-# One lane, since two test files run at once, and the fewest and shortest pairs: what the tests
-# plant is large.
+# One lane, since several test files run at once, and the fewest and shortest pairs: what the
+# tests plant is large.
 FAST = {
     "TORCHREC_ASV_LANES": "1",
     "TORCHREC_ASV_MAX_PAIRS": "10",

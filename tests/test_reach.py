@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import Clone, asv, cli, make_workspace
+from in_process import invoke, one_engine  # noqa: F401
 
 pytestmark = pytest.mark.stack
 
@@ -63,7 +64,7 @@ def dirty(clone):
 
 
 def diff(clone, *options, status=0):
-    return cli("diff", "HEAD", *WIDE, *options, cwd=clone.workspace, status=status)
+    return invoke("diff", "HEAD", *WIDE, *options, cwd=clone.workspace, status=status)
 
 
 def slow_down(clone, name, subfolder=""):
@@ -136,7 +137,7 @@ def test_nothing_reached_measures_nothing(dirty):
 def test_a_tier_setting_selects_that_tier_and_reached_is_no_setting(dirty):
     slow_down(dirty, "in_thread")
     options = {"cwd": dirty.workspace, "env": {"TORCHREC_ASV_TIER": "core"}}
-    text = cli("diff", "HEAD", *WIDE, **options).stdout
+    text = invoke("diff", "HEAD", *WIDE, **options).stdout
     assert text.startswith("The change was not judged: 0 of 1 edited functions were measured.")
     assert "no selected case runs it" in text
     refusal = cli("sweep", "HEAD", "--tier", "reached", cwd=dirty.workspace, status=2)
@@ -164,13 +165,13 @@ def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
     unseen.append(dirty.commit("Edit it again"))
     arguments = f"{dirty.start}..HEAD", "-b", "own.time_thread", "--format", "json"
 
-    assert json.loads(cli("coverage", *arguments, cwd=dirty.workspace).stdout) == {
+    assert json.loads(invoke("coverage", *arguments, cwd=dirty.workspace).stdout) == {
         "commits": 5,
         "edited": 4,
         "reached": 2,
         "not_run": [{"name": "unused", "file": PLANTED, "line": 11, "commits": unseen}],
     }
-    found = json.loads(cli("sweep", *arguments, *WIDE, cwd=dirty.workspace).stdout)
+    found = json.loads(invoke("sweep", *arguments, *WIDE, cwd=dirty.workspace).stdout)
     assert [change["commit"] for change in found["changes"]] == [culprit, fix]
     assert found["commits_not_run"] == 2
     asv("publish", cwd=dirty.workspace)

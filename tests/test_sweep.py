@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import tomllib
-from contextlib import ExitStack
 
 import pytest
 from helpers import (
@@ -18,14 +17,12 @@ from helpers import (
     make_workspace,
     wait_until,
 )
-from typer.testing import CliRunner
+from in_process import invoke, one_engine  # noqa: F401
 
 from torchrec_asv.analysis.culprits import find_culprits
-from torchrec_asv.cli import build_app
-from torchrec_asv.engine.engine import LocalEngine
 from torchrec_asv.engine.options import Sampling
 from torchrec_asv.store.results import all_stores
-from torchrec_asv.workspace import bench
+from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import find_workspace
 
 pytestmark = pytest.mark.stack
@@ -45,30 +42,14 @@ KeyedJaggedTensor.__init__ = _slowly(KeyedJaggedTensor.__init__)
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_engine():
-    """The commands share their workers, so the stack is loaded once."""
-    started = []
-
-    def shared(options, device, lanes):
-        if not started:
-            started.append(LocalEngine(options, device, 1))
-            cleanup.callback(started[0].close)
-            started[0].close = lambda: None
-        return started[0]
-
+@pytest.fixture(autouse=True)
+def few_pairs(monkeypatch):
     few = Sampling(min_pairs=4, max_pairs=4, precision=0.2, seconds_per_pair=(0.02, 0.05))
-    with ExitStack() as cleanup, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bench, "LocalEngine", shared)
-        patch.setattr(bench.Bench, "sampling", few)
-        yield
+    monkeypatch.setattr(Bench, "sampling", few)
 
 
-def command(workspace, *arguments, status=0):
-    words = [*arguments, "-b", CONSTRUCTOR, "--workspace", str(workspace)]
-    done = CliRunner().invoke(build_app(), words, catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
+def command(workspace, *arguments, cwd="."):
+    return invoke(*arguments, "-b", CONSTRUCTOR, "--workspace", str(workspace), cwd=cwd)
 
 
 def sweep(workspace, spec):
@@ -174,7 +155,7 @@ def test_a_killed_sweep_resumes_with_what_it_had(clone):
     assert readings(clone.workspace).items() >= before.items()
 
 
-def test_an_unmeasured_commit_is_accepted_and_then_passes_in_any_range(clone, monkeypatch):
+def test_an_unmeasured_commit_is_accepted_and_then_passes_in_any_range(clone):
     slower = clone.turn_dial(5000)
     clone.git("tag", "v2")
     clone.harmless()
@@ -186,8 +167,8 @@ def test_an_unmeasured_commit_is_accepted_and_then_passes_in_any_range(clone, mo
 
     text = f"case = '{CONSTRUCTOR}'\ncommit = 'v2'\nratio = 500\nreason = 'It is safer'"
     (clone.workspace / "accepted.toml").write_text(f"[[accept]]\n{text}")
-    monkeypatch.chdir(clone.path)
-    assert "slower (accepted)" in command(clone.workspace, "diff", clone.start).stdout
+    done = command(clone.workspace, "diff", clone.start, cwd=clone.path)
+    assert "slower (accepted)" in done.stdout
 
 
 def test_a_run_goes_past_a_commit_with_no_package_and_cuts_a_long_subject(clone):

@@ -1,0 +1,36 @@
+"""Commands that run in the test's own process, so that a file of tests loads the stack once."""
+
+from contextlib import ExitStack, chdir
+
+import pytest
+from helpers import FAST
+from typer.testing import CliRunner
+
+from torchrec_asv.cli import build_app
+from torchrec_asv.engine.engine import LocalEngine
+from torchrec_asv.workspace import bench
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_engine():
+    """The commands of the file that imports this share their workers, and so their suite."""
+    started = []
+
+    def shared(options, device, lanes):
+        if not started:
+            started.append(LocalEngine(options, device, 1))
+            cleanup.callback(started[0].close)
+            started[0].close = lambda: None
+        return started[0]
+
+    with ExitStack() as cleanup, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bench, "LocalEngine", shared)
+        yield
+
+
+def invoke(*arguments, cwd, env=None, status=0):
+    with chdir(cwd):
+        variables = FAST | (env or {})
+        done = CliRunner().invoke(build_app(), arguments, env=variables, catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
