@@ -46,5 +46,5 @@ def print_noise(comparisons: Sequence[Comparison], reference: str, threshold: fl
         print_line(
             f"For {noisy} of {len(rows)} cases, noise exceeds the threshold of "
             f"{100 * threshold:g}%, so a small change may be called inconclusive. "
-            "Raise `max_pairs` or `threshold`, or set `lanes` to 1."
+            "Raise `max_pairs` or `threshold`. If several lanes ran, set `lanes` to 1."
         )
