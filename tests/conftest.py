@@ -2,7 +2,7 @@ import pytest
 
 from torchrec_asv.workspace.settings import PREFIX, Settings
 
-LONGEST_FILE = "test_suite.py"
+LONGEST_FILES = {"test_suite", "test_sweep", "test_reach", "test_sustained", "test_explain"}
 
 
 @pytest.fixture(autouse=True)
@@ -18,4 +18,4 @@ def pytest_collection_modifyitems(items):
         for mark in ("stack", "browser")
     )
     items.sort(key=lambda item: (item.path not in browser, item.path not in stack))
-    items.sort(key=lambda item: item.path.name != LONGEST_FILE)
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
