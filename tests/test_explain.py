@@ -198,7 +198,11 @@ def test_the_new_line_is_first_and_the_causes_add_up(cases, case, function, kind
 
 
 def test_work_in_a_thread_comes_before_the_wait_for_it(cases):
-    assert cases["thread"]["causes"][0]["lines"][0]["line"] == planted("in_thread")[0]
+    item = cases["thread"]
+    line = item["causes"][0]["lines"][0]
+    assert line["line"] == planted("in_thread")[0]
+    # Were the other side's turns on the core counted as waiting, this would be under half.
+    assert line["seconds"][1] > 0.5 * (item["head"] - item["base"])
 
 
 def test_page_faults_have_a_row(cases):

@@ -103,6 +103,28 @@ def test_an_edited_line_is_one_line_and_a_removed_one_has_no_number():
     ]
 
 
+@pytest.mark.parametrize(
+    ("work", "own_wait", "first"), [(40, 0, "task"), (40, 5, "task"), (5, 40, "waiting")]
+)
+def test_a_wait_for_a_peer_adds_nothing_to_the_rank_of_waiting(work, own_wait, first):
+    def threaded(busy, waiting, awaited):
+        nodes = [
+            Node(-1, "root", "one call", "", 0),
+            Node(0, "root", "others", "", 0),
+            Node(0, "function", "caller", FILE, 1),
+            Node(2, "line", "caller", FILE, 1, waiting=awaited),
+            Node(1, "function", "task", FILE, 2),
+            Node(4, "line", "task", FILE, 2, busy=busy, waiting=waiting),
+        ]
+        return [Profile(nodes, {}, 100, awaited, HookCosts(0, 0, 0))] * 4
+
+    profiles = [threaded(10, 0, 10), threaded(10 + work, own_wait, 110)]
+    read = [lambda _, text=text: ["join()", text] for text in ("add(a)", "add(sorted(a))")]
+    found, _ = explain_time(profiles, [Operators()] * 2, read, Measured((10, 110)), lambda *_: True)
+    assert {cause.name for cause in found.causes} == {"task", "waiting"}
+    assert found.causes[0].name == first
+
+
 def test_the_collector_has_a_row():
     lines = [("f", "a()", 100)]
     assert causes(lines, lines, (100, 120), 20) == [("the collector", 20)]

@@ -62,7 +62,7 @@ def explain_memory(
             tensors=_differing(held[spot], int(gains[spot] > 0)),
         )
 
-    causes = list(map(cause, measured.worth_showing(gains)))
+    causes = list(map(cause, measured.worth_showing(gains, own=gains)))
     return Explanation(causes=causes, unit="bytes", measured=measured.values)
 
 

@@ -1,6 +1,6 @@
 """What the causes of a change in time and in memory have in common."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from torchrec_asv.core.explanations import Amounts
@@ -26,13 +26,14 @@ class Measured(NamedTuple):
     def least(self) -> float:
         return max(LEAST_OF_CHANGE * abs(self.gain), LEAST_OF_WHOLE * min(self.values))
 
-    def worth_showing(self, gains: Mapping[K, float], last: Collection[K] = ()) -> list[K]:
-        """Those that go the change's way come first. None do, if together they contradict it."""
+    def worth_showing(self, gains: Mapping[K, float], own: Mapping[K, float]) -> list[K]:
+        """Those that go the change's way come first. None do, if together they contradict it.
+
+        They rank by their `own` gains, which leave out what results from another cause.
+        """
         large = [key for key, gain in gains.items() if abs(gain) >= self.least]
         sign = (self.gain > 0) - (self.gain < 0) if self.is_sure else 0
-        ranked = sorted(
-            large, key=lambda key: (sign * gains[key] < 0, key in last, -abs(gains[key]))
-        )
+        ranked = sorted(large, key=lambda key: (sign * gains[key] < 0, -abs(own[key])))
         kept = set(sorted(large, key=lambda key: -abs(gains[key]))[:CAUSES_KEPT])
         if sign and sign * sum(gains[key] for key in kept) < self.least:
             return []

@@ -90,10 +90,11 @@ def explain_time(
     builder = _CauseBuilder(costs, scale, min(measured.values), is_edited)
     nets = {key: _net([gain for *_, gain in parts]) for key, parts in grouped.items()}
     # A wait on a line that is as it was is the result of another cause, if there is one.
-    follows = {
-        k for k in nets if k.kind == "waiting" and not any(s.is_direct for s, *_ in grouped[k])
+    own = {
+        key: _net([gain for shift, _, gain in parts if shift.is_direct or shift.kind != "waiting"])
+        for key, parts in grouped.items()
     }
-    kept = measured.worth_showing(nets, last=follows)
+    kept = measured.worth_showing(nets, own)
     by_spot: dict[Spot, float] = defaultdict(float)
     by_blamed: dict[Spot, float] = defaultdict(float)
     for shift, blamed, gain in (part for key in kept for part in grouped[key]):

@@ -83,7 +83,7 @@ def profile_job(lane: Lane, case: Case, target: Target, fresh: bool = False) -> 
 
 
 def _profile_pairs(lane: Lane, case: Case, targets: Targets, fresh: bool) -> list[list[Profile]]:
-    """Each side's processes. Both run at once, so that the host's state hits them alike."""
+    """Each side's processes. Where they can, both run at once, so that the host hits them alike."""
     takes_turns = case.benchmark.needs_every_core or targets[0].stack.device == "cuda"
     pairs: list[list[Profile]] = []
     started = time.monotonic()
@@ -93,7 +93,7 @@ def _profile_pairs(lane: Lane, case: Case, targets: Targets, fresh: bool) -> lis
             workers = [stack.enter_context(lane.worker(target, case)) for target in targets]
             for worker in workers:
                 worker.timeout *= HOOK_SLOWDOWN
-                worker.call("profile.start", fresh=fresh)
+                takes_turns |= worker.call("profile.start", fresh=fresh)
             # A pair that is dear to start runs for longer.
             seconds = min(max(RUN_SECONDS, (time.monotonic() - starting) / 2), LIMIT_SECONDS / 2)
             if takes_turns:

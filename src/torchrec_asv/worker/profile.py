@@ -99,8 +99,10 @@ class _Session:
 _session: list[_Session] = []
 
 
-def start(fresh: bool) -> None:
+def start(fresh: bool) -> bool:
+    """Whether a rival for the core would stretch the plain calls, as it does those that wait."""
     _session[:] = [_Session(fresh)]
+    return not (current().runs_apart or timing.is_own_work())
 
 
 def run(seconds: float) -> dict[str, Any]:
