@@ -206,22 +206,22 @@ def test_accept_pairs_an_unmeasured_commit_and_diff_then_passes_up_to_the_limits
 ):
     def judged(comparison):
         comparison.hold_against(project.workspace.accepted, SUITE, [project.commits[3].id])
-        return Diff("base", "head", 3, [comparison])
+        return Diff("base", "head", 3, comparisons=[comparison])
 
     def run_diff(workspace, sides, choice):
         assert [side.commit for side in sides] == [commit.id for commit in project.commits[2:]]
         return judged(leaking_and_reading())
 
     monkeypatch.setattr(accepting, "run_diff", run_diff)
-    assert judged(leaking_and_reading()).exit_status() == 1
+    assert judged(leaking_and_reading()).outcome.exit_status == 1
     accept(project, "HEAD", "--reason", "A cache")
     limits = {item["case"]: item["limit"] for item in written(project)}
     assert limits == {READS.name: 2, LEAK.name: 1500}
     passed = judged(leaking_and_reading(leak=1400))
-    assert passed.exit_status() == 0
+    assert passed.outcome.exit_status == 0
     assert "accepted up to 1,500: A cache" in dict(passed.notes())[BUILD.name]
-    assert judged(leaking_and_reading(leak=1600)).exit_status() == 1
-    assert judged(leaking_and_reading(reads=3)).exit_status() == 1
+    assert judged(leaking_and_reading(leak=1600)).outcome.exit_status == 1
+    assert judged(leaking_and_reading(reads=3)).outcome.exit_status == 1
 
 
 def test_accept_writes_nothing_for_a_commit_that_is_no_worse(project, monkeypatch):

@@ -32,7 +32,8 @@ def dirty(clone):
 @pytest.mark.stack
 def test_three_dots_compare_from_the_merge_base(clone):
     done = cli("diff", "main...HEAD", *SELECT, cwd=clone.path)
-    assert done.stdout.endswith("\nNo regression: 1 the same within 30%.\n")
+    last = done.stdout.splitlines()[-1]
+    assert last == "No library code changed. No regression: 1 the same within 30%."
     assert re.search(rf"same +{re.escape(CONSTRUCTOR_CASE)} +[\d.]+ [nu]s", done.stdout)
 
 

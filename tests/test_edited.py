@@ -5,12 +5,10 @@ from textwrap import dedent
 import pytest
 from fakes import benchmark
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.core.edits import CommitReach, Edit, EditReach, Miss, join_reach
+from torchrec_asv.core.edits import CommitReach, Edit, join_reach
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.edited import edits_in, is_library
 from torchrec_asv.reach.plan import Contact, Depth, Plan
-from torchrec_asv.report.diff import Diff, print_markdown
 
 SOURCE = dedent("""\
     from a import helper
@@ -120,46 +118,6 @@ def test_the_first_cases_time_every_edit_and_the_rest_follow_by_closeness():
     plan = Plan([ONE, TWO], contacts, new={"new"})
     order = [case.name for case in plan.in_order(cases)]
     assert order == ["most", "other", "memory", "little", "entered", "setup", "new"]
-    assert plan.outcome(cases, {"most": True, "memory": True}, Miss.NO_CASE) == [
-        EditReach(ONE, ["most"]),
-        EditReach(TWO, ["other"], Miss.OUT_OF_TIME),
-    ]
-    tried = {"new": False, "most": False, "little": False, "memory": True, "other": True}
-    assert [item.miss for item in plan.outcome(cases, tried, Miss.NO_CASE)] == [Miss.NO_VALUE, None]
-
-
-@pytest.mark.parametrize(
-    ("verdict", "misses", "headline", "statuses"),
-    [
-        ("same", [None, None], "No regression in the 2 of 2 edited functions that were", (0, 0)),
-        ("same", [None, Miss.NO_CASE], "No regression in the 1 of 2 edited functions", (0, 2)),
-        ("same", [Miss.SETUP_ONLY] * 2, "The change was not judged: 0 of 2", (0, 2)),
-        ("slower", [None, Miss.NO_CASE], "Regression: 1 slower.", (1, 1)),
-        (None, [Miss.NO_CASE] * 2, "No case reaches the edits. Nothing was measured.", (0, 2)),
-    ],
-)
-def test_the_headline_claims_only_what_was_measured(capsys, verdict, misses, headline, statuses):
-    comparisons = [Comparison(Case(benchmark(), ()), verdict)] if verdict else []
-    reach = [
-        EditReach(edit, ["a.A.time_x"], miss) for edit, miss in zip((ONE, TWO), misses, strict=True)
-    ]
-    diff = Diff("a", "b", 3, comparisons, reach=reach)
-    assert (diff.exit_status(), diff.exit_status(require_coverage=True)) == statuses
-    print_markdown(diff)
-    text = capsys.readouterr().out
-    assert text.startswith(f"### {headline}")
-    assert ("Not measured:" in text, "- `` `two` `` (`torchrec/a.py:7`): " in text) == (
-        any(misses),
-    ) * 2
-
-
-def test_an_edit_whose_cases_are_all_inconclusive_is_named():
-    cases = [Case(benchmark(name), ()) for name in ("a", "b")]
-    comparisons = [Comparison(cases[0], "inconclusive"), Comparison(cases[1], "same")]
-    diff = Diff("a", "b", 3, comparisons, reach=[EditReach(ONE, ["a"]), EditReach(TWO, ["a", "b"])])
-    assert list(diff.gaps()) == [
-        ("Measured, but too noisy to rule out a change:", ["one (torchrec/a.py:7)"])
-    ]
 
 
 def test_what_any_sweep_has_run_counts_as_run():

@@ -168,7 +168,7 @@ def found(workspace):
         pair, cases = bench.pair(*sides), bench.select([r"^lab\."], kernels=False)
         comparisons = list(pair.compare([c for c in cases if c.decides], Rule(0.3), Policy.ONCE))
         pair.explain(comparisons, 0.3)
-    return Diff("base", "head", 30, comparisons)
+    return Diff("base", "head", 30, comparisons=comparisons)
 
 
 @pytest.fixture

@@ -48,9 +48,8 @@ def compared(verdict, keys=500, **fields):
 
 def diff_of(*comparisons, miss=None):
     reach = [EditReach(EDIT, [item.case.name for item in comparisons])]
-    return Diff(
-        "base", "head", 3, comparisons, reach=reach + [EditReach(OTHER, [], miss)] * bool(miss)
-    )
+    reach += [EditReach(OTHER, [], miss)] * bool(miss)
+    return Diff("base", "head", 3, comparisons=comparisons, reach=reach)
 
 
 SLOWER = diff_of(compared("slower"), compared("same", 5), miss=Miss.NO_CASE)
@@ -138,10 +137,10 @@ def test_one_comment_is_edited_in_place_and_only_when_it_differs(proposal, githu
     ("found", "state", "comments"),
     [
         (SAME, "success", 0),
-        (Diff("base", "head", 3, is_untouched=True), "success", 0),
+        (Diff("base", "head", 3), "success", 0),
         (diff_of(compared("faster")), "success", 1),
         (diff_of(compared("same"), miss=Miss.NO_CASE), "success", 1),
-        (diff_of(compared("inconclusive")), "error", 1),
+        (diff_of(compared("inconclusive"), miss=Miss.TOO_NOISY), "error", 1),
     ],
 )
 def test_only_news_starts_a_comment(proposal, github, found, state, comments):
@@ -211,7 +210,7 @@ def test_a_label_that_does_not_count_is_explained(proposal, github, setting, why
     [
         (diff_of(compared("slower"), BROKEN), False, "failure"),
         (SLOWER, True, "failure"),
-        (diff_of(compared("inconclusive")), False, "error"),
+        (diff_of(compared("inconclusive"), miss=Miss.TOO_NOISY), False, "error"),
     ],
 )
 def test_the_label_excuses_nothing_but_a_slowdown(proposal, github, found, require_coverage, state):

@@ -35,6 +35,12 @@ def test_no_released_command_option_or_setting_is_gone():
     assert pairs(RELEASED.read_text().splitlines()) - pairs(interface()) == set()
 
 
+def test_the_version_is_the_newest_of_the_changelog():
+    changelog = (MANUAL.parents[1] / "CHANGELOG.md").read_text()
+    newest = re.search(r"^## (.+)", changelog, re.MULTILINE)[1]
+    assert cli("--version").stdout == f"torchrec-asv {newest}\n"
+
+
 @pytest.mark.stack
 def test_the_benchmarks_in_the_manual_run(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)

@@ -48,7 +48,7 @@ def by_round(*ratios):
         (Policy.GATE, [2, 2], "slower", 2),
         (Policy.GATE, [1.06] * 3, "slower", 3),
         (Policy.GATE, [1.028] * 6, "inconclusive", 6),
-        (Policy.GATE, [1.08, 1, 1], "inconclusive", 3),
+        (Policy.GATE, [1.08, *[1] * 5], "inconclusive", 6),
         (Policy.GATE, [1.025, 1, 1], "same", 3),
         (Policy.BLAME, [0.9] * 3, "faster", 3),
         (Policy.BLAME, [1.028] * 3, "inconclusive", 3),
@@ -119,6 +119,15 @@ def test_an_unclear_extra_gets_no_further_round_once_the_time_is_up():
         pair = Pair(engine, Sampling(), "base", "head")
         (found,) = pair.compare([TIMED], Rule(0.03), Policy.GATE, extras)
         assert (found.verdict, rounds_of(engine, TIMED)) == ("inconclusive", [10])
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(0.9, "inconclusive"), (0.5, "faster")])
+def test_a_small_gain_is_not_believed_after_the_one_round_that_had_time(ratio, verdict):
+    extras = Extras({TIMED.name}, Rule(0.03), 0.1)
+    with simulated_engine(by_round(ratio), spread=0.002) as engine:
+        pair = Pair(engine, Sampling(), "base", "head")
+        (found,) = pair.compare([TIMED], Rule(0.03), Policy.GATE, extras)
+    assert (found.verdict, found.is_vague) == (verdict, False)
 
 
 def test_a_case_with_ranks_has_every_lane_to_itself():

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchrec_asv.analysis.breakdown import break_down
-from torchrec_asv.analysis.comparison import exit_status
 from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio, student_margin
 from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Policy, Rule
 from torchrec_asv.analysis.series import History, Line, Series
@@ -166,42 +165,10 @@ def test_memory_verdicts(before, after, verdict):
     assert Rule(0.03, 1).judge(case, [Measurement(head=sides[0], base=sides[1])]).verdict == verdict
 
 
-@pytest.mark.parametrize(
-    ("base", "head", "beside_a_good_case", "alone"),
-    [
-        ("ok", "failed", 1, 1),
-        ("ok", "skipped", 1, 1),
-        ("ok", "needs_stack", 2, 2),
-        ("failed", "failed", 0, 2),
-        ("skipped", "ok", 0, 2),
-    ],
-)
-def test_exit_status(base, head, beside_a_good_case, alone):
-    broken = Rule(0.03, 1).judge(
-        TIMED, [Measurement(head=Side(status=head), base=Side(status=base))]
-    )
-    good = Rule(0.03, 1).judge(TIMED, [paired([1.0, 1.001] * 5)])
-    assert (exit_status([broken, good]), exit_status([broken])) == (beside_a_good_case, alone)
-
-
 @pytest.mark.parametrize(("others", "verdict"), [(1.028, "inconclusive"), (1.045, "slower")])
 def test_a_change_must_exceed_the_threshold_without_its_best_round(others, verdict):
     rounds = [paired([ratio, ratio * 1.001] * 5) for ratio in (1.05, *[others] * 5)]
     assert Rule(0.03).judge(TIMED, rounds).verdict == verdict
-
-
-@pytest.mark.parametrize(("ratio", "verdict", "status"), [(1, "inconclusive", 2), (2, "slower", 1)])
-def test_a_case_that_broke_in_one_round_is_never_the_same(ratio, verdict, status):
-    crashed = Measurement(head=Side(status="failed", reason="crashed"), base=Side())
-    found = Rule(0.03).judge(TIMED, [crashed, paired([ratio, ratio * 1.001] * 5)])
-    assert (found.verdict, exit_status([found])) == (verdict, status)
-    assert found.reason == "it broke in 1 of 2 rounds, only on the head: crashed"
-
-
-@pytest.mark.parametrize(("ratios", "status"), [([0.5, 2], 2), ([1.01, 1.04], 0)])
-def test_a_case_that_leaves_room_for_a_large_slowdown_does_not_pass(ratios, status):
-    unclear, same = (Rule(0.03).judge(TIMED, [paired(r * 5)]) for r in (ratios, [1, 1.001]))
-    assert (unclear.verdict, exit_status([unclear, same])) == ("inconclusive", status)
 
 
 @pytest.mark.parametrize(
@@ -276,15 +243,6 @@ def test_the_more_readings_are_compared_the_clearer_a_step_must_be():
 )
 def test_students_margin_is_that_of_the_tables(confidence, freedom, margin):
     assert student_margin(confidence, freedom) == pytest.approx(margin, abs=5e-4)
-
-
-@pytest.mark.parametrize(("megabytes", "status"), [((1.3, 1.4), 0), ((13, 16), 2)])
-def test_an_undecided_peak_fails_a_check_only_if_it_may_have_grown_by_a_megabyte(megabytes, status):
-    peaks = Side(values=[1e6 * size for size in megabytes])
-    rule, case = Rule(0.03), Case(benchmark("a.A.peakmem_x", "memory"), ())
-    memory = rule.judge(case, [Measurement(head=peaks, base=peaks)])
-    time = rule.judge(TIMED, [paired([1, 1.001] * 5)])
-    assert (memory.verdict, exit_status([memory, time])) == ("inconclusive", status)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ class Comparison:
     """One case on two targets. `statuses`, `values` and `counts` are (base, head).
 
     `uncounted` says why a case that should have counts has none. `leak` is in bytes per call.
-    `is_vague` is for an inconclusive case that leaves room for a large slowdown.
+    `is_vague` is for an inconclusive case that leaves room for twice the threshold.
+    `breaks_at_times` is for a case that has values, and broke in some rounds on the head alone.
     `accepted` excuses the verdict, and `accepted_counts` a leak or the rise of a gated count.
     """
 
@@ -52,6 +53,7 @@ class Comparison:
     leak: tuple[float, float] | None = None
     has_new_leak: bool = False
     is_vague: bool = False
+    breaks_at_times: bool = False
     failure: Failure | None = None
 
     @property
@@ -69,7 +71,8 @@ class Comparison:
     def note_break(self, reason: str, failure: Failure | None) -> None:
         """A case that broke on the way to its values is never the same."""
         self.reason, self.failure = reason, failure
-        self.verdict = self.verdict if self.has_changed else "inconclusive"
+        if not self.has_changed:
+            self.verdict, self.is_vague = "inconclusive", True
 
     @property
     def has_changed(self) -> bool:
@@ -81,7 +84,12 @@ class Comparison:
 
     @property
     def is_newly_broken(self) -> bool:
-        return self.statuses[0] == "ok" and self.statuses[1] in ("failed", "skipped")
+        base, head = self.statuses
+        return self.breaks_at_times or (base == "ok" and head in ("failed", "skipped"))
+
+    @property
+    def newly_needs_stack(self) -> bool:
+        return self.statuses[1] == "needs_stack" != self.statuses[0]
 
     @property
     def is_regression(self) -> bool:
@@ -124,15 +132,3 @@ class Comparison:
         unlisted = msgspec.structs.replace(timed, metric=count, unit=COMPANION_UNITS[count])
         listed = (entry for entry in suite if (entry.method, entry.metric) == (timed.name, count))
         return Case(next(listed, unlisted), self.case.params)
-
-
-def exit_status(comparisons: Sequence[Comparison]) -> int:
-    if any(comparison.is_regression for comparison in comparisons):
-        return 1
-    needs_stack = any(c.statuses[1] == "needs_stack" != c.statuses[0] for c in comparisons)
-    # Memory that stays the same says nothing of a time that could not be decided.
-    timed = [c for c in comparisons if c.case.metric == "time" and c.values]
-    is_decided = any(c.is_decided for c in timed or comparisons)
-    is_vague = any(c.is_vague and c.case.decides for c in comparisons)
-    lacks_script = any(c.case.benchmark.script and not c.values for c in comparisons)
-    return 0 if is_decided and not (needs_stack or is_vague or lacks_script) else 2

@@ -112,13 +112,24 @@ class Rule:
             found = self._judge_values(case, base, head)
             if case.benchmark.higher_is_better and found.has_changed:
                 found.verdict = "faster" if found.verdict == "slower" else "slower"
+        found.is_vague = self._is_vague(found)
         if broken := [pair for pair in sides if {side.status for side in pair} != {"ok"}]:
             how = _without_ratio(case, *broken[0])
             reason = f"it broke in {len(broken)} of {len(rounds)} rounds, {how.reason}"
             found.note_break(reason, how.failure)
-        is_wide = not found.cost or found.cost.high > (1 + self.threshold) ** 3
-        found.is_vague = found.verdict == "inconclusive" and is_wide and not found.is_too_small
+            is_sound_base = all(old.status == "ok" for old, _ in broken)
+            found.breaks_at_times = is_sound_base and not all(new.transient for _, new in broken)
         return found
+
+    def cut_short(self, so_far: Comparison) -> Comparison:
+        """Gives the verdict of a case that wanted another round, and had no time for it."""
+        found = replace(so_far, verdict="inconclusive")
+        found.is_vague = so_far.is_vague or self._is_vague(found)
+        return found
+
+    def _is_vague(self, found: Comparison) -> bool:
+        is_wide = not found.cost or found.cost.high > 1 + 2 * self.threshold
+        return found.verdict == "inconclusive" and is_wide and not found.is_too_small
 
     def _judge_times(self, case: Case, before: float, rounds: Sequence[Measurement]) -> Comparison:
         """Each look after a round is one more chance of a false alarm, and counts as one."""

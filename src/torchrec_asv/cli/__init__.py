@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from torchrec_asv.core.interrupts import on_interrupt
 
@@ -22,12 +22,18 @@ LAST = ("doctor", "init", "stack", "nightly", "serve", "asv")
 
 def build_app(arguments: Sequence[str] = ()) -> "Typer":
     """Builds the application. If the arguments name a listed command, only it is loaded."""
-    from typer import Typer
+    from typer import Option, Typer
+
+    def before_any_command(
+        version: Annotated[
+            bool, Option("--version", callback=_print_version, help="Print the version.")
+        ] = False,
+    ) -> None:
+        pass
 
     app = Typer(
         help="Continuous benchmarking for TorchRec and FBGEMM, on airspeed velocity (asv).",
-        # Without a callback, typer takes a lone command for the whole program.
-        callback=lambda: None,
+        callback=before_any_command,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
@@ -40,6 +46,12 @@ def build_app(arguments: Sequence[str] = ()) -> "Typer":
         if register := getattr(import_module(f"{__name__}.{name}"), "register", None):
             register(app)
     return app
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"torchrec-asv {import_module('importlib.metadata').version('torchrec-asv')}")
+        sys.exit()
 
 
 def __getattr__(name: str) -> "Typer":

@@ -46,7 +46,8 @@ def diff(
 ) -> None:
     """Is HEAD slower than BASE, and where?
 
-    Exits with 0 for no regression, 1 for a regression, and 2 if nothing could be decided.
+    Exits with 0 for fine, 1 for a regression, 2 if one is not ruled out, and 3 if code changed
+    and no case runs any of it.
 
     Example: torchrec-asv diff main...HEAD --format markdown
     """
@@ -59,9 +60,9 @@ def diff(
     scripts = options.add_scripts(place, script, script_args, world_size)
     patterns = options.patterns_for(bench, scripts)
     sides = resolve_sides(place, base, head, (base_stack, head_stack))
-    found = run_diff(place, sides, Choice(patterns, only_reached, minutes))
+    found = run_diff(place, sides, Choice(patterns, only_reached, minutes, require_coverage))
     PRINTERS[format](found)
-    raise typer.Exit(found.exit_status(require_coverage))
+    raise typer.Exit(found.outcome.exit_status)
 
 
 def register(app: typer.Typer) -> None:

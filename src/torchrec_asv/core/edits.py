@@ -31,7 +31,9 @@ class Edit(Struct, frozen=True):
 class Miss(Enum):
     """Why an edit was not measured, from the nearest miss to the farthest."""
 
+    TOO_NOISY = auto()
     OUT_OF_TIME = auto()
+    NEEDS_STACK = auto()
     NO_VALUE = auto()
     NOT_TIMED = auto()
     OTHER_LINES = auto()
@@ -40,6 +42,11 @@ class Miss(Enum):
     NOT_IN_SCRIPT = auto()
     NO_CASE = auto()
     UNREADABLE = auto()
+
+    @property
+    def leaves_open(self) -> bool:
+        """Whether a case could have measured the edit."""
+        return self in (Miss.TOO_NOISY, Miss.OUT_OF_TIME, Miss.NEEDS_STACK)
 
 
 @dataclass(frozen=True)

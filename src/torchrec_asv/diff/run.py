@@ -31,6 +31,7 @@ class Choice:
     patterns: Sequence[str]
     only_reached: bool
     minutes: float
+    requires_coverage: bool = False
 
 
 def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice) -> Diff:
@@ -45,7 +46,8 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
     found = Diff(describe(sides[0]), describe(sides[1]), workspace.settings.threshold)
     found.shows_all = bool(choice.patterns)
     found.gates_counts = bool(rule.gated)
-    found.is_untouched = follows_edits and not edits and sides[0].stack == sides[1].stack
+    found.requires_coverage = choice.requires_coverage
+    found.stacks_differ = sides[0].stack != sides[1].stack
     if choice.only_reached and not edits:
         return found
     tier = "full" if follows_edits else workspace.settings.tier
@@ -55,6 +57,7 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
         plan = _plan(pair, trees, offered, edits) if edits else Plan([])
         optional = {c.name for c in offered if follows_edits and c.benchmark.tier == "full"}
         cases = plan.in_order(offered)
+        pair.closest = {case.name for case in plan.closest(offered)}
         if not choice.only_reached:
             cases += [c for c in offered if c.name not in plan.contacts and c.name not in optional]
         names = optional.intersection(plan.contacts)
@@ -65,19 +68,19 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
         pair.explain([*changed, *(item for item in odd if not item.has_changed)], threshold)
         note_paired_jobs(found.comparisons)
         found.shares = split_shares(pair, changed, threshold)
-    has_values = {item.case.name: bool(item.values) for item in found.comparisons}
     absent = Miss.NO_CASE if tier == "full" and not choice.patterns else Miss.NOT_SELECTED
     if all(case.benchmark.script for case in offered):
         absent = Miss.NOT_IN_SCRIPT
-    found.reach = plan.outcome(offered, has_values, absent)
+    tried = {item.case.name for item in found.comparisons}
     found.runs = {case.name: plan.runs(case) for case in cases}
-    found.left_out = [case.name for case in cases if case.name not in has_values]
+    found.left_out = [case.name for case in cases if case.name not in tried]
     commits = _commits_between(workspace, sides)
     for item in found.comparisons:
         if item.values and (reason := plan.broken.get(item.case.name)):
             failure = Failure(1, debug=sides[1].debug_command(item.case))
             item.note_break(f"it broke while it was traced, only on the head: {reason}", failure)
         item.hold_against(accepted, bench.benchmarks, commits)
+    found.reach = plan.reach(offered, found.comparisons, absent)
     if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in found.comparisons):
         warn(f"{both} of the cases ran on neither side.")
     return found

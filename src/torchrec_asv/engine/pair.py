@@ -51,11 +51,14 @@ class _Trial:
 
 @dataclass
 class Pair:
+    """`closest` names the cases that come closest to an edit."""
+
     engine: Engine
     sampling: Sampling
     base: Target
     head: Target
     jobs: Sequence[Case] = ()
+    closest: Collection[str] = ()
 
     def compare(
         self, cases: Iterable[Case], rule: Rule, policy: Policy, extras: Extras | None = None
@@ -87,7 +90,7 @@ class Pair:
                 if has_time or (trial.so_far and trial.so_far.is_regression):
                     running[self._start(trial, policy)] = trial
                 elif trial.so_far:
-                    yield trial.so_far
+                    yield trial.rule.cut_short(trial.so_far)
             for done in wait(running, return_when=FIRST_COMPLETED).done:
                 trial = running.pop(done)
                 measured, generation, seconds = done.result()

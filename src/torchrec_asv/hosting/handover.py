@@ -33,7 +33,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
     number: int
     merge: CommitId
-    status: Annotated[int, Meta(ge=0, le=2)]
+    status: Annotated[int, Meta(ge=0, le=3)]
     is_news: bool
     is_acceptable: bool
     conclusion: str

@@ -37,14 +37,14 @@ def measure_pull_request(workspace: Workspace, check: Check, folder: Path, has_s
     if is_touched and not has_stack:
         say("Library code changed, so there is something to measure.")
         return
-    choice = Choice(check.patterns, only_reached=not is_touched, minutes=check.minutes)
+    choice = Choice(check.patterns, not is_touched, check.minutes, check.require_coverage)
     found = run_diff(workspace, sides, choice)
     print(as_markdown(found))
     write_atomically(folder / REPORT_FILE, msgspec.json.encode(report_of(found, check, merge)))
 
 
 def report_of(found: Diff, check: Check, merge: str) -> Report:
-    status = found.exit_status(check.require_coverage)
+    status = found.outcome.exit_status
     is_broken = any(item.is_newly_broken for item in found.comparisons)
     is_uncovered = check.require_coverage and bool(found.missed)
     has_changed = any(c.has_changed or c.count_changes or c.has_new_leak for c in found.comparisons)

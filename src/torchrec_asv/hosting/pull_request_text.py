@@ -14,7 +14,7 @@ from torchrec_asv.report.text import code_span
 MARKER = "<!-- torchrec-asv pull request -->"
 CONTEXT = "torchrec-asv"
 
-_STATES: tuple[State, ...] = ("success", "failure", "error")
+_STATES: tuple[State, ...] = ("success", "failure", "error", "success")
 _NO_REPORT = "Nothing could be decided: the run left no report."
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.fingerprint import executed_code
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.edits import Edit, EditReach, Miss
@@ -45,39 +46,48 @@ class Plan:
         met = self.contacts.get(case.name, {})
         return sorted((e for e in met if met[e].depth == Depth.RUN), key=lambda e: -met[e].share)
 
+    def closest(self, cases: Sequence[Case]) -> list[Case]:
+        """Picks the timed case that comes closest to each edit, the closest of them first."""
+        timed = (c for c in cases if c.metric == "time" and c.name not in self.new)
+        offers = [(met, case) for case in timed for met in self.contacts.get(case.name, {}).items()]
+        best: dict[Edit, Case] = {}
+        for (edit, contact), case in sorted(offers, key=lambda offer: offer[0][1], reverse=True):
+            if contact.depth > Depth.SETUP:
+                best.setdefault(edit, case)
+        return list({case.name: case for case in best.values()}.values())
+
     def in_order(self, cases: Sequence[Case]) -> list[Case]:
         """Orders the reached cases. First come enough of them to time every edit."""
 
-        def closest(case: Case) -> tuple[bool, Contact]:
+        def closeness(case: Case) -> tuple[bool, Contact]:
             nearest = max(self.contacts[case.name].values(), default=Contact(Depth.SETUP))
             return case.name not in self.new, nearest
 
-        reached = sorted((c for c in cases if c.name in self.contacts), key=closest, reverse=True)
-        timed = (case for case in reached if case.metric == "time" and case.name not in self.new)
-        offers = [(case, edit) for case in timed for edit in self.runs(case)]
-        offers.sort(key=lambda offer: -self.contacts[offer[0].name][offer[1]].share)
-        best: dict[Edit, Case] = {}
-        for case, edit in offers:
-            best.setdefault(edit, case)
-        return list({case.name: case for case in [*best.values(), *reached]}.values())
+        reached = sorted((c for c in cases if c.name in self.contacts), key=closeness, reverse=True)
+        return list({case.name: case for case in [*self.closest(cases), *reached]}.values())
 
-    def outcome(
-        self, cases: Sequence[Case], has_values: Mapping[str, bool], absent: Miss
+    def reach(
+        self, cases: Sequence[Case], comparisons: Sequence[Comparison], absent: Miss
     ) -> list[EditReach]:
         """Says of each edit whether it was measured, or why not.
 
-        `has_values` has the cases that were tried. `absent` is for an edit that none reaches.
+        `absent` is for an edit that no case reaches.
         """
+        tried = {item.case.name: item for item in comparisons}
+        # Whoever selects no time has asked about memory or a score alone.
+        needs_time = any(case.metric == "time" for case in cases)
 
         def miss(case: Case, edit: Edit) -> Miss | None:
             depth = self.contacts[case.name][edit].depth
             if depth != Depth.RUN:
                 return Miss.OTHER_LINES if depth == Depth.ENTERED else Miss.SETUP_ONLY
-            if case.metric != "time":
+            if needs_time and case.metric != "time":
                 return Miss.NOT_TIMED
-            if case.name not in has_values:
-                return Miss.OUT_OF_TIME
-            return None if has_values[case.name] else Miss.NO_VALUE
+            if not (found := tried.get(case.name)):
+                return Miss.NO_VALUE if case.name in self.new else Miss.OUT_OF_TIME
+            if found.values:
+                return Miss.TOO_NOISY if found.is_vague else None
+            return Miss.NEEDS_STACK if "needs_stack" in found.statuses else Miss.NO_VALUE
 
         def reach(edit: Edit) -> EditReach:
             if edit.kind == "file":

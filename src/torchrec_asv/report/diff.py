@@ -7,9 +7,11 @@ from typing import Any
 
 from rich.text import Text
 
-from torchrec_asv.analysis.comparison import Comparison, exit_status
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.analysis.judgement import Evidence
 from torchrec_asv.core.case_names import parameters
-from torchrec_asv.core.edits import Edit, EditReach, Miss
+from torchrec_asv.core.edits import Edit, Miss
+from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.core.records import Case
 from torchrec_asv.report.causes import explanations_of, verdict_in_words, why_changed
 from torchrec_asv.report.counts import count_notes, counts_in_all
@@ -27,7 +29,8 @@ from torchrec_asv.report.text import (
 )
 
 _ORDER = ("slower", "failed", "skipped", "faster", "inconclusive", "same")
-_STYLES = dict.fromkeys(("slower", "larger", "worse", "failed", "leaking"), "bold red")
+_BAD = "slower", "larger", "worse", "failed", "fails at times", "leaking"
+_STYLES = dict.fromkeys(_BAD, "bold red")
 _STYLES |= dict.fromkeys(("faster", "smaller", "better"), "green") | {"inconclusive": "yellow"}
 # Between two releases there are thousands of edits, which would bury the result.
 LONGEST_LIST, CUT_LIST = 100, 10
@@ -42,28 +45,16 @@ class Shares:
 
 
 @dataclass
-class Diff:
-    """`runs` has the edits whose lines a case runs, and `left_out` the cases that had no time."""
+class Diff(Evidence):
+    """`runs` has the edits whose lines a case runs."""
 
     base: str
     head: str
     threshold: float
-    comparisons: Sequence[Comparison] = ()
     shares: Mapping[str, Shares] = field(default_factory=dict)
-    reach: Sequence[EditReach] = ()
     runs: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
-    left_out: Sequence[str] = ()
-    is_untouched: bool = False
-    gates_counts: bool = False
     # Cases that were asked for by name have a row, whatever their verdict.
     shows_all: bool = False
-
-    def exit_status(self, require_coverage: bool = False) -> int:
-        # Where no case was to be measured, nothing is left undecided.
-        status = exit_status(self.comparisons) if self.comparisons or self.left_out else 0
-        is_uncovered = require_coverage and any(item.miss for item in self.reach)
-        is_uncounted = self.gates_counts and any(item.uncounted for item in self.comparisons)
-        return status or 2 * (is_uncovered or is_uncounted)
 
     @property
     def missed(self) -> list[tuple[Edit, Miss]]:
@@ -123,18 +114,23 @@ class Diff:
         return self._verdict() + counts_in_all(self.comparisons)
 
     def _verdict(self) -> str:
-        untouched = "No library code changed. " * self.is_untouched
-        if not (self.comparisons or self.left_out):
-            return f"{untouched or 'No case reaches the edits. '}Nothing was measured."
-        parts = [f"{count} {label}" for label, count in self._tally()]
-        tally, status = ", ".join(parts) or "no case had time", self.exit_status()
-        if status or not self.reach:
-            return f"{untouched}{self._outcome(status)}: {tally}."
-        measured = len(self.reach) - len(self.missed)
-        share = f"{measured} of {len(self.reach)} {noun_for(self.reach)}"
-        if not measured:
-            return f"The change was not judged: {share} were measured. Other code: {tally}."
-        return f"No regression in the {share} that were measured: {tally}."
+        outcome = self.outcome
+        tally = ", ".join(f"{count} {label}" for label, count in self._tally())
+        share = f"{len(self.reach) - len(self.missed)} of {len(self.reach)} {noun_for(self.reach)}"
+        if outcome is Outcome.REGRESSION:
+            return f"Regression: {tally}."
+        if outcome is Outcome.UNDECIDED:
+            headline = f"A regression is not ruled out: {'; '.join(self.doubts())}."
+            return f"{headline} Cases: {tally}." if tally else headline
+        if outcome is Outcome.NOT_JUDGED:
+            headline = f"The change was not judged: {share} were measured."
+            return f"{headline} Other code: {tally}." if tally else headline
+        if self.stacks_differ:
+            return f"No regression: {tally}."
+        if self.reach:
+            return f"No regression in the {share} that were measured: {tally}."
+        rest = f"No regression: {tally}." if tally else "Nothing was measured."
+        return f"No library code changed. {rest}"
 
     def _tally(self) -> list[tuple[str, int]]:
         """Those that are the same come last, by their threshold."""
@@ -145,16 +141,6 @@ class Diff:
 
         ordered = sorted(self.comparisons, key=lambda item: _label(item) == "same")
         return list(Counter(map(label, ordered)).items())
-
-    def _outcome(self, status: int) -> str:
-        decided = sum(item.is_decided for item in self.comparisons)
-        if status == 2:
-            return "A regression is not ruled out" if decided else "Nothing could be decided"
-        if not status and any(item.verdict == "inconclusive" for item in self.comparisons):
-            return (
-                f"No regression in the {decided} of {len(self.comparisons)} cases that were decided"
-            )
-        return "Regression" if status else "No regression"
 
     def gaps(self, quote: Callable[[str], str] = str) -> Iterator[tuple[str, list[str]]]:
         """What the conclusion does not cover, as headings with their lines."""
@@ -188,6 +174,8 @@ def _differs(item: Comparison) -> bool:
 
 
 def _label(item: Comparison) -> str:
+    if item.breaks_at_times and item.verdict != "slower":
+        return "fails at times"
     if item.has_open_leak and (item.accepted or item.verdict != "slower"):
         return "leaking"
     if item.has_new_leak and item.verdict != "slower":
@@ -281,8 +269,8 @@ def print_diff_json(diff: Diff) -> None:
 
     cases = list(map(describe, diff.comparisons))
     ends = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
-    reach = reach_as_json(diff.reach)
-    print_json({**ends, "cases": cases, "reach": reach, "left_out": diff.left_out})
+    found = {"cases": cases, "reach": reach_as_json(diff.reach), "left_out": diff.left_out}
+    print_json({"outcome": diff.outcome, **ends, **found})
 
 
 PRINTERS: dict[str, Callable[[Diff], None]] = {

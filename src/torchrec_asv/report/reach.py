@@ -7,7 +7,12 @@ from torchrec_asv.core.edits import Edit, EditReach, Miss
 
 # Why an edit was not measured, and what to do about it.
 _MISSES = {
+    Miss.TOO_NOISY: (
+        "its cases leave room for twice the threshold",
+        "Run it again, with more --minutes or on a quieter machine.",
+    ),
     Miss.OUT_OF_TIME: ("its cases did not fit in the time", "Raise --minutes."),
+    Miss.NEEDS_STACK: ("its cases need another stack", "Name one with the setting `stack`."),
     Miss.NO_VALUE: ("its cases gave no value on one side", "See their reasons."),
     Miss.NOT_TIMED: ("only in cases that are not timed", "Add a `time_` benchmark that runs it."),
     Miss.OTHER_LINES: (

@@ -1,0 +1,56 @@
+"""The rule that gives a change its outcome, from its cases' verdicts and its edits' reach."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.core.console import plural
+from torchrec_asv.core.edits import EditReach
+from torchrec_asv.core.outcome import Outcome
+
+
+@dataclass(kw_only=True)
+class Evidence:
+    """What is known of a change.
+
+    `reach` has every edit, and `left_out` the cases that had no time.
+    """
+
+    comparisons: Sequence[Comparison] = ()
+    reach: Sequence[EditReach] = ()
+    left_out: Sequence[str] = ()
+    stacks_differ: bool = False
+    gates_counts: bool = False
+    requires_coverage: bool = False
+
+    @property
+    def outcome(self) -> Outcome:
+        if any(item.is_regression for item in self.comparisons):
+            return Outcome.REGRESSION
+        if any(self.doubts()):
+            return Outcome.UNDECIDED
+        if self.stacks_differ:
+            is_judged = any(item.values for item in self.comparisons)
+        else:
+            is_judged = not self.reach or any(not item.miss for item in self.reach)
+        return Outcome.FINE if is_judged else Outcome.NOT_JUDGED
+
+    def doubts(self) -> Iterator[str]:
+        """Says what could have been judged, and was not."""
+        cases, misses = self.comparisons, [item.miss for item in self.reach if item.miss]
+        if count := sum(miss.leaves_open for miss in misses):
+            yield f"{plural(count, 'edit')} could not be decided"
+        elif misses and self.requires_coverage:
+            yield f"coverage is required, and {plural(len(misses), 'edit')} went unmeasured"
+        if count := sum(item.newly_needs_stack for item in cases):
+            yield f"the head needs another stack in {plural(count, 'case')}"
+        elif any(item.case.benchmark.script and not item.values for item in cases):
+            yield "a script did not run on both sides"
+        elif any(item.verdict == "failed" for item in cases) and not any(c.values for c in cases):
+            yield "no case ran"
+        # Each case runs other parts of a stack, so none speaks for another.
+        vague = sum(item.is_vague and item.case.decides for item in cases)
+        if self.stacks_differ and (count := vague + len(self.left_out)):
+            yield f"the stacks could not be told apart in {plural(count, 'case')}"
+        if self.gates_counts and any(item.uncounted for item in cases):
+            yield "a gated count could not be taken"
