@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from torchrec_asv.analysis.accepted import Accepted
 from torchrec_asv.core.cache import digest
 from torchrec_asv.core.records import Commit
 from torchrec_asv.store.files import read_records, write_records
@@ -37,7 +38,7 @@ class Reported(Struct, frozen=True, tag="reported"):
     """A culprit that needs no further issue. `issue` is 0 if it got none.
 
     `since` and `commit` are its ends on the main line, and `cases` are digests of case names.
-    `accepted` says whose label accepted it.
+    `accepted` says whose label accepted all of it, before labels had bounds.
     """
 
     kind: str
@@ -49,7 +50,15 @@ class Reported(Struct, frozen=True, tag="reported"):
     accepted: str = ""
 
 
-Entry = Night | Backfill | Reported
+class Labelled(Struct, frozen=True, tag="labelled"):
+    """What a pull request's label accepted of `commit`, which is on the main line."""
+
+    commit: str
+    fingerprint: str
+    entries: tuple[Accepted, ...]
+
+
+Entry = Night | Backfill | Reported | Labelled
 
 
 class Journal:
