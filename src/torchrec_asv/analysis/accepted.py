@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -87,6 +87,25 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True):
 def accepted_for(entries: Iterable[Accepted], regression: Regression) -> Accepted | None:
     """The first entry that covers it."""
     return next((e for e in entries if e.concerns(regression) and e.allows(regression)), None)
+
+
+def pinned(
+    entries: Iterable[Accepted], slowdowns: Sequence[tuple[range, Regression]]
+) -> Iterator[Accepted]:
+    """Gives an entry with no commit that of the first slowdown of a history that it covers.
+
+    Each slowdown comes with its stretch of the main line. Machines may blame one differently.
+    """
+    for entry in entries:
+        covered = [
+            item for item in slowdowns if not entry.commit and accepted_for([entry], item[1])
+        ]
+        if not covered:
+            yield entry
+            continue
+        end = min(stretch[-1] for stretch, _ in covered)
+        first = (id_ for stretch, item in covered if end in stretch for id_ in item.commits if id_)
+        yield from (msgspec.structs.replace(entry, commit=id_) for id_ in dict.fromkeys(first))
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from torchrec_asv.analysis.accepted import Accepted, Regression, accepted_for
+from torchrec_asv.analysis.accepted import Accepted, Regression, accepted_for, pinned
 from torchrec_asv.analysis.outcomes import Aftermath, Outcome
 from torchrec_asv.analysis.readings import ratio_of
 from torchrec_asv.analysis.rules import Rule
@@ -150,7 +150,11 @@ def find_culprits(
     rule = history.rule(threshold)
     for lines in history.by_case.values():
         if lines[0].case.can_regress:
-            effects += _effects_of_case(history, lines, rule.for_case(lines[0].case), accepted)
+            effects += _effects_of_case(history, lines, rule.for_case(lines[0].case))
+    entries = list(pinned(accepted, [(e.stretch, e.regression) for e in effects if e.is_slower]))
+    for effect in effects:
+        if effect.state == "open":
+            _hold_against(entries, effect)
     culprits: dict[str, Culprit] = {}
     for effect in sorted(effects, key=lambda effect: effect.rank):
         id_, change = effect.culprit_id, effect.change
@@ -164,9 +168,7 @@ def find_culprits(
     return list(culprits.values())
 
 
-def _effects_of_case(
-    history: History, lines: Sequence[Series], rule: Rule, accepted: Sequence[Accepted]
-) -> list[Effect]:
+def _effects_of_case(history: History, lines: Sequence[Series], rule: Rule) -> list[Effect]:
     found = [(series, step) for series in lines for step in _steps_of(history, series, rule)]
     # A closer look counts on any line.
     kept = standing((step for _, step in found), rule)
@@ -176,8 +178,6 @@ def _effects_of_case(
         for effect in effects:
             if effect.series is series and effect.is_slower:
                 _follow(history, effect, timeline[timeline.index(effect) + 1 :], rule)
-                if effect.state == "open":
-                    _hold_against(accepted, effect)
     return effects
 
 

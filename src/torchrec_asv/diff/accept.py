@@ -33,7 +33,9 @@ class Acceptance:
 
 def plan_acceptance(workspace: Workspace, revision: str, choice: Choice, reason: str) -> Acceptance:
     """Takes the stored regressions of the commit or, with none, pairs it with its parent."""
-    entries, history = workspace.accepted, workspace.history
+    history = workspace.history
+    # One with no commit may stand for another slowdown.
+    entries = [entry for entry in workspace.accepted if entry.commit]
     commit = history.commit(history.resolve_typed(revision))
     regressions = _stored(workspace, commit, choice.patterns) or _paired(workspace, commit, choice)
     plan = Acceptance(commit)
@@ -42,11 +44,11 @@ def plan_acceptance(workspace: Workspace, revision: str, choice: Choice, reason:
         if accepted_for(entries, regression):
             plan.covered.append(regression.case.name)
         elif not accepted_for(plan.new, regression):
-            plan.new.append(entry_for(regression, commit, reason, workspace.threshold))
+            plan.new.append(entry_for(regression, commit.id, reason, workspace.threshold))
     return plan
 
 
-def entry_for(regression: Regression, commit: Commit, reason: str, threshold: float) -> Accepted:
+def entry_for(regression: Regression, commit: str, reason: str, threshold: float) -> Accepted:
     """An entry for this case and commit alone, with room to measure it again."""
     case, ratio, limit = regression.case, None, regression.value
     if regression.ratio and (not regression.takes_limit or limit is None):
@@ -57,7 +59,7 @@ def entry_for(regression: Regression, commit: Commit, reason: str, threshold: fl
     elif limit and limit != round(limit):
         sign = -1 if case.benchmark.higher_is_better else 1
         limit = sign * _rounded_up(sign * limit + abs(limit) * threshold)
-    return Accepted(case=case.name, commit=commit.id[:12], ratio=ratio, limit=limit, reason=reason)
+    return Accepted(case=case.name, commit=commit[:12], ratio=ratio, limit=limit, reason=reason)
 
 
 def _rounded_up(value: float) -> float:

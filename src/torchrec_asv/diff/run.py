@@ -10,6 +10,7 @@ from torchrec_asv.core.console import plural, say, warn
 from torchrec_asv.core.edits import Edit, Miss
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
+from torchrec_asv.diff.excuses import excuse_accepted
 from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.pair import Extras, Pair
@@ -74,29 +75,15 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
     tried = {item.case.name for item in found.comparisons}
     found.runs = {case.name: plan.runs(case) for case in cases}
     found.left_out = [case.name for case in cases if case.name not in tried]
-    commits = _commits_between(workspace, sides)
     for item in found.comparisons:
         if item.values and (reason := plan.broken.get(item.case.name)):
             failure = Failure(1, debug=sides[1].debug_command(item.case))
             item.note_break(f"it broke while it was traced, only on the head: {reason}", failure)
-        item.hold_against(accepted, bench.benchmarks, commits)
+    excuse_accepted(workspace, sides, found.comparisons, bench.benchmarks)
     found.reach = plan.reach(offered, found.comparisons, absent)
     if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in found.comparisons):
         warn(f"{both} of the cases ran on neither side.")
     return found
-
-
-def _commits_between(workspace: Workspace, sides: tuple[Target, Target]) -> list[str]:
-    """The head's commit and, where an accepted entry names a commit, all that the base lacks."""
-    base, head = (side.commit for side in sides)
-    if not (base and any(entry.commit for entry in workspace.accepted)):
-        return [head]
-    history, tree = workspace.history, workspace.checkout
-    if not head and tree and tree.clone and tree.source() == sides[1].source:
-        history, head = tree.clone, tree.clone.resolve("HEAD")
-    if not (head and history.find(base) and history.find(head)):
-        return [head]
-    return [sides[1].commit, *history.text("rev-list", f"{base}..{head}").split()]
 
 
 def _plan(

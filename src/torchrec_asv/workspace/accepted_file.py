@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,9 +15,11 @@ from torchrec_asv.analysis.culprits import Culprit, find_culprits
 from torchrec_asv.analysis.series import History
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.console import warn_once
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Benchmark, case_name
-from torchrec_asv.history.git import Repository
+from torchrec_asv.history.git import Repository, git
 
 if TYPE_CHECKING:
     from torchrec_asv.workspace.workspace import Workspace
@@ -45,6 +48,34 @@ def _commit_id(history: Repository, written: str) -> str:
         hint = _nearest(start or written, known) or "Write a commit's id, or a tag."
         warn_once(f"In {ACCEPTED_FILE}, commit {written!r} matches no commit. {hint}")
     return start or written
+
+
+def commit_when_written(root: Path, entry: Accepted, history: Repository, tip: str) -> str:
+    """The newest commit, of the tip and its first parents, that is older than the entry."""
+    added = _commit_that_added(root, entry)
+    line = history.text("rev-list", "--first-parent", "--timestamp", tip).splitlines()
+    dates = {id_: int(date) for date, id_ in map(str.split, line)}
+    ids = list(dates)
+    if added and added[1] in dates:
+        # The slowdown may have come in the same commit.
+        older = ids[ids.index(added[1]) + 1 :]
+    else:
+        written_at = added[0] if added else (root / ACCEPTED_FILE).stat().st_mtime
+        older = [id_ for id_ in ids if dates[id_] <= written_at]
+    return older[0] if older else ids[-1]
+
+
+def _commit_that_added(root: Path, entry: Accepted) -> tuple[int, str] | None:
+    """Its time and id, in the workspace's own repository. A new reason makes no new entry."""
+    added = None
+    with suppress(ProgramError, UserError):
+        log = "rev-list", "--first-parent", "--timestamp", "HEAD", "--", ACCEPTED_FILE
+        for date, id_ in map(str.split, git(root, *log).decode().splitlines()):
+            then = parse_accepted(git(root, "cat-file", "blob", f"{id_}:./{ACCEPTED_FILE}"))
+            if entry not in (msgspec.structs.replace(old, reason=entry.reason) for old in then):
+                break
+            added = int(date), id_
+    return added
 
 
 def warn_of_cases(

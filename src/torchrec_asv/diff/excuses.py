@@ -1,0 +1,94 @@
+"""Which entries of accepted.toml hold for one `diff`.
+
+An entry with no commit stands for one slowdown, and lapses once the base has that.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+
+from torchrec_asv.analysis.accepted import ACCEPTED_FILE, Accepted, pinned
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.analysis.culprits import find_culprits
+from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.core.console import say, warn
+from torchrec_asv.core.programs import ProgramError
+from torchrec_asv.core.records import Benchmark, Case
+from torchrec_asv.diff.sides import compare_all
+from torchrec_asv.engine.options import Target
+from torchrec_asv.history.git import Repository
+from torchrec_asv.workspace.accepted_file import commit_when_written
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import Workspace
+
+
+def excuse_accepted(
+    workspace: Workspace,
+    sides: tuple[Target, Target],
+    comparisons: Sequence[Comparison],
+    suite: Sequence[Benchmark],
+) -> None:
+    """Holds each comparison against the entries that are in force."""
+    commits = _commits_between(workspace, sides)
+
+    def excuses(entry: Accepted, item: Comparison) -> bool:
+        trial = copy(item)
+        trial.hold_against([entry], suite, commits)
+        return bool(trial.acceptances)
+
+    def has_lapsed(entry: Accepted) -> bool:
+        if entry.commit or not any(excuses(entry, item) for item in comparisons):
+            return False
+        cases = [c.case for c in comparisons if entry.names(c.case) or excuses(entry, c)]
+        if why := _why_lapsed(workspace, entry, sides[0], cases):
+            remedy = "If this slowdown is intended too, run `torchrec-asv accept`."
+            warn(f"In {ACCEPTED_FILE}, the entry for {entry.case!r} has lapsed: {why}. {remedy}")
+        return bool(why)
+
+    entries = [entry for entry in workspace.accepted if not has_lapsed(entry)]
+    for item in comparisons:
+        item.hold_against(entries, suite, commits)
+
+
+def _commits_between(workspace: Workspace, sides: tuple[Target, Target]) -> list[str]:
+    """The head's commit and, where an accepted entry names a commit, all that the base lacks."""
+    base, head = (side.commit for side in sides)
+    if not (base and any(entry.commit for entry in workspace.accepted)):
+        return [head]
+    history, tree = workspace.history, workspace.checkout
+    if not head and tree and tree.clone and tree.source() == sides[1].source:
+        history, head = tree.clone, tree.clone.resolve("HEAD")
+    if not (head and history.find(base) and history.find(head)):
+        return [head]
+    return [sides[1].commit, *history.text("rev-list", f"{base}..{head}").split()]
+
+
+def _why_lapsed(workspace: Workspace, entry: Accepted, base: Target, cases: Sequence[Case]) -> str:
+    """Asks the stored results, and then measures what the base has gained since the entry."""
+    clones = workspace.history, workspace.checkout and workspace.checkout.clone
+    holder = next((clone for clone in clones if clone and clone.find(base.commit)), None)
+    if not (base.commit and holder):
+        return ""
+    culprits = find_culprits(workspace.load_history(), workspace.threshold)
+    slower = [(e.stretch, e.regression) for c in culprits for e in c.effects if e.is_slower]
+    for taken in pinned([entry], slower):
+        if taken.commit and _leads_to(holder, taken.commit, base.commit):
+            return f"its slowdown came with {taken.commit[:8]}, which the base has"
+    start = holder.commit(commit_when_written(workspace.root, entry, holder, base.commit))
+    then = Target(holder.source(start), base.stack, start.id)
+    if then.source == base.source:
+        return ""
+    say(f"Pairing the base with {start.label}, to see whether it has the accepted slowdown.")
+    rule = Rule(workspace.threshold, gated=workspace.settings.gate_counts)
+    with open_bench(workspace, (then, base)) as bench:
+        found = compare_all(bench.pair(then, base), cases, rule, Policy.GATE)
+    if any(item.is_regression or item.is_vague or not item.values for item in found):
+        return f"it was written at {start.label}, and the base may have grown worse since"
+    return ""
+
+
+def _leads_to(history: Repository, earlier: str, later: str) -> bool:
+    with suppress(ProgramError):
+        history.run("merge-base", "--is-ancestor", earlier, later)
+        return True
+    return False
