@@ -93,7 +93,11 @@ def test_a_url_is_fetched_and_serves_offline(origin, tmp_path, monkeypatch, caps
         unreachable = f"http://127.0.0.1:{deaf.getsockname()[1]}/"
         origin.git("config", "--global", f"url.{unreachable}.insteadOf", url)
         assert open_history(url, tmp_path).resolve("HEAD") == newest
+        watcher = Clone(tmp_path / "watcher", files={"README": ""})
+        watcher.git("remote", "add", "origin", str(origin.path))
+        night = cli("nightly", cwd=make_workspace(watcher.path, url), status=2)
     assert "so the last copy is used" in capsys.readouterr().err
+    assert "Its new commits are unknown" in night.stderr
 
 
 def test_any_other_failed_fetch_is_an_error_and_leaves_nothing(origin, tmp_path):

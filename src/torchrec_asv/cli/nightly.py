@@ -50,6 +50,7 @@ def nightly(
 
     github = GitHub.take_from_environment()
     place = find_workspace(workspace, tier=tier)
+    place.needs_latest = True
     results = ResultsBranch(place.root, place.results, remote, branch)
     night.require_whole_history(place)
     results.restore()

@@ -39,12 +39,23 @@ def without_credentials(text: str) -> str:
 
 
 def open_history(
-    repo: str, relative_to: Path, fetch: bool = True, package: Sequence[str] = ()
+    repo: str,
+    relative_to: Path,
+    fetch: bool = True,
+    package: Sequence[str] = (),
+    needs_latest: bool = False,
 ) -> Repository:
-    """Opens the repository that `repo` names. `package` is that setting."""
+    """Opens the repository that `repo` names. `package` is that setting.
+
+    Offline, a URL's last copy will do, unless the caller `needs_latest`.
+    """
     if repo in BUILT_IN:
         return Repository(built_in_repository(repo), name=f"the history of PyPI's {repo}")
-    path = _mirror(repo, fetch) if is_url(repo) else relative_to / Path(repo).expanduser()
+    path = (
+        _mirror(repo, fetch, needs_latest)
+        if is_url(repo)
+        else relative_to / Path(repo).expanduser()
+    )
     name = without_credentials(repo) if is_url(repo) else ""
     repository = Repository(path.resolve(), Layout(tuple(package)), name)
     remedy = 'Set "repo" to a TorchRec clone, its URL, "releases" or "stacks".'
@@ -60,7 +71,7 @@ def open_history(
     return repository
 
 
-def _mirror(url: str, fetch: bool) -> Path:
+def _mirror(url: str, fetch: bool, needs_latest: bool) -> Path:
     folder = cache_dir("histories") / f"{digest(url)}.git"
     shown = without_credentials(url)
     with exclusive(folder):
@@ -83,6 +94,11 @@ def _mirror(url: str, fetch: bool) -> Path:
                 raise UserError(
                     f"Could not fetch {shown}: {cause}. Check the URL and your access. If the copy "
                     f"in {folder} is damaged, delete it."
+                ) from None
+            if needs_latest:
+                raise UserError(
+                    f"Could not fetch {shown}: {cause}. Its new commits are unknown, so nothing "
+                    "was measured. Check the URL and the network."
                 ) from None
             warn(f"Could not fetch {shown}, so the last copy is used: {cause}")
     return folder

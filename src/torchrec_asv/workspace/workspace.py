@@ -40,6 +40,8 @@ class Workspace:
     config: dict[str, Any]
     settings: Settings
     fetch: bool = True
+    # For a job that nobody watches, to which an old copy of the history would be no news.
+    needs_latest: bool = False
     # False for a command that runs in a clone, or anywhere, with no asv.conf.json.
     exists: bool = True
     # From the command line. The timeout takes the place of asv's default, and of a script's.
@@ -115,7 +117,9 @@ class Workspace:
     def history(self) -> Repository:
         if not self.exists and self.checkout and self.checkout.clone:
             return self.checkout.clone
-        history = open_history(self.config["repo"], self.root, self.fetch, self.settings.package)
+        history = open_history(
+            self.config["repo"], self.root, self.fetch, self.settings.package, self.needs_latest
+        )
         history.instead_of = self.instead_of
         return history
 
