@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from asv import commands, config, results, step_detect, util
 from asv.commands.compare import Compare
+from msgspec.structs import replace
 from site_fixtures import BUILD, case, git
 
 from torchrec_asv.plugin import run
@@ -86,6 +87,20 @@ def compare_chooses_this_machine(scene):
     scene.project.configure(torchrec_asv={"machine": "EPYC"})
     asv("compare", "HEAD~3", "HEAD")
     assert "700±" in scene.capsys.readouterr().out
+
+
+def compare_knows_that_a_higher_score_is_better(scene):
+    rate = case("kjt.Build.track_rate", "track", "rows/s").benchmark
+    (score,) = replace(rate, higher_is_better=True).cases
+    write_catalog(scene.root / "results", [score.benchmark], {rate.name})
+    scene.project.line().record(score, [10, 10, 20, 20])
+    for ends, marks in ((("HEAD~3", "HEAD"), "-+"), (("HEAD", "HEAD~3"), "+-")):
+        asv("compare", *ends)
+        shown = scene.capsys.readouterr()
+        rows = shown.out.splitlines()
+        names = rate.name, BUILD.benchmark.name
+        assert "".join(row[2] for name in names for row in rows if name in row) == marks
+        assert "higher_is_better" not in shown.err
 
 
 def a_read_more_is_shown_and_does_not_fail_continuous(scene):
@@ -166,12 +181,13 @@ def gh_pages_commits_the_whole_site(scene):
     html = scene.project.html
     files = (path.relative_to(html) for path in html.rglob("*") if path.is_file())
     site = {str(path) for path in files if path.parts[0] not in (".publish", ".gitignore")}
-    assert set(committed.strip("\0").split("\0")) == site
+    assert set(committed.strip("\0").split("\0")) == site | {".published"}
 
 
 def gh_pages_spares_a_repository_in_the_site(scene):
+    own_repository(scene)
     git(scene.project.html, "init", "-q")
-    refuses("would delete", "gh-pages", "--no-push")
+    asv("gh-pages", "--no-push")
     assert (scene.project.html / ".git" / "HEAD").exists()
 
 
@@ -213,6 +229,7 @@ SCENARIOS = [
     (["Setup.run"], setup_names_the_interpreter),
     (["Compare.run"], compare_chooses_this_machine),
     (["Compare.print_table"], a_read_more_is_shown_and_does_not_fail_continuous),
+    (["unroll_result", "_is_result_better"], compare_knows_that_a_higher_score_is_better),
     (["Profile.run"], profile_points_to_explain),
     (["Rm.run"], rm_leaves_a_run_alone),
     (["write_json"], rm_rewrites_no_file_in_place),
@@ -227,6 +244,6 @@ SCENARIOS = [
     (["check_output"], publish_asks_git_nothing_twice_and_runs_no_python_in_a_fork),
     (["check_output"], a_refused_push_is_one_line),
     (["GithubPages.run"], gh_pages_spares_a_repository_in_the_site),
-    (["check_call"], gh_pages_commits_the_whole_site),
+    (["GithubPages.run"], gh_pages_commits_the_whole_site),
     (["detect_steps"], a_long_series_is_fitted_on_a_sample),
 ]

@@ -35,7 +35,10 @@ CONFIG = {
     "maintenance.autoDetach": "false",
 }
 # These write, or wait for another machine. The rest only read.
-_LASTING = ("clone", "fetch", "push", "ls-remote", "fast-import", "checkout-index", "diff-index")
+_LASTING = (
+    *("clone", "fetch", "push", "ls-remote", "fast-import", "checkout-index", "diff-index"),
+    *("hash-object", "update-index", "write-tree", "commit-tree", "branch"),
+)
 
 
 def _environment() -> dict[str, str]:

@@ -1,21 +1,31 @@
-"""`asv continuous`, in which a rise of a cluster's counts fails only where it is gated."""
+"""The table of `asv compare` and `asv continuous`.
+
+A score that rises is better. A rise of a cluster's counts fails only where it is gated.
+"""
 
 import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import redirect_stdout
+from contextvars import ContextVar
 from typing import Any
 
 from asv import util
 from asv.commands.compare import unroll_result
 from asv_runner.console import color_print
 
-from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.records import CLUSTER_COUNT_UNITS
 from torchrec_asv.plugin.session import in_workspace
 from torchrec_asv.store.catalog import read_catalog
 
 # asv's row of a benchmark: its name, its parameters, its values, and more.
 Row = tuple[Any, ...]
+
+# The names of the benchmarks that have `higher_is_better`.
+_scores: ContextVar[Collection[str]] = ContextVar("scores", default=())
+
+
+class _Score(float):
+    """A value that is better when it is higher. asv compares values without their benchmark."""
 
 
 def continuous(original: Callable[..., Any], conf: Any, args: Any) -> Any:
@@ -29,10 +39,7 @@ def continuous(original: Callable[..., Any], conf: Any, args: Any) -> Any:
 def print_table(original: Callable[..., Any], conf: Any, *hashes: str, **options: Any) -> Any:
     """Returns whether anything got worse, and whether anything got better."""
     catalog = read_catalog(conf.workspace.results)
-    if turned := [entry.name for entry in catalog if entry.higher_is_better]:
-        warn_once(
-            f"asv's table marks a rise as worse, despite `higher_is_better`: {', '.join(turned)}."
-        )
+    _scores.set({entry.name for entry in catalog if entry.higher_is_better})
     if options.get("resultset_1") is None:  # `asv compare`, which passes no judgement.
         return original(conf, *hashes, **options)
 
@@ -43,15 +50,27 @@ def print_table(original: Callable[..., Any], conf: Any, *hashes: str, **options
     _, improved = table(*sides)
     metrics = {entry.name: entry.metric for entry in catalog}
     deciding = [[r for r in side if metrics[r[0]] not in CLUSTER_COUNT_UNITS] for side in sides]
-    plain = [[row for row in side if row[0] not in turned] for side in deciding]
-    scores = [[row for row in side if row[0] in turned] for side in deciding]
     with redirect_stdout(io.StringIO()):
-        worsened = (all(plain) and table(*plain)[0]) or (all(scores) and table(*scores[::-1])[0])
+        worsened = all(deciding) and table(*deciding)[0]
     gated = {name for name in metrics if metrics[name] in conf.workspace.settings.gate_counts}
     for rise in _rises(*sides, gated):
         color_print(rise, "red")
         worsened = True
     return worsened, improved
+
+
+def mark_scores(original: Callable[..., Any], benchmark: str, *columns: Any) -> Iterator[Row]:
+    for name, value, *rest in original(benchmark, *columns):
+        is_score = benchmark in _scores.get() and value is not None
+        yield name, _Score(value) if is_score else value, *rest
+
+
+def is_better(
+    original: Callable[..., Any], a: float, b: float, a_ss: Any, b_ss: Any, *rest: Any, **named: Any
+) -> Any:
+    """Whether `a` is better than `b`. Each comes with its statistics and samples."""
+    sides = (b, a, b_ss, a_ss) if isinstance(a, _Score) else (a, b, a_ss, b_ss)
+    return original(*sides, *rest, **named)
 
 
 def _rises(before: Sequence[Row], after: Sequence[Row], gated: Collection[str]) -> Iterator[str]:

@@ -94,6 +94,8 @@ PATCHES = (
     Patch("asv.commands.check", "Check.run", commands.check),
     Patch("asv.commands.compare", "Compare.run", commands.compare),
     Patch("asv.commands.compare", "Compare.print_table", continuous.print_table),
+    Patch("asv.commands.compare", "unroll_result", continuous.mark_scores),
+    Patch("asv.commands.compare", "_is_result_better", continuous.is_better),
     Patch("asv.commands.find", "Find.run", find.find),
     Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
     Patch("asv.commands.rm", "Rm.run", commands.remove),
@@ -103,8 +105,7 @@ PATCHES = (
     # The site.
     Patch("asv.commands.publish", "Publish.run", functools.partial(publish.publish, apply_edits)),
     Patch("asv.commands.preview", "Preview.run", publish.preview),
-    Patch("asv.plugins.github", "GithubPages.run", publish.spare_repository),
-    Patch("asv.util", "check_call", publish.add_ignored_files),
+    Patch("asv.plugins.github", "GithubPages.run", publish.gh_pages),
     Patch("asv.util", "get_multiprocessing_pool", publish.one_thread),
     # Thousands of commits.
     Patch("asv.commands.publish", "GraphSet", long_history.graph_set),

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from asv import util
+from asv.commands.publish import Publish
 from asv.console import log
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.plugin.git import answers_kept
 from torchrec_asv.plugin.long_history import results_loaded
+from torchrec_asv.plugin.pages_branch import PagesBranch
 from torchrec_asv.report.site.pages import ENTRY_ADDRESS, write_pages
 from torchrec_asv.report.site.text import web_url
 from torchrec_asv.workspace.server import serve_site
-from torchrec_asv.workspace.staging import WORK_FOLDER, published_files, staged
+from torchrec_asv.workspace.staging import published_files, staged
 from torchrec_asv.workspace.workspace import Workspace
 
 
@@ -63,21 +65,11 @@ def _forwarding(html: Path) -> set[Path]:
     return earlier | {not_found} if is_free else earlier
 
 
-def spare_repository(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
-    """`asv gh-pages` makes a repository in the site's folder, and deletes it afterwards."""
-    if (own := Path(conf.html_dir, ".git")).exists():
-        raise UserError(
-            f"Nothing was published, because `asv gh-pages` would delete {own}. Run `asv publish` "
-            "and commit there yourself. If a killed `asv gh-pages` left it, remove it."
-        )
-    return original(conf, **options)
-
-
-def add_ignored_files(original: Callable[..., Any], command: list[str], **options: Any) -> Any:
-    """`asv gh-pages` adds the site to a repository, where html/.gitignore would hide all of it."""
-    if command[1:] == ["add", "--all", "."]:
-        command = [*command, "--force", ":!.gitignore", f":!{WORK_FOLDER}"]
-    return original(command, **options)
+def gh_pages(original: Callable[..., Any], conf: Any, no_push: bool, rewrite: bool) -> None:
+    """asv's own would replace all that the branch holds."""
+    branch = PagesBranch(conf.workspace.root, with_remote=not no_push)
+    Publish.run(conf)
+    branch.update(Path(conf.html_dir), rewrite)
 
 
 def one_thread(original: Callable[..., Any], processes: int) -> ThreadPool:
@@ -95,8 +87,6 @@ def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: boo
 
 def publish_site(workspace: Workspace) -> None:
     """For our own commands."""
-    from asv.commands.publish import Publish
-
     from torchrec_asv.plugin.patches import apply_patches
     from torchrec_asv.plugin.session import asv_config
 

@@ -3,8 +3,10 @@
 import webbrowser
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import BinaryIO
 
 from torchrec_asv.core.errors import UserError
 
@@ -13,6 +15,17 @@ USUAL_PORT = 8080
 
 
 class _Handler(SimpleHTTPRequestHandler):
+    def send_head(self) -> BinaryIO | None:
+        # A publish keeps its own files in a hidden folder, and a repository may lie there too.
+        asked = Path(self.translate_path(self.path)).relative_to(self.directory)
+        if any(part.startswith(".") for part in asked.parts):
+            self.send_error(HTTPStatus.NOT_FOUND)
+            return None
+        return super().send_head()
+
+    def list_directory(self, path: object) -> None:
+        self.send_error(HTTPStatus.NOT_FOUND)
+
     def end_headers(self) -> None:
         # A reload shows the latest publish.
         self.send_header("Cache-Control", "no-cache")

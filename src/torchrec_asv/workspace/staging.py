@@ -14,6 +14,7 @@ from torchrec_asv.core.interrupts import on_interrupt
 # Inside the site's folder, which may be a mount point, and which git already ignores.
 WORK_FOLDER = ".publish"
 _MANIFEST = Path(WORK_FOLDER, "files.txt")
+ASV_INFO = "info.json"
 
 
 @contextmanager
@@ -49,14 +50,14 @@ def _foreign_files(html: Path, names: set[Path]) -> set[Path]:
 
     A site that asv alone wrote, or a checkout of a published one, has no list. It is taken over.
     """
-    if not (html / _MANIFEST).exists() and _is_asvs_site(html):
+    info = html / ASV_INFO
+    if not (html / _MANIFEST).exists() and info.is_file() and is_asvs_info(info.read_bytes()):
         return set()
     return {name for name in names - published_files(html) if os.path.lexists(html / name)}
 
 
-def _is_asvs_site(html: Path) -> bool:
-    info = html / "info.json"
-    return info.is_file() and b'"asv-version"' in info.read_bytes()
+def is_asvs_info(content: bytes) -> bool:
+    return b'"asv-version"' in content
 
 
 def _move_in(stage: Path, html: Path) -> None:
