@@ -21,7 +21,7 @@ def project(tmp_path_factory):
 def test_a_history_has_one_row_for_each_commit_and_case(project):
     rows = list(csv.DictReader(io.StringIO(cli("export", cwd=project.root).stdout)))
     keys = {(row["commit"], row["benchmark"], row["machine"], row["epoch"]) for row in rows}
-    assert len(keys) == len(rows) == 57
+    assert len(keys) == len(rows) == 58
     assert list(dict.fromkeys(row["commit"] for row in rows)) == [c.id for c in project.commits]
     tip = {row["benchmark"]: row for row in rows if (row["tag"], row["epoch"]) == ("v1.2", "first")}
     build, odd = tip[BUILD.benchmark.name], tip["odd.Odd.time_odd"]
@@ -31,7 +31,7 @@ def test_a_history_has_one_row_for_each_commit_and_case(project):
     assert build["measured_at"] == "2023-11-14 22:13:20"
     assert tip["kjt.Build.track_build_python_calls"]["value"] == "539"
     assert (odd["label"], odd["status"], odd["value"]) == (MARKUP, "failed", "")
-    assert odd["reason"].startswith("ImportError")
+    assert odd["reason"] == f"ImportError: {MARKUP} (…/ops.so)"
 
 
 def test_a_range_and_a_pattern_narrow_it(project):

@@ -146,7 +146,8 @@ def test_a_search_finds_displayed_names_and_classes(page, followed):
 def test_the_overview_and_the_list_of_changes_filter(page, project):
     visit(page, project, "cases.html")
     rows = page.locator("[data-search]:visible")
-    expect(rows).to_have_count(6)
+    expect(rows).to_have_count(7)
+    expect(rows.filter(has_text="earlier version")).to_have_count(1)
     page.get_by_label("Search").fill("KJT keys=500 dict")
     expect(rows.locator(".strip")).to_have_text("▲··▼····")
     page.reload()

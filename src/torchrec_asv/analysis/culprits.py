@@ -148,9 +148,9 @@ def find_culprits(
     """Open ones first, then accepted, fixed and improvements; the largest first in each."""
     effects: list[Effect] = []
     rule = history.rule(threshold)
-    for lines in history.by_case.values():
-        if lines[0].case.can_regress:
-            effects += _effects_of_case(history, lines, rule.for_case(lines[0].case))
+    for name, case in history.cases.items():
+        if case.can_regress:
+            effects += _effects_of_case(history, history.by_case[name], rule.for_case(case))
     entries = list(pinned(accepted, [(e.stretch, e.regression) for e in effects if e.is_slower]))
     for effect in effects:
         if effect.state == "open":

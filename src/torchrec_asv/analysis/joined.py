@@ -56,11 +56,11 @@ class _Stop(NamedTuple):
 
 
 def join_lines(history: History, lines: Sequence[Series]) -> list[JoinedLine]:
-    """The series of one case, as one line for each epoch."""
-    by_epoch: dict[str, list[Series]] = {}
+    """The series of one case, as one line for each epoch and version."""
+    by_era: dict[tuple[str, int], list[Series]] = {}
     for series in lines:
-        by_epoch.setdefault(series.line.epoch.name, []).append(series)
-    return [_join(history, models) for models in by_epoch.values()]
+        by_era.setdefault(series.line.era, []).append(series)
+    return [_join(history, models) for models in by_era.values()]
 
 
 def _join(history: History, models: list[Series]) -> JoinedLine:

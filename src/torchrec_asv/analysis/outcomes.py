@@ -84,7 +84,7 @@ class Aftermath:
     def _follow_ups(self) -> Iterator[tuple[Series, FollowUp | Change]]:
         """Those that decide, from this series first, and then from this machine."""
         since, machine = self.history.commits[self._start].id, self.series.line.machine.name
-        lines = self.history.by_case[self.series.case.name]
+        lines, age = self.history.by_case[self.series.case.name], self.series.line.age
         for series in sorted(
             lines, key=lambda s: (s is not self.series, s.line.machine.name != machine)
         ):
@@ -93,8 +93,9 @@ class Aftermath:
                 if pairing.since != since or end is None or end < self.step.stretch[-1]:
                     continue
                 is_gone = self._is_gone(ratio_of(pairing), pairing.values)
-                # Another processor may never have felt it.
-                is_witness = series.line.machine.name == machine or self._improvements(end)
+                # Another processor, or another version of the benchmark, may never have felt it.
+                is_alike = (series.line.machine.name, series.line.age) == (machine, age)
+                is_witness = is_alike or self._improvements(end)
                 if is_gone is False or (is_gone and is_witness):
                     yield series, pairing
 

@@ -53,24 +53,31 @@ class Point(Reading, kw_only=True, gc=False):
 
 @dataclass(eq=False)
 class Line:
-    """One machine in one epoch. Values compare only within a line."""
+    """One machine in one epoch. Values compare only within a line.
+
+    `age` is 0 for each benchmark's current version, 1 for the one before it, and so on.
+    """
 
     machine: Machine
     epoch: Epoch
+    age: int = 0
+
+    @property
+    def era(self) -> tuple[str, int]:
+        """What the lines of processor models that take turns have in common."""
+        return self.epoch.name, self.age
 
 
 @dataclass(eq=False)
 class Series:
-    """One case on one line, at the benchmark's current version.
+    """One version of one case, on one line.
 
-    `points` is keyed by position on the main line, oldest first. `outdated` holds the positions
-    that were measured with another version.
+    `points` is keyed by position on the main line, oldest first.
     """
 
     case: Case
     line: Line
     points: dict[int, Point] = field(default_factory=dict)
-    outdated: list[int] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     follow_ups: list[FollowUp] = field(default_factory=list)
@@ -103,7 +110,7 @@ class History:
 
     @cached_property
     def lines(self) -> list[Line]:
-        """Oldest epoch first."""
+        """Earlier versions first, and then the oldest epoch first."""
         return list(dict.fromkeys(series.line for series in self.series))
 
     @cached_property
@@ -112,6 +119,15 @@ class History:
         for series in self.series:
             grouped.setdefault(series.case.name, []).append(series)
         return grouped
+
+    @cached_property
+    def cases(self) -> dict[str, Case]:
+        """By name, each in the latest version that has results."""
+        return {name: lines[-1].case for name, lines in self.by_case.items()}
+
+    def current(self, name: str) -> list[Series]:
+        """The case's series that a run can add to: those of its benchmark's current version."""
+        return [series for series in self.by_case.get(name, []) if not series.line.age]
 
     @cached_property
     def measured(self) -> list[int]:
@@ -128,7 +144,7 @@ class History:
     def on_every_model(self, series: Series) -> list[Series]:
         """Its case in its epoch, on each processor model, this one included."""
         lines = self.by_case[series.case.name]
-        return [other for other in lines if other.line.epoch.name == series.line.epoch.name]
+        return [other for other in lines if other.line.era == series.line.era]
 
     def find(self, commit: str) -> Commit | None:
         position = self.position.get(commit)

@@ -31,7 +31,8 @@ def export(
             f"There is nothing to export: no commit {f'in {commits}' if commits else 'here'} has "
             f"results in {place.results}. Measure some with `torchrec-asv run`."
         )
-    stored = {series.case.benchmark.name: series.case.benchmark for series in chosen}
+    # An earlier version of a benchmark may have other parameters than the current one.
+    stored = {id(series.case.benchmark): series.case.benchmark for series in chosen}
     cases = select_cases([*stored.values()], bench or [], "full", kernels=True, instructions=True)
     names = {case.name for case in cases}
     if not (chosen := [series for series in chosen if series.case.name in names]):

@@ -64,10 +64,10 @@ def _take_later_readings(other: Store, store: Store, differing: Collection[Path]
     for path in other.folder.glob(f"*-{other.epoch.env_name}.json"):
         if path in differing and (content := read_result_file(path)):
             commit = content["commit_hash"]
-            own = store.readings(commit)
+            own = store.versions_at(commit)
             later = [
                 reading
-                for name, reading in other.readings(commit).items()
-                if name not in own or reading.measured_at > own[name].measured_at
+                for key, reading in other.versions_at(commit).items()
+                if key not in own or reading.measured_at > own[key].measured_at
             ]
             store.amend(commit, later)

@@ -54,7 +54,7 @@ def start_of_case(history: History, name: str, first: int) -> int:
     Where the case could not run at `first`, it goes back to its last value. What an unfinished
     night has settled is passed over.
     """
-    lines = history.by_case.get(name, [])
+    lines = history.current(name)
     valued = (position for series in lines for position in series.valued if position <= first)
     settled = history.settled(span for series in lines for span in series.spans)
     start = max(valued, default=first)

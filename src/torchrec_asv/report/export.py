@@ -10,6 +10,7 @@ from torchrec_asv.analysis.series import History, Series
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.parameters import plain_value
 from torchrec_asv.core.records import Case, Commit
+from torchrec_asv.report.site.text import without_paths
 from torchrec_asv.report.spreadsheet import write_csv
 from torchrec_asv.report.subsystems import subsystem_of
 
@@ -72,7 +73,9 @@ def _rows(history: History, chosen: Sequence[Series]) -> Iterator[dict[str, Any]
                     "epoch": series.line.epoch.name,
                     "benchmark": series.case.benchmark.name,
                     "measured_at": _moment(point.measured_at) if point.measured_at else None,
-                    "reason": point.reason or None,
+                    "reason": without_paths(point.reason) or None,
+                    "version": series.case.benchmark.version,
+                    "is_current": not series.line.age,
                 }
 
 

@@ -14,7 +14,7 @@ from torchrec_asv.core.files import write_atomically
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class _Header(msgspec.Struct):

@@ -1,15 +1,34 @@
 """Loading stored results as a history."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchrec_asv.analysis.series import History, Line, Point, Series
 from torchrec_asv.core.edits import join_reach
 from torchrec_asv.core.findings import Change, FollowUp, Span
-from torchrec_asv.core.records import Case
+from torchrec_asv.core.records import Case, Reading
 from torchrec_asv.history.git import Repository
-from torchrec_asv.store.catalog import read_catalog
+from torchrec_asv.store.catalog import as_it_was, read_catalog, read_earlier
 from torchrec_asv.store.results import Store, all_stores
+
+# A case's name and version.
+_Key = tuple[str, str]
+
+
+class _Catalog:
+    def __init__(self, results: Path) -> None:
+        self._benchmarks = {entry.name: entry for entry in read_catalog(results)}
+        self._earlier = read_earlier(results)
+        cases = (case for entry in self._benchmarks.values() for case in entry.cases)
+        self.listed = {(case.name, case.benchmark.version): case for case in cases}
+
+    def earlier_case(self, reading: Reading) -> Case | None:
+        """None, where the benchmark was taken off the list."""
+        if not (benchmark := self._benchmarks.get(reading.benchmark)):
+            return None
+        earlier = self._earlier.get(benchmark.name, [])
+        return as_it_was(benchmark, earlier, reading.version, reading.params)
 
 
 def load_history(
@@ -21,23 +40,25 @@ def load_history(
 ) -> History:
     """The line that leads to `tip`. `only` keeps its results to the commits with these ids.
 
-    With `writing_to`, it has that store's epoch alone, and that store's series come first: one
-    for every listed case.
+    With `writing_to`, it has that store's epoch and the current versions alone, and that store's
+    series come first: one for every listed case.
     """
     history = History(repository.log(repository.resolve(tip)))
     shown = {id_: index for id_, index in history.position.items() if only is None or id_ in only}
-    cases = {case.name: case for entry in read_catalog(results) for case in entry.cases}
-    stores = all_stores(results)
+    stores, catalog = all_stores(results), _Catalog(results)
     if writing_to:
         in_epoch = (store for store in stores if store.epoch.name == writing_to.epoch.name)
         stores = [writing_to, *(store for store in in_epoch if store.folder != writing_to.folder)]
     history.reach = join_reach(r for store in stores for r in store.reach() if r.commit in shown)
+    earlier: list[Series] = []
     for store in stores:
-        found = _read_series(store, cases, shown)
-        is_own = store is writing_to
-        history.series += (
-            s for s in found if is_own or s.points or s.outdated or s.changes or s.follow_ups
-        )
+        for key, series in _read_series(store, catalog, shown).items():
+            has_results = series.points or series.changes or series.follow_ups
+            if key not in catalog.listed:
+                earlier += [series] if has_results and not writing_to else []
+            elif has_results or store is writing_to:
+                history.series.append(series)
+    history.series[:0] = _on_earlier_lines(earlier)
     note_merged(history, repository, (c for series in history.series for c in series.changes))
     return history
 
@@ -50,33 +71,53 @@ def note_merged(history: History, repository: Repository, changes: Iterable[Chan
             history.merged[id_] = repository.commit(id_)
 
 
-def _read_series(store: Store, cases: Mapping[str, Case], shown: Mapping[str, int]) -> list[Series]:
+def _read_series(store: Store, catalog: _Catalog, shown: Mapping[str, int]) -> dict[_Key, Series]:
     line = Line(store.machine, store.epoch)
-    found = {name: Series(case, line) for name, case in cases.items()}
-    for commit, readings in store.all_readings():
+    found = {key: Series(case, line) for key, case in catalog.listed.items()}
+    for commit, readings in store.every_version():
         if (position := shown.get(commit)) is None:
             continue
-        for name, reading in readings.items():
-            if not (series := found.get(name)):
-                continue
-            if reading.version == series.case.benchmark.version:
+        for reading in readings:
+            key = reading.name, reading.version
+            if key not in found and (case := catalog.earlier_case(reading)):
+                found[key] = Series(case, line)
+            if series := found.get(key):
                 series.points[position] = Point.of(series.case, reading)
-            else:
-                series.outdated.append(position)
     findings: list[Change | Span | FollowUp] = [
         *store.changes(),
         *store.spans(),
         *store.follow_ups(),
     ]
     for finding in findings:
-        if (series := found.get(finding.name)) and finding.version == series.case.benchmark.version:
-            if isinstance(finding, Span):
-                series.spans.append(finding)
-            elif isinstance(finding, FollowUp):
-                series.follow_ups += [finding] * (finding.commit in shown)
-            elif finding.commit in shown or finding.merge in shown:
-                finding.higher_is_better = series.case.benchmark.higher_is_better
-                series.changes.append(finding)
+        if series := found.get((finding.name, finding.version)):
+            _attach(series, finding, shown)
     for series in found.values():
         series.points = dict(sorted(series.points.items()))
-    return list(found.values())
+    return found
+
+
+def _attach(series: Series, finding: Change | Span | FollowUp, shown: Mapping[str, int]) -> None:
+    if isinstance(finding, Span):
+        series.spans.append(finding)
+    elif isinstance(finding, FollowUp):
+        if finding.commit in shown:
+            series.follow_ups.append(finding)
+    elif finding.commit in shown or finding.merge in shown:
+        finding.higher_is_better = series.case.benchmark.higher_is_better
+        series.changes.append(finding)
+
+
+def _on_earlier_lines(earlier: Sequence[Series]) -> list[Series]:
+    """Numbers each benchmark's earlier versions back from the last measured. Oldest first."""
+
+    def last_measured(series: Series) -> int:
+        return max((point.measured_at for point in series.points.values()), default=0)
+
+    ages: dict[str, dict[str, int]] = {}
+    lines: dict[tuple[Line, int], Line] = {}
+    for series in sorted(earlier, key=last_measured, reverse=True):
+        benchmark = series.case.benchmark
+        versions = ages.setdefault(benchmark.name, {})
+        age = versions.setdefault(benchmark.version, len(versions) + 1)
+        series.line = lines.setdefault((series.line, age), replace(series.line, age=age))
+    return sorted(earlier, key=lambda series: -series.line.age)

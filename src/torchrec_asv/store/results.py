@@ -39,33 +39,55 @@ class Store:
         """By case name, and only those that both files hold: these need no measuring."""
         with self._lock:
             content = asv_format.read_result_file(self._result_file(commit))
-            joined = self._join(content) if content else {}
+            joined = self._join(content, self._details(content)) if content else {}
         return {name: reading for name, reading in joined.items() if reading.measured_at}
 
     def all_readings(self) -> Iterator[tuple[str, dict[str, Reading]]]:
         """Each commit's id and readings, with bare ones where only asv's file has a result."""
-        for path in sorted(self.folder.glob(f"*-{self.epoch.env_name}.json")):
-            if content := asv_format.read_result_file(path):
-                yield content["commit_hash"], self._join(content)
+        for content in self._result_files():
+            yield content["commit_hash"], self._join(content, self._details(content))
 
-    def save(self, commit: Commit, measured: Iterable[tuple[Case, Reading]]) -> None:
+    def every_version(self) -> Iterator[tuple[str, list[Reading]]]:
+        """As `all_readings`, with those of the versions that asv's files have no room for."""
+        for content in self._result_files():
+            yield content["commit_hash"], self._with_superseded(content)
+
+    def versions_at(self, commit: str) -> dict[tuple[str, str], Reading]:
+        """As `readings`, by name and version, with those of the earlier versions."""
+        with self._lock:
+            content = asv_format.read_result_file(self._result_file(commit))
+            found = self._with_superseded(content) if content else []
+        return {(r.name, r.version): r for r in found if r.measured_at}
+
+    def save(
+        self,
+        commit: Commit,
+        measured: Iterable[tuple[Case, Reading]],
+        superseded: Iterable[Reading] = (),
+    ) -> None:
+        """A reading takes the place only of one of its own version."""
         path = self._result_file(commit.id)
         with self._lock:
-            content = asv_format.read_result_file(path) or self._empty_result(commit)
-            details = {r.name: r for r in read_records(path.with_suffix(".jsonl"), Reading)}
+            stored = asv_format.read_result_file(path)
+            content = stored or self._empty_result(commit)
+            # `asv rm` takes a benchmark out of asv's file, and means all its versions.
+            kept = [
+                r for r in self._details(content) if not stored or r.benchmark in stored["results"]
+            ]
+            details = {(r.name, r.version): r for r in [*superseded, *kept]}
             for case, reading in measured:
                 asv_format.put_cell(content, case.benchmark, reading)
-                details[case.name] = reading
+                details[case.name, reading.version] = reading
             # Ours first: a reading counts only once asv's file has it too.
             write_records(path.with_suffix(".jsonl"), "readings", details.values())
             asv_format.write_json(path, content)
 
     def amend(self, commit: str, readings: Sequence[Reading]) -> None:
-        """For a commit that has a file. Readings of another version of a case are left out."""
+        """For a commit that has a file. Only the listed version of a case goes into asv's."""
         if readings:
             cases = self._listed_cases
             current = [(cases[key], r) for r in readings if (key := (r.name, r.version)) in cases]
-            self.save(Commit(commit, (), 0, "", "", ()), current)
+            self.save(Commit(commit, (), 0, "", "", ()), current, superseded=readings)
 
     def calibrate(self, case: Case, seconds: float, anchor: str = "") -> None:
         """The first value offered stands for the whole epoch."""
@@ -152,13 +174,24 @@ class Store:
         listed = (c for benchmark in read_catalog(self.folder.parent) for c in benchmark.cases)
         return {(case.name, case.benchmark.version): case for case in listed}
 
-    def _join(self, content: dict[str, Any]) -> dict[str, Reading]:
+    def _result_files(self) -> Iterator[dict[str, Any]]:
+        paths = sorted(self.folder.glob(f"*-{self.epoch.env_name}.json"))
+        return filter(None, map(asv_format.read_result_file, paths))
+
+    def _details(self, content: dict[str, Any]) -> list[Reading]:
         ours = self._result_file(content["commit_hash"]).with_suffix(".jsonl")
-        details = {(r.benchmark, r.params): r for r in read_records(ours, Reading)}
+        return read_records(ours, Reading)
+
+    def _with_superseded(self, content: dict[str, Any]) -> list[Reading]:
+        details = self._details(content)
+        return [*_superseded(content, details), *self._join(content, details).values()]
+
+    def _join(self, content: dict[str, Any], stored: Iterable[Reading]) -> dict[str, Reading]:
+        details = {(r.benchmark, r.params, r.version): r for r in stored}
         joined = {}
         for cell in asv_format.read_cells(content):
-            detail = details.get((cell.benchmark, cell.params))
-            if detail and (detail.version, detail.value) == (cell.version, cell.value):
+            detail = details.get((cell.benchmark, cell.params, cell.version))
+            if detail and detail.value == cell.value:
                 joined[cell.name] = migrated(detail)
             elif cell.status != "skipped":
                 joined[cell.name] = cell
@@ -188,6 +221,16 @@ class Store:
             "durations": {},
             "version": asv_format.API_VERSION,
         }
+
+
+def _superseded(content: dict[str, Any], details: Iterable[Reading]) -> list[Reading]:
+    rows = {name: asv_format.named_row(content, name) for name in content["results"]}
+    held = {name: (row.get("version"), len(row["params"])) for name, row in rows.items()}
+    return [
+        migrated(reading)
+        for reading in details
+        if held.get(reading.benchmark) not in (None, (reading.version, len(reading.params)))
+    ]
 
 
 def _identity(finding: Change | Span) -> object:

@@ -43,7 +43,7 @@ def _due(
 
     def is_answered(effect: Effect, question: _Question) -> bool:
         """This machine's answer may stand, and still not speak for the one that saw the change."""
-        known = stored.get((*question, effect.change.version))
+        known = stored.get((*question, selected[question[0]].benchmark.version))
         judge = rule.for_case(effect.series.case).is_gone
         return bool(known and judge(effect.change, ratio_of(known), known.values) is not None)
 

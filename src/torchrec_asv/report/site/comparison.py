@@ -12,7 +12,7 @@ from torchrec_asv.analysis.series import Line, Point, Series
 from torchrec_asv.core.case_names import parameters
 from torchrec_asv.core.findings import Change, FollowUp
 from torchrec_asv.report.export import case_fields
-from torchrec_asv.report.site.model import Site
+from torchrec_asv.report.site.model import Site, version_words
 from torchrec_asv.report.site.text import METRIC_NAMES, note_on, without_paths
 
 COMMITS_PER_BLOCK = 50
@@ -45,20 +45,23 @@ def comparison_contents(site: Site) -> Iterator[tuple[str, object]]:
 def _choices(site: Site) -> Iterator[_Choice]:
     """Each line, and then each epoch in which CPU models took turns."""
     for line, name in site.line_names.items():
-        own = [(series, [series]) for series in site.history.series if series.line is line]
-        yield _Choice(name, line.machine.name, line, own)
-    epochs = {line.epoch.name: line for line in site.history.lines}
-    for epoch, line in epochs.items():
-        tracks = (track for of_case in site.tracks.values() for track in of_case)
-        latest = {t.series.case.name: t for t in tracks if t.series.line.epoch.name == epoch}
+        own = [(s, [s]) for s in site.history.series if s.line is line and site.shares_unit(s)]
+        if own:
+            yield _Choice(name, line.machine.name, line, own)
+    epochs = {line.epoch.name for line in site.history.lines}
+    for era, line in {line.era: line for line in site.history.lines}.items():
+        tracks = (t for of_case in site.tracks.values() for t in of_case)
+        fitting = (t for t in tracks if t.series.line.era == era and site.shares_unit(t.series))
+        latest = {track.series.case.name: track for track in fitting}
         if any(switch.is_linked for track in latest.values() for switch in track.switches):
-            name = "All CPU models" + f" · {epoch}" * (len(epochs) > 1)
+            epoch = [line.epoch.name] if len(epochs) > 1 else []
+            name = " · ".join(["All CPU models", *epoch, *version_words(line.age)])
             members = [(track.series, track.models) for track in latest.values()]
             yield _Choice(name, "Several, scaled to the latest", line, members, is_joined=True)
 
 
 def _comparison(site: Site, choices: list[_Choice]) -> object:
-    cases = [site.history.by_case[name][0].case for name in site.case_index]
+    cases = [site.history.cases[name] for name in site.case_index]
     return {
         "widening": site.rule.widening,
         "distanceMargin": DISTANCE_MARGIN,

@@ -40,17 +40,17 @@ def spark(site: Site, effect: Effect) -> dict[str, Any]:
 def breaks(tracks: list[Track]) -> list[tuple[int, str]]:
     """Where the values of a case stop being comparable with those before, and why."""
     found = set()
-    epochs: set[str] = set()
+    seen: list[Line] = []
     for track in tracks:
-        first = next(iter(track.series.points), None)
+        first, line = next(iter(track.series.points), None), track.series.line
         if first is None:
             continue
-        if epochs and track.series.line.epoch.name not in epochs:
-            found.add((first, "new epoch"))
-        if track.reach.start == 0 and any(series.outdated for series in track.models):
+        if seen and line.age != seen[-1].age:
             found.add((first, "benchmark edited"))
+        elif seen and all(line.era != other.era for other in seen):
+            found.add((first, "new epoch"))
         found |= {(s.position, "other CPU model") for s in track.switches if not s.is_linked}
-        epochs.add(track.series.line.epoch.name)
+        seen.append(line)
     return sorted(found)
 
 
@@ -60,7 +60,7 @@ def _contents(site: Site) -> Iterator[tuple[str, object]]:
     yield "history", _history(site)
     yield from comparison_contents(site)
     for name, index in site.case_index.items():
-        lines = history.by_case[name]
+        lines = list(filter(site.shares_unit, history.by_case[name]))
         yield f"series/{index}", _chart(site, lines, number)
         if lines[0].case.decides:
             rows = [
@@ -80,7 +80,8 @@ def _history(site: Site) -> object:
 
 def _chart(site: Site, lines: list[Series], number: dict[Line, int]) -> object:
     """`lines` are the tracks. Where those join CPU models, `models` has each one's own values."""
-    tracks = [track for track in site.tracks[lines[0].case.name] if track.series.points]
+    case = lines[-1].case
+    tracks = [t for t in site.tracks[case.name] if t.series.points and site.shares_unit(t.series)]
     effects = (effect for series in lines for effect in site.effects[series])
     # Where lines differ at one commit, the worst comes last and stays.
     marks = {
@@ -90,8 +91,8 @@ def _chart(site: Site, lines: list[Series], number: dict[Line, int]) -> object:
     is_joined = any(len(track.models) > 1 for track in tracks)
     switches = (switch for track in tracks for switch in track.switches if switch.is_linked)
     return {
-        "fields": case_fields(lines[0].case),
-        "unit": lines[0].case.benchmark.unit,
+        "fields": case_fields(case),
+        "unit": case.benchmark.unit,
         "lines": [_columns(track.series, number) | _sources(track, number) for track in tracks],
         "models": [_columns(series, number) for series in lines if series.points and is_joined],
         "marks": [(position, *mark) for position, mark in sorted(marks.items())],

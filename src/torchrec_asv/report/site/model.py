@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -56,13 +55,13 @@ class Site:
     @cached_property
     def data_folder(self) -> str:
         """Data files refer to commits, cases and lines by number, so each numbering has its own."""
-        lines = [f"{line.machine.name}/{line.epoch.name}" for line in self.history.lines]
+        lines = list(map(line_id, self.history.lines))
         return "data/" + _digest([self.history.commits[-1].id, *lines, *self.case_index])
 
     @cached_property
     def pages(self) -> dict[str, CasePage]:
         """By the name of each case on the page."""
-        cases = (lines[0].case for lines in self.history.by_case.values())
+        cases = self.history.cases.values()
         metrics = list(METRIC_NAMES)
         by_operation: dict[tuple[object, ...], CasePage] = {}
         pages = {}
@@ -113,11 +112,16 @@ class Site:
     @cached_property
     def line_names(self) -> dict[Line, str]:
         """The epoch is named only where the machine has several."""
-        epochs = Counter(line.machine.name for line in self.history.lines)
-        return {
-            line: line.machine.name + (f" · {line.epoch.name}" * (epochs[line.machine.name] > 1))
-            for line in self.history.lines
-        }
+        names = {}
+        for line in self.history.lines:
+            epochs = {o.epoch.name for o in self.history.lines if o.machine == line.machine}
+            epoch = [line.epoch.name] if len(epochs) > 1 else []
+            names[line] = " · ".join([line.machine.name, *epoch, *version_words(line.age)])
+        return names
+
+    def shares_unit(self, series: Series) -> bool:
+        """Whether it fits its case's axis. An earlier version may have had another unit."""
+        return series.case.benchmark.unit == self.history.cases[series.case.name].benchmark.unit
 
     @cached_property
     def commits_behind(self) -> int:
@@ -159,6 +163,17 @@ class Site:
         if not numbers or not self.commit_url.endswith("/commit/"):
             return None
         return numbers[-1], f"{self.commit_url.removesuffix('commit/')}pull/{numbers[-1]}"
+
+
+def line_id(line: Line) -> str:
+    return f"{line.machine.name}/{line.epoch.name}" + (f"~{line.age}" if line.age else "")
+
+
+def version_words(age: int) -> list[str]:
+    """What the name of a line says of its version: nothing, for the current one."""
+    if not age:
+        return []
+    return ["earlier version" if age == 1 else f"{age} versions earlier"]
 
 
 def short_name(commit: Commit) -> str:

@@ -134,6 +134,7 @@ def _case_pages(site: Site) -> Iterator[File]:
             "case.html",
             page=shown,
             every=every,
+            lines={(s.line.machine.name, s.line.epoch.name): s.line for s in every}.values(),
             effects=sorted(effects, key=lambda effect: -effect.stretch[-1]),
             gaps=_gaps(every),
             breaks=breaks(site.tracks[shown.cases[0].name]),
@@ -147,9 +148,9 @@ def _is_listed(culprit: Culprit, state: str) -> bool:
 
 def _is_failing(history: History, series: Series) -> bool:
     """Whether this is where the case was last tried, and it failed."""
-    if not series.case.decides or not series.points:
+    if not series.case.decides or not series.points or series.line.age:
         return False
-    latest = max(next(reversed(other.points), -1) for other in history.by_case[series.case.name])
+    latest = max(next(reversed(other.points), -1) for other in history.current(series.case.name))
     return latest in series.points and series.points[latest].status == "failed"
 
 

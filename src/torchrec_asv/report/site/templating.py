@@ -17,7 +17,13 @@ from torchrec_asv.report.causes import NO_CAUSE, describe_tensors, impact_notes,
 from torchrec_asv.report.numbers import format_certainty, format_interval, format_ratio
 from torchrec_asv.report.site import text
 from torchrec_asv.report.site.flame import flame_boxes
-from torchrec_asv.report.site.model import STALE_AFTER_DAYS, search_words, short_name, title_of
+from torchrec_asv.report.site.model import (
+    STALE_AFTER_DAYS,
+    line_id,
+    search_words,
+    short_name,
+    title_of,
+)
 from torchrec_asv.report.subsystems import subsystem_of
 from torchrec_asv.report.sustained import breakdown_notes
 
@@ -48,6 +54,7 @@ def _environment() -> Environment:
         "code_blocks": text.code_blocks,
         "day": text.format_day,
         "difference": text.format_difference,
+        "line_id": line_id,
         "operation": operation,
         "parameters": parameters,
         "plural": plural,

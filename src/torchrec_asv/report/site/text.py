@@ -27,7 +27,7 @@ METRIC_NAMES = {
     "leaked_bytes": "Bytes leaked per call",
 }
 # A folder's name may hold a space, but it does not end in one as the `a / b` of a message does.
-_FOLDERS = re.compile(r"(?<![^\s'\"`(\[=,])(?:file://|~)?/(?:[^\s/'\"]+(?: [^\s/'\"]+)*/)+")
+_FOLDERS = re.compile(r"(?<![^\s'\"`(\[{=,:;|])(?:file://|~)?/(?:[^\s/'\"]+(?: [^\s/'\"]+)*/)+")
 _PACKAGE = re.compile(r".*/site-packages/(.*)|.*/((?:torchrec|benchmarks)/.*)")
 
 

@@ -31,9 +31,9 @@ class Track:
 
 
 def tracks_of(history: History, lines: list[Series]) -> list[Track]:
-    """One for each epoch of a case, and another after each change of model that nothing links."""
+    """One for each epoch and version, and another after each change of model with no link."""
     whole = range(len(history.commits))
-    if len({series.line.epoch.name for series in lines}) == len(lines):
+    if len({series.line.era for series in lines}) == len(lines):
         return [Track(series, [series], whole) for series in lines]
     return [track for joined in join_lines(history, lines) for track in _pieces(joined, whole)]
 

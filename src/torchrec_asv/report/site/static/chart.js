@@ -1,4 +1,4 @@
-// The history of one case: a line and a band for each epoch, or each CPU model, with what happened marked.
+// The history of one case: a line and a band for each epoch and version, or each CPU model, with what happened marked.
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
 const RIGHT_MARGIN = 34;
 const FONT = "system-ui, sans-serif";
