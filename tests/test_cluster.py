@@ -4,11 +4,14 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import httpx
 import psutil
 import pytest
+from distributed import Client, Security
 from fakes import has_ended
 from helpers import BIN, CONSTRUCTOR, CONSTRUCTOR_CASE, FAST, Clone, cli, make_workspace, wait_until
 
+from torchrec_asv.engine.cluster import _connect
 from torchrec_asv.store.results import all_stores
 
 CASES = ("-b", CONSTRUCTOR, "-b", "own.track_spins")
@@ -107,3 +110,21 @@ def test_a_local_cluster(tmp_path):
 def test_the_controller_imports_neither_dask_nor_torch():
     script = "import sys, torchrec_asv.cli; print({'distributed', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_local_cluster_serves_nobody_else():
+    with ExitStack() as cleanup:
+        client = _connect(cleanup, 1, "")
+        assert client.submit(abs, -1).result() == 1
+        info = client.scheduler_info()
+        (worker,) = info["workers"].values()
+        for address in (info["address"], *info["workers"], worker["nanny"]):
+            assert address.startswith("tls://127.0.0.1:")
+        with pytest.raises(OSError):
+            Client(info["address"], security=Security.temporary(), timeout=1, set_as_default=False)
+        for node in (info, worker):
+            answer = httpx.get(f"http://127.0.0.1:{node['services']['dashboard']}/health")
+            assert answer.status_code == 404
+        for process in (psutil.Process(), *psutil.Process().children()):
+            listening = (c for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
+            assert {connection.laddr.ip for connection in listening} <= {"127.0.0.1"}

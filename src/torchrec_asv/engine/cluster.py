@@ -8,8 +8,10 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from distributed import Client, KilledWorker, LocalCluster
+import dask
+from distributed import Client, KilledWorker, LocalCluster, Security
 
+from torchrec_asv.core.cache import scratch_dir
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
@@ -79,21 +81,43 @@ class ClusterEngine:
         return result
 
 
-def _connect(cleanup: ExitStack, workers: int | None, address: str) -> Client:
-    if not address:
-        cluster = LocalCluster(
+def _local_cluster(cleanup: ExitStack, workers: int | None) -> LocalCluster:
+    """Other users can reach loopback, so it takes work only under a key that is made for it."""
+    try:
+        security = Security.temporary()
+    except ImportError:
+        raise UserError(
+            "--workers needs a key for its cluster: `pip install cryptography`."
+        ) from None
+    # Dask always serves HTTP, where no key is asked for.
+    no_pages = {f"distributed.{node}.http.routes": () for node in ("scheduler", "worker")}
+    cleanup.enter_context(dask.config.set(no_pages))
+    cluster: LocalCluster = cleanup.enter_context(
+        LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
+            security=security,
+            # Workers import from this folder, and Dask's default lies in the shared /tmp.
+            local_directory=str(cleanup.enter_context(scratch_dir())),
             dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=None,
             silence_logs=logging.ERROR,
         )
-        address = cleanup.enter_context(cluster).scheduler_address
+    )
+    return cluster
+
+
+def _connect(cleanup: ExitStack, workers: int | None, address: str) -> Client:
+    security = None
+    if not address:
+        cluster = _local_cluster(cleanup, workers)
+        address, security = cluster.scheduler_address, cluster.security
     try:
-        client: Client = cleanup.enter_context(Client(address, set_as_default=False))
+        client: Client = cleanup.enter_context(
+            Client(address, security=security, set_as_default=False)
+        )
         if not client.nthreads():
             say("Waiting for a Dask worker to join.")
         client.wait_for_workers(workers or 1, timeout=WAIT_FOR_WORKERS_SECONDS)
