@@ -1,5 +1,6 @@
 """The part of GitHub's REST API that hosting uses, on loopback, with its limits and refusals."""
 
+import base64
 import io
 import json
 import re
@@ -21,6 +22,7 @@ PAGE_SIZE = 2
 APP = {"login": "github-actions[bot]", "type": "Bot"}
 MEASURING, LABELLING = "torchrec-asv-pull-request.yml", "torchrec-asv-label.yml"
 LABEL = "slowdown accepted"
+BASE, OWN_REPO = "c" * 40, {"id": 1}
 _ROUTES = []
 
 
@@ -44,8 +46,11 @@ class StandIn(HTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.issues, self.pulls, self.runs, self.labels = [], [], [], []
-        self.comments, self.events, self.statuses = (defaultdict(list) for _ in range(3))
+        self.comments, self.events, self.checks = (defaultdict(list) for _ in range(3))
         self.artifacts = {}
+        # The commits of main, and the text of each (commit, path).
+        self.main, self.files = [BASE], {}
+        self.is_private, self.pages, self.deployments = False, None, []
         self.roles = {"maintainer": "write", "triager": "read"}
         # As a job's `permissions`. None allows everything.
         self.permissions = None
@@ -88,7 +93,8 @@ class StandIn(HTTPServer):
         head = {"label": f"{owner}:{branch}", "ref": branch, "sha": sha, "repo": repo}
         number = self.add(pull_request={})["number"]
         state = {"state": "open", "merged_at": None, "labels": [], "merged_commits": []}
-        self.pulls.append({"number": number, "head": head} | state)
+        base = {"ref": "main", "sha": BASE, "repo": OWN_REPO}
+        self.pulls.append({"number": number, "head": head, "base": base, "files": []} | state)
         return self.pulls[-1]
 
     def merge(self, pull, *commits):
@@ -107,6 +113,12 @@ class StandIn(HTTPServer):
                 archive.writestr("report.json", report)
             self.artifacts[id_] = packed.getvalue()
         return self.runs[-1]
+
+    def deploy(self, workflow, state="success"):
+        """A run of the workflow deploys to Pages."""
+        run = self.run({"head": {"sha": BASE, "repo": OWN_REPO, "ref": "main"}}, workflow)
+        log = f"{self.url}/{REPOSITORY}/actions/runs/{run['id']}/job/1"
+        self.deployments.append({"state": state, "log_url": log})
 
     def set_label(self, pull, by="maintainer", name=LABEL, is_set=True, starts_run=True):
         pull["labels"] = [old for old in pull["labels"] if old["name"] != name]
@@ -187,15 +199,54 @@ class StandIn(HTTPServer):
             raise Refusal(404, f"{login} is not a user")
         return {"permission": self.roles[login]}
 
-    @route("GET", r"commits/(\w+)/statuses", "statuses")
-    def list_statuses(self, query, sha):
-        return self.statuses[sha][::-1]
+    @route("GET", r"pulls/(\d+)/files", "pull-requests")
+    def list_files(self, query, number):
+        return next(pull["files"] for pull in self.pulls if pull["number"] == int(number))
 
-    @route("POST", r"statuses/(\w+)", "statuses")
-    def create_status(self, fields, sha):
-        _limit(fields["description"], 140)
-        self.statuses[sha].append(fields)
+    @route("GET", r"compare/(\w+)\.\.\.refs/heads/main", "contents")
+    def compare(self, query, commit):
+        return {"behind_by": 0 if commit in self.main else 1}
+
+    @route("GET", "contents/(.+)", "contents")
+    def read_file(self, query, path):
+        if (query["ref"], path) not in self.files:
+            raise Refusal(404, "Not Found")
+        return {"content": base64.encodebytes(self.files[query["ref"], path].encode()).decode()}
+
+    @route("GET", r"commits/(\w+)/check-runs", "checks")
+    def list_checks(self, query, sha):
+        return "check_runs", [c for c in self.checks[sha] if c["name"] == query["check_name"]][-1:]
+
+    @route("POST", "check-runs", "checks")
+    def create_check(self, fields):
+        _limit(fields["output"]["summary"].encode(), 65535)
+        if fields["conclusion"] not in ("success", "failure", "neutral", "action_required"):
+            raise Refusal(422, "Validation Failed")
+        self.checks[fields["head_sha"]].append(fields)
         return fields
+
+    @route("GET", f"/repos/{REPOSITORY}", None)
+    def read_repository(self, query):
+        return {"private": self.is_private}
+
+    @route("GET", "pages", "pages")
+    def read_pages(self, query):
+        if not self.pages:
+            raise Refusal(404, "Not Found")
+        return self.pages
+
+    @route("GET", "deployments", "deployments")
+    def list_deployments(self, query):
+        return [{"id": id_} for id_ in range(len(self.deployments))][::-1]
+
+    @route("GET", r"deployments/(\d+)/statuses", "deployments")
+    def list_deployment_statuses(self, query, id_):
+        return [self.deployments[int(id_)], {"state": "in_progress"}]
+
+    @route("GET", r"actions/runs/(\d+)", "actions")
+    def read_run(self, query, id_):
+        (run,) = (run for run in self.runs if run["id"] == int(id_))
+        return run | {"path": f".github/workflows/{run['workflow']}"}
 
     @route("GET", "actions/workflows/(.+)/runs", "actions")
     def list_runs(self, query, workflow):

@@ -1,17 +1,21 @@
 """A fork with a remote, and stored results with made-up numbers."""
 
 import pytest
-from github_stand_in import TOKEN
+from github_stand_in import BASE, TOKEN
 from helpers import Clone, make_workspace
 from msgspec.structs import replace
 
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.analysis.estimate import Interval
 from torchrec_asv.core.findings import Change, FollowUp
 from torchrec_asv.core.records import Benchmark, Epoch, Machine, Reading
 from torchrec_asv.hosting.branch import ResultsBranch
+from torchrec_asv.hosting.handover import Report, encode_report
 from torchrec_asv.hosting.issues import update_issues
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merged_labels import note_labels
 from torchrec_asv.hosting.plan import begin_night
+from torchrec_asv.report.diff import Diff
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.results import Store
 from torchrec_asv.workspace.workspace import find_workspace
@@ -22,6 +26,17 @@ BENCHMARK = Benchmark(
 )
 (CASE,) = BENCHMARK.cases
 EPOCH = Epoch(name="e", stack="s", python="3.11", device="cpu", threads=1, reference="r", method=1)
+
+
+def propose_slowdown(github, sha, branch="topic", ratio=2.0, case=CASE):
+    """A pull request whose check has found the case slower."""
+    pull = github.propose(sha, branch=branch)
+    interval = Interval(ratio, ratio * 0.99, ratio * 1.01)
+    slower = Comparison(case, "slower", values=(1, ratio), ratio=interval)
+    found = Diff("base", "head", 3, comparisons=[slower])
+    report = Report(number=pull["number"], base=BASE, head=sha, found=found)
+    github.run(pull, report=encode_report(report))
+    return pull
 
 
 class Fork(Clone):

@@ -5,7 +5,7 @@ import re
 import pytest
 from github_stand_in import github_stand_in
 from helpers import CONSTRUCTOR, DIAL, JAGGED, Clone, make_workspace
-from workflow_runner import COMMITTED, load, run_job
+from workflow_runner import load, run_job
 
 from torchrec_asv.hosting.workflows import create_with_workflows
 
@@ -35,7 +35,7 @@ class Runner:
         fork.git("checkout", "-q", "-B", "merged", "main")
         fork.git("merge", "-q", "--no-ff", "-m", "Merge", "topic")
         self.path, self.summary = folder / "runner", folder / "summary.md"
-        fork.git("clone", "-q", "--depth=2", fork.path.as_uri(), self.path)
+        fork.git("clone", "-q", fork.path.as_uri(), self.path)
         merge = fork.git("rev-parse", "HEAD")
         self.env = {"GITHUB_SHA": merge, "GITHUB_STEP_SUMMARY": self.summary, "NUMBER": 1}
 
@@ -44,15 +44,16 @@ class Runner:
         return run_job(workflow, "measure", self.path, self.env | env, options)
 
     def comment(self, fork, github):
-        """Hands over the artifact. Returns the pull request's status."""
+        """Hands over the artifact. Returns the pull request's check."""
         steps = load(self.path / WORKFLOWS / "torchrec-asv-pull-request.yml")["jobs"]["measure"]
         uploaded = self.path / steps["steps"][-1]["with"]["path"]
+        github.main = [fork.git("rev-parse", "main")]
         github.run(github.pulls[0], report=uploaded.read_text())
         workflow = fork.path / WORKFLOWS / "torchrec-asv-comment.yml"
         env = {"SOURCE": "contributor:topic"}
         status, output, _ = run_job(workflow, "comment", fork.path, env, github=github)
         assert status == 0, output
-        return github.statuses[self.head][-1]
+        return github.checks[self.head][-1]
 
 
 @pytest.mark.stack
@@ -65,13 +66,14 @@ def test_a_slowdown_from_a_fork_is_reported_and_accepted(fork, tmp_path):
     assert "Restore the stack" in ran
     with github_stand_in() as github:
         pull = github.propose(runner.head)
-        assert runner.comment(fork, github)["state"] == "failure"
+        assert runner.comment(fork, github)["conclusion"] == "failure"
         (comment,) = github.comments[1]
-        assert runner.summary.read_text() in comment["body"]
+        headline, _, details = runner.summary.read_text().split("\n\n", 2)
+        assert headline in comment["body"] and details in comment["body"]
         assert f"| slower | `{CONSTRUCTOR}(keys=500, batch=16, pooling=5)` |" in comment["body"]
         assert re.search(rf"_dawdle.*{JAGGED}:\d+", comment["body"])
         github.set_label(pull)
-        assert runner.comment(fork, github)["state"] == "success"
+        assert runner.comment(fork, github)["conclusion"] == "success"
         assert "### Accepted by `maintainer`" in comment["body"]
 
 
@@ -84,19 +86,6 @@ def test_a_pull_request_that_touches_no_library_code_passes_with_no_stack(fork, 
     with github_stand_in() as github:
         github.propose(runner.head)
         found = runner.comment(fork, github)
-        assert found["state"] == "success"
-        assert found["description"] == "No library code changed. Nothing was measured."
+        assert found["conclusion"] == "success"
+        assert found["output"]["title"] == "No library code changed. Nothing was measured."
         assert github.comments[1] == []
-
-
-def test_a_committed_workflow_of_an_earlier_release_judges_by_the_settings_of_the_base(
-    fork, tmp_path
-):
-    runner = Runner(fork, tmp_path, {"perf/accepted.toml": "the head's"})
-    arguments = COMMITTED / "pull-request-1.yml", "diff", runner.path, runner.env
-    status, output, _ = run_job(*arguments, ["--tier", "reached"])
-    assert status == 0, output
-    assert runner.summary.read_text().startswith("### No library code changed.")
-    (runner.path / "perf" / "accepted.toml").write_text("the base's")
-    status, output, _ = run_job(*arguments)
-    assert (status, output[:21]) == (2, "Error: accepted.toml:")

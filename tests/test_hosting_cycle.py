@@ -7,7 +7,7 @@ import shutil
 import pytest
 from github_stand_in import Refusal, stand_in_without_waits
 from helpers import cli, make_workspace
-from hosted_fork import NAME, fork
+from hosted_fork import NAME, fork, propose_slowdown
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.findings import Span
@@ -208,7 +208,7 @@ def test_a_label_holds_back_the_issue_only_for_the_head_that_was_merged(fork, gi
     fork.night()
     pulls, merged = {}, {}
     for name in ("labelled", "pushed to", "by a triager", "taken off", "plain"):
-        pull = pulls[name] = github.propose("a" * 40, branch=name)
+        pull = pulls[name] = propose_slowdown(github, "a" * 40, name)
         if name != "plain":
             github.set_label(pull, "triager" if name == "by a triager" else "maintainer")
         if name == "pushed to":
@@ -220,7 +220,7 @@ def test_a_label_holds_back_the_issue_only_for_the_head_that_was_merged(fork, gi
     assert sorted(fork.report(github)) == sorted(c[:8] for c in [*merged.values()][1:])
 
     # It stays accepted once GitHub has deleted its runs, and a label after the merge counts too.
-    github.runs.clear()
+    github.runs[:] = [run for run in github.runs if run["branch"] == "plain"]
     github.set_label(pulls["plain"], starts_run=False)
     assert len(fork.report(github)) == 4
     (closed,) = (item for item in github.issues if item["state"] == "closed")
@@ -233,7 +233,7 @@ def test_a_range_is_accepted_only_if_all_of_it_is_the_pull_requests(fork, github
     for is_whole in (True, False):
         since, inside, end = fork.git("rev-parse", "HEAD"), *map(fork.commit, ["Inside", "End"])
         fork.changed(end, kind="range", since=since, reason="the commits between cannot run")
-        pull = github.propose(end, branch=end)
+        pull = propose_slowdown(github, end, end)
         github.set_label(pull)
         github.merge(pull, end, *[inside] * is_whole)
     assert fork.report(github) == [end[:8]]
@@ -244,7 +244,7 @@ def test_the_site_shows_a_label_and_is_built_when_labels_cannot_be_read(fork, gi
     fork.measured(fork.first)
     fork.night()
     culprit = fork.changed(fork.commit("Slow"))
-    pull = github.propose(culprit)
+    pull = propose_slowdown(github, culprit)
     github.set_label(pull)
     github.merge(pull, culprit)
 
@@ -259,17 +259,6 @@ def test_the_site_shows_a_label_and_is_built_when_labels_cannot_be_read(fork, gi
     assert "on pull request 1" in site() and "infx" not in site()
     assert github.writes == []
     assert "on pull request 1" in fork.git("show", "origin/results:nightly.jsonl")
-
-
-def test_a_token_that_cannot_read_pull_requests_still_opens_and_closes(fork, github, capsys):
-    github.permissions = {"contents": "write", "issues": "write"}
-    fork.night()
-    culprit = fork.changed(fork.commit("Slow"))
-    assert fork.report(github) == [culprit[:8]]
-    assert "The token needs `pull-requests: read`" in capsys.readouterr().err
-    fork.accept(culprit)
-    fork.report(github)
-    assert github.issues[0]["state"] == "closed"
 
 
 def test_measured_code_inherits_no_token(monkeypatch, github):

@@ -9,11 +9,12 @@ import time
 import pytest
 from github_stand_in import github_stand_in
 from helpers import BIN, DIAL, FAST, Clone, cli, make_workspace
-from workflow_runner import COMMITTED, run_job
+from workflow_runner import run_job
 
 from torchrec_asv.analysis.joined import join_lines
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH
 from torchrec_asv.hosting.journal import Journal
+from torchrec_asv.hosting.workflows import create_with_workflows
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -49,6 +50,8 @@ def test_a_backfill_and_a_night_on_another_machine(tmp_path):
     fork = Fork(tmp_path / "fork")
     fork.git("init", "-q", "--bare", "-b", "main", remote)
     make_workspace(fork.path / "perf", fork.path, {"dial.py": BENCHMARK})
+    create_with_workflows(fork.path / "perf", None, "https://example.invalid/a.git", pages=False)
+    workflow = fork.path / ".github/workflows/torchrec-asv-nightly.yml"
     old_culprit = fork.turn_dial(200, "Slow down before anyone watched")
 
     def fresh_runner(name):
@@ -59,7 +62,7 @@ def test_a_backfill_and_a_night_on_another_machine(tmp_path):
     def on_branch():
         return fork.git("-C", remote, "ls-tree", "-r", "--name-only", DEFAULT_BRANCH)
 
-    def night_of(workflow, machine):
+    def night_of(machine):
         """One job measures, and another gets its results and writes."""
         measuring, reporting = (fresh_runner(f"{job}-{machine}") for job in ("measure", "report"))
         env, before = {"TORCHREC_ASV_MACHINE": machine}, on_branch()
@@ -85,7 +88,7 @@ def test_a_backfill_and_a_night_on_another_machine(tmp_path):
 
         culprit = fork.turn_dial(400, "Slow down, says @octocat")
 
-        reporting = night_of(COMMITTED / "nightly-2.yml", "new-cpu")
+        reporting = night_of("new-cpu")
 
         (issue,) = github.issues
         assert culprit[:8] in issue["title"]
@@ -100,7 +103,7 @@ def test_a_backfill_and_a_night_on_another_machine(tmp_path):
         # The runner's model changes back on the night that has the fix.
         fork.git("revert", "--no-edit", culprit)
         fix = fork.git("rev-parse", "HEAD")
-        history = find_workspace(night_of(COMMITTED / "nightly-1.yml", "old-cpu")).load_history()
+        history = find_workspace(night_of("old-cpu")).load_history()
         assert issue["state"] == "closed"
         assert f"Fixed by {fix}. Pairing" in github.comments[1][0]["body"]
         (line,) = join_lines(history, history.by_case[CASE])

@@ -1,98 +1,30 @@
-"""The comment, the status and the label of a pull request, from made-up comparisons."""
+"""The comment, the check and the label of a pull request, from made-up comparisons."""
 
-import json
 import re
 import shlex
 import time
+from dataclasses import replace
 
-import msgspec
 import pytest
-from github_stand_in import LABEL, Refusal, stand_in_without_waits
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from markdown_it import MarkdownIt
-
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.core.edits import Edit, EditReach, Miss
-from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.explanations import Cause, Explanation
-from torchrec_asv.core.records import Benchmark
-from torchrec_asv.hosting.pull_request import report_pull_requests
-from torchrec_asv.hosting.pull_request_diff import Check, report_of
-from torchrec_asv.hosting.untrusted_markdown import defused
-from torchrec_asv.report.diff import Diff, as_markdown
-
-FIRST, SECOND, MERGE = "a" * 40, "b" * 40, "c" * 40
-EDIT = Edit("function", "KeyedJaggedTensor.to_dict", "torchrec/sparse/jagged_tensor.py", 2712)
-OTHER = Edit("function", "_on_gpu", "torchrec/sparse/gpu.py", 7)
-CAUSE = Cause(
-    kind="function", name=EDIT.name, file=EDIT.file, line=2712, calls=(1, 1), seconds=(1e-4, 2e-4)
+from github_stand_in import BASE, LABEL, Refusal
+from proposals import (
+    BROKEN,
+    FIRST,
+    OTHER,
+    SAME,
+    SECOND,
+    SLOWER,
+    compared,
+    diff_of,
+    github,
+    proposal,
 )
 
+from torchrec_asv.core.edits import EditReach, Miss
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.report.diff import Diff, as_markdown
 
-def compared(verdict, keys=500, **fields):
-    name = "kjt.ToDict.time_to_dict"
-    params = {"params": [[str(keys)], ["'eager'"]], "param_names": ["keys", "mode"]}
-    benchmark = Benchmark(
-        name=name, method=name, metric="time", unit="seconds", version="1", **params
-    )
-    ratio = {"slower": 2, "faster": 0.5}.get(verdict, 1)
-    fields = {
-        "values": (1e-4, ratio * 1e-4),
-        "ratio": Interval(ratio, ratio / 1.01, ratio * 1.01),
-    } | fields
-    explanation = Explanation(causes=[CAUSE], tree=None, counts={}) if ratio != 1 else None
-    return Comparison(benchmark.cases[0], verdict, explanation=explanation, **fields)
-
-
-def diff_of(*comparisons, miss=None):
-    reach = [EditReach(EDIT, [item.case.name for item in comparisons])]
-    reach += [EditReach(OTHER, [], miss)] * bool(miss)
-    return Diff("base", "head", 3, comparisons=comparisons, reach=reach)
-
-
-SLOWER = diff_of(compared("slower"), compared("same", 5), miss=Miss.NO_CASE)
-SAME = diff_of(compared("same"))
-BROKEN = compared("failed", 7, statuses=("ok", "failed"), values=None, ratio=None, reason="Boom")
-
-
-class Proposal:
-    """A pull request from a fork, as its author and the maintainers see it."""
-
-    def __init__(self, github):
-        self.github, self.pull = github, github.propose(FIRST)
-
-    def measured(self, found, sha=None, require_coverage=False, **forged):
-        self.pull["head"]["sha"] = sha or self.pull["head"]["sha"]
-        check = Check(self.pull["number"], MERGE, require_coverage=require_coverage)
-        report = msgspec.to_builtins(report_of(found, check, MERGE)) | forged
-        return self.github.run(self.pull, report=json.dumps(report))
-
-    def report(self, **client):
-        """Returns the state of the head's status."""
-        report_pull_requests(self.github.client(**client), "contributor:topic", "my perf")
-        return self.status and self.status["state"]
-
-    @property
-    def status(self):
-        return next(reversed(self.github.statuses[self.pull["head"]["sha"]]), None)
-
-    @property
-    def comment(self):
-        (comment,) = (c for c in self.github.comments[1] if c["user"]["type"] == "Bot")
-        return comment["body"]
-
-
-@pytest.fixture
-def github(monkeypatch):
-    with stand_in_without_waits(monkeypatch) as server:
-        yield server
-
-
-@pytest.fixture
-def proposal(github):
-    return Proposal(github)
+__all__ = ["github", "proposal"]  # Fixtures.
 
 
 def test_the_comment_has_all_that_a_decision_needs(proposal, github):
@@ -108,11 +40,11 @@ def test_the_comment_has_all_that_a_decision_needs(proposal, github):
     assert "Not measured:\n\n- `_on_gpu` (`torchrec/sparse/gpu.py:7`)" in body
     assert f"a maintainer can set the label `{LABEL}`" in body
     fetch, diff = map(shlex.split, re.findall(r"^    (.*)", body, re.MULTILINE)[-2:])
-    assert fetch == ["git", "fetch", "origin", MERGE]
-    ends = [f"{MERGE[:12]}~1", MERGE[:12]]
+    assert fetch == ["git", "fetch", "origin", BASE, FIRST]
+    ends = [f"{BASE[:12]}...{FIRST[:12]}"]
     assert diff[:-1] == ["torchrec-asv", "diff", *ends, "--workspace", "my perf", "-b"]
     assert [bool(re.search(diff[-1], c.case.name)) for c in SLOWER.comparisons] == [True, False]
-    assert proposal.status["target_url"] == github.comments[1][0]["html_url"]
+    assert proposal.check["output"]["summary"] == body
     assert github.labels == [LABEL]
     assert github.tokens_at_storage == [None]
 
@@ -140,13 +72,16 @@ def test_one_comment_is_edited_in_place_and_only_when_it_differs(proposal, githu
         (Diff("base", "head", 3), "success", 0),
         (diff_of(compared("faster")), "success", 1),
         (diff_of(compared("same"), miss=Miss.NO_CASE), "success", 1),
-        (diff_of(compared("inconclusive"), miss=Miss.TOO_NOISY), "error", 1),
+        (diff_of(compared("inconclusive"), miss=Miss.TOO_NOISY), "action_required", 1),
+        (Diff("base", "head", 3, reach=[EditReach(OTHER, [], Miss.NO_CASE)]), "neutral", 1),
     ],
 )
-def test_only_news_starts_a_comment(proposal, github, found, state, comments):
+def test_the_check_follows_the_outcome_and_only_news_starts_a_comment(
+    proposal, github, found, state, comments
+):
     proposal.measured(found)
     assert (proposal.report(), len(github.comments[1])) == (state, comments)
-    assert proposal.status["description"] == found.conclusion()
+    assert proposal.check["output"]["title"] == found.conclusion()
 
 
 def test_the_label_holds_only_for_the_head_on_which_it_was_set(proposal, github):
@@ -184,7 +119,7 @@ def test_a_label_that_is_set_while_the_head_is_measured_waits_for_the_result(pro
     run = proposal.measured(SLOWER)
     run |= {"status": "in_progress", "conclusion": None}
     github.set_label(proposal.pull, name=LABEL.title())
-    assert (proposal.report(), github.comments[1]) == ("pending", [])
+    assert (proposal.report(), github.comments[1]) == (None, [])
     run |= {"status": "completed", "conclusion": "success"}
     assert proposal.report() == "success"
 
@@ -206,15 +141,16 @@ def test_a_label_that_does_not_count_is_explained(proposal, github, setting, why
 
 
 @pytest.mark.parametrize(
-    ("found", "require_coverage", "state"),
+    ("found", "state"),
     [
-        (diff_of(compared("slower"), BROKEN), False, "failure"),
-        (SLOWER, True, "failure"),
-        (diff_of(compared("inconclusive"), miss=Miss.TOO_NOISY), False, "error"),
+        (diff_of(compared("slower"), BROKEN), "failure"),
+        (replace(SLOWER, requires_coverage=True), "failure"),
+        (diff_of(compared("slower"), miss=Miss.OUT_OF_TIME), "failure"),
+        (diff_of(compared("inconclusive"), miss=Miss.TOO_NOISY), "action_required"),
     ],
 )
-def test_the_label_excuses_nothing_but_a_slowdown(proposal, github, found, require_coverage, state):
-    proposal.measured(found, require_coverage=require_coverage)
+def test_the_label_excuses_nothing_but_a_slowdown(proposal, github, found, state):
+    proposal.measured(found)
     github.set_label(proposal.pull)
     assert proposal.report() == state
     assert "accepts a slowdown, but not" in proposal.comment
@@ -232,84 +168,16 @@ def test_the_runs_of_other_forks_heads_and_pull_requests_do_not_count(proposal, 
     assert github.comments[other["number"]] == []
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda github, run: run.update(conclusion="cancelled"),
-        lambda github, run: github.artifacts.clear(),
-        lambda github, run: github.artifacts.update({run["id"]: b"not a zip"}),
-        lambda github, run: github.artifacts.update({run["id"]: bytes(2**20 + 1)}),
-        lambda github, run: github.run(github.pulls[0], report="[" * 100_000),
-        lambda github, run: github.run(github.pulls[0], report=" " * 2**22 + "{}"),
-        {"merge": f"{MERGE}\n"},
-        {"merge": "--upload-pack=x"},
-        {"status": 7},
-        {"patterns": ["x" * 1000]},
-    ],
-)
-def test_a_missing_or_malformed_report_is_an_error_and_never_a_pass(proposal, github, spoil):
-    proposal.measured(diff_of(compared("faster")))
-    proposal.report()
-    if callable(spoil):
-        spoil(github, proposal.measured(SAME, SECOND))
-    else:
-        proposal.measured(SAME, SECOND, **spoil)
-    assert proposal.report() == "error"
-    assert "the run left no report" in proposal.comment
-
-
-def test_a_long_report_is_cut_to_fit_and_keeps_its_verdict_and_command(proposal):
-    cases = [compared("slower" if keys < 400 else "same", keys) for keys in range(1000)]
-    proposal.measured(diff_of(*cases), conclusion="é\N{GRINNING FACE}" * 200)
+@pytest.mark.parametrize("slower", [400, 1])
+def test_a_long_report_is_cut_to_fit_and_keeps_its_verdict_and_command(proposal, slower):
+    cases = [compared("slower" if keys < slower else "same", keys) for keys in range(1000)]
+    proposal.measured(diff_of(*cases))
     assert proposal.report() == "failure"
-    assert 60_000 < len(proposal.comment.encode()) <= 65_536
-    for part in ("### Regression: 400 slower", "too long for a comment", "git fetch", LABEL):
-        assert part in proposal.comment
-    assert proposal.status["description"].isascii()
-
-
-def active_parts(markdown):
-    """What a parser finds that could mention, link, or be HTML."""
-    blocks = MarkdownIt("commonmark").enable("table").parse(markdown)
-    tokens = [*blocks, *(child for block in blocks for child in block.children or ())]
-    kinds = ("html_block", "html_inline", "link_open", "image", "fence")
-    mentions = re.compile(r"[@#]|://|www\.|GH-\d")
-    return [
-        token.content.strip() or token.type
-        for token in tokens
-        if token.type in kinds or (token.type == "text" and mentions.search(token.content))
-    ]
-
-
-def test_a_report_stays_text(proposal):
-    text = "@octocat <img src=x> [a](b) fixes #1 GH-2 https://example.invalid &#64;x <!--"
-    folded = f"<details><summary>2 the same</summary>\n\n```\n{text}"
-    proposal.measured(SLOWER, markdown=f"{text}\n\n{folded}", patterns=[f"\n\n{text}"])
-    proposal.report()
-    marker, fold, unfold, *footer = active_parts(proposal.comment)
-    assert [marker, fold, unfold] == [
-        "<!-- torchrec-asv pull request -->",
-        "<details><summary>2 the same</summary>",
-        "</details>",
-    ]
-    assert footer == ["<sub>", "link_open", "</sub>"]
-    assert proposal.comment.count("@octocat") == 3
-
-
-PIECES = (
-    *("`", "``", "```", "~~~", "|", "\\", "\n", "\n\n", "\r", " ", "    ", "- ", "> ", "# ", "a"),
-    *("| --- | --- |\n", "\n--- | ---\n", "@x", "#1", "<b>", "[a](b)", "&#64;", "`@x | @y`"),
-    *("<details><summary>1 the same</summary>", "</details>", "www.", "`" * 90),
-)
-
-
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join), st.integers(100, 400))
-def test_no_markdown_is_active_once_it_is_defused(markdown, most_bytes):
-    safe = defused(markdown, most_bytes)
-    found = active_parts(f"{safe}\n\n`@after`")
-    assert found == ["<details><summary>1 the same</summary>", "</details>"] * (len(found) // 2)
-    assert len(safe.encode()) <= most_bytes
+    body = proposal.comment
+    assert 60_000 < len(body.encode()) <= 65_535
+    for part in (f"### Regression: {slower} slower", "too long for a comment", "git fetch", LABEL):
+        assert part in body
+    assert body.count("<details>") == body.count("</details>")
 
 
 @pytest.mark.parametrize(
@@ -350,13 +218,22 @@ def test_a_read_is_repeated_and_a_comment_that_may_exist_is_not(proposal, github
     assert len(github.comments[1]) == 1
 
 
-def test_a_refused_token_names_the_remedy_and_a_refused_comment_keeps_the_status(proposal, github):
+def test_a_refused_token_names_the_remedy_and_a_refused_comment_keeps_the_check(proposal, github):
     proposal.measured(SLOWER)
     with pytest.raises(UserError, match=r"401 \(Bad credentials\). Check GITHUB_TOKEN") as caught:
         proposal.report(token="expired-secret")
     assert "expired-secret" not in str(caught.value)
-    github.permissions = {"actions": "read", "pull-requests": "read", "statuses": "write"}
+    github.permissions = dict.fromkeys(("actions", "contents", "pull-requests"), "read")
+    github.permissions["checks"] = "write"
     with pytest.raises(UserError, match="The token needs `pull-requests: write`"):
         proposal.report()
-    assert proposal.status["state"] == "failure"
+    assert proposal.check["conclusion"] == "failure"
     assert not any(wait > 1 for wait in github.waits)
+
+
+def test_a_workflow_that_cannot_write_checks_is_told_how_to_upgrade(proposal, github):
+    proposal.measured(SAME)
+    github.permissions = dict.fromkeys(("actions", "contents"), "read")
+    github.permissions |= dict.fromkeys(("pull-requests", "statuses"), "write")
+    with pytest.raises(UserError, match=r"needs `checks: write`.* delete .* init DIR --workflows"):
+        proposal.report()

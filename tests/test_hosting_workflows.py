@@ -5,17 +5,20 @@ import os
 import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 from helpers import BIN, cli, make_workspace
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from site_fixtures import git
 from workflow_runner import load
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.install_source import install_source, source_of_installation
 from torchrec_asv.hosting.label import LABEL, LABEL_WORKFLOW
-from torchrec_asv.hosting.pull_request import MEASURING_WORKFLOW
+from torchrec_asv.hosting.vetting import MEASURING_WORKFLOW
 from torchrec_asv.hosting.workflows import create_with_workflows, workflow_files
 
 URL = "https://example.invalid/someone/torchrec-asv.git"
@@ -41,10 +44,11 @@ def fork(pristine, tmp_path):
 @pytest.fixture
 def written(fork, tmp_path):
     """With Pages in a fork, and without in a workspace of its own."""
-    return [
+    files = [
         *create_with_workflows(fork / "tools" / "my perf", str(fork), URL, pages=True),
         *create_with_workflows(tmp_path / "own", None, URL, pages=False),
     ]
+    return [path for path in files if path.suffix == ".yml"]
 
 
 def test_actionlint_passes(written):
@@ -82,12 +86,36 @@ def test_no_job_both_measures_and_writes_and_no_shell_holds_an_expression(writte
             shell = " ".join(step.get("run", "") for step in job["steps"])
             assert "${{" not in shell
             if "write" in job["permissions"].values():
-                assert shell.count("torchrec-asv") == len(
-                    re.findall("(--only|request) report", shell)
+                assert shell.count("torchrec-asv ") == len(
+                    re.findall("(--only|request) report|check-pages", shell)
                 )
                 assert "actions/cache" not in str(job)
             else:
                 assert "secrets." not in str(job) and "github.token" not in str(job)
+
+
+def test_a_job_that_may_write_installs_only_what_is_locked(written):
+    locks = set()
+    for path in written:
+        for job in load(path)["jobs"].values():
+            shell = "\n".join(step.get("run", "") for step in job["steps"])
+            if "write" in job["permissions"].values() and shell:
+                locked, own = re.findall("pip install .*", shell)
+                assert locked.startswith("pip install --no-deps --only-binary :all: -r ")
+                assert own == 'pip install --no-deps --no-build-isolation "$INSTALL_FROM"'
+                locks.add((path.parents[2] / locked.split()[-1]).read_text())
+    (lock,) = locks
+    pins = [Requirement(line) for line in lock.splitlines() if not line.startswith("#")]
+    assert {clause.operator for pin in pins for clause in pin.specifier} == {"=="}
+    versions = {
+        canonicalize_name(pin.name): str(pin.specifier).removeprefix("==")
+        for pin in pins
+        if not pin.marker or pin.marker.evaluate()
+    }
+    project = tomllib.loads((OWN_WORKFLOWS.parents[1] / "pyproject.toml").read_text())
+    needed = *project["build-system"]["requires"], *project["project"]["dependencies"]
+    for wanted in map(Requirement, needed):
+        assert versions[canonicalize_name(wanted.name)] in wanted.specifier
 
 
 def test_the_workflows_know_each_other_and_the_label(written):
@@ -106,7 +134,7 @@ def test_an_existing_workspace_gains_workflows_and_nothing_is_overwritten(fork):
     config = (workspace / "asv.conf.json").read_text()
     arguments = "init", workspace, "--workflows", "--install-from", URL
     cli(*arguments)
-    *_, nightly, pull_request = sorted((fork / ".github" / "workflows").iterdir())
+    *_, nightly, pull_request = sorted((fork / ".github" / "workflows").glob("*.yml"))
     assert 'path: "perf/data"' in nightly.read_text()
     nightly.unlink()
     pull_request.write_text("edited")

@@ -4,23 +4,20 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import yaml
 from helpers import BIN, FAST
-
-# What earlier releases wrote, and users have committed.
-COMMITTED = Path(__file__).parent / "samples" / "workflows"
 
 
 def load(path):
     return yaml.load(path.read_text(), yaml.BaseLoader)
 
 
-def run_job(path, name, checkout, env, options=(), github=None):
+def run_job(path, name, checkout, env, options=(), github=None, only=None):
     """Returns the exit status, the output and the names of the steps that ran.
 
     `options` are added to each command of ours. `github` gets the job's permissions.
+    `only` is the id of one step to run alone.
     """
     workflow = load(path)
     job = workflow["jobs"][name]
@@ -29,7 +26,7 @@ def run_job(path, name, checkout, env, options=(), github=None):
     command = f"{shlex.quote(str(BIN / 'torchrec-asv'))} \\1 {shlex.join(options)}"
     output, ran = "", []
     for step in job["steps"]:
-        if not _holds(step.get("if", ""), checkout):
+        if only not in (None, step.get("id")) or not _holds(step.get("if", ""), checkout):
             continue
         ran.append(step.get("name"))
         if step.get("run", "pip ").startswith("pip "):

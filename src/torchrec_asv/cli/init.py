@@ -23,7 +23,7 @@ def init(
         typer.Option("--workflows", help="Write GitHub Actions workflows. DIR may exist already."),
     ] = False,
     pages: Annotated[
-        bool, typer.Option("--pages", help="Deploy to GitHub Pages, replacing the site there.")
+        bool, typer.Option("--pages", help="Deploy the site to GitHub Pages.")
     ] = False,
     install_from: Annotated[
         str | None,

@@ -22,7 +22,7 @@ def measure(
     number: Annotated[int, typer.Option(min=1, metavar="N", help="The pull request's number.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for report.json.")],
     stack: Annotated[
-        bool, typer.Option(help="With --no-stack, report only if no library code changed.")
+        bool, typer.Option(help="With --no-stack, report only if no code changed.")
     ] = True,
     bench: options.BenchOption = None,
     minutes: Annotated[
@@ -35,7 +35,7 @@ def measure(
 ) -> None:
     """Compare MERGE with its first parent, and write the report. It needs no token.
 
-    The verdict is in the report, so this exits with 0 for a regression too.
+    The other half gives the verdict, so this exits with 0 for a regression too.
 
     Example: torchrec-asv pull-request measure HEAD --number 12 --out report
     """
@@ -51,10 +51,10 @@ def report(
         str, typer.Argument(metavar="OWNER:BRANCH", help="Where the pull request comes from.")
     ],
     workspace: Annotated[
-        str, typer.Option(metavar="DIR", help="The workspace that the comment's command names.")
+        str, typer.Option(metavar="DIR", help="The workspace's folder in the repository.")
     ] = ".",
 ) -> None:
-    """Bring a pull request's comment, status and label up to date. It runs no TorchRec.
+    """Bring a pull request's comment, check and label up to date. It runs no TorchRec.
 
     It needs GITHUB_TOKEN and GITHUB_REPOSITORY.
 
@@ -66,9 +66,7 @@ def report(
     owner, _, branch = head.partition(":")
     if not (owner and branch):
         raise UserError(f"{head!r} names no branch of a repository. Write it as OWNER:BRANCH.")
-    if not (github := GitHub.take_from_environment()):
-        raise UserError("There is no way to reach GitHub. Set GITHUB_TOKEN and GITHUB_REPOSITORY.")
-    report_pull_requests(github, head, workspace)
+    report_pull_requests(GitHub.require_from_environment(), head, workspace)
 
 
 def register(app: typer.Typer) -> None:

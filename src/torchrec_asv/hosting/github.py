@@ -1,5 +1,6 @@
 """The calls that we make to GitHub, each with the permission that it needs."""
 
+import base64
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,26 +10,37 @@ from urllib.parse import quote
 
 import msgspec
 
+from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.github_records import (
     Access,
     Artifact,
     Artifacts,
+    ChangedFile,
+    CheckRun,
+    CheckRuns,
+    Compared,
+    Content,
+    Deployment,
+    DeploymentStatus,
     Event,
     Issue,
     Label,
+    Pages,
     Post,
     PullRequest,
     Run,
     Runs,
-    Status,
+    Visibility,
 )
 from torchrec_asv.hosting.rest import Call, GitHubError, Rest
 
-# GitHub's limits, in characters.
-LONGEST_BODY, LONGEST_DESCRIPTION = 65_536, 140
+# GitHub's limits: the bytes of a check's summary, which a comment can hold too, and its title.
+LONGEST_BODY, LONGEST_TITLE = 65_535, 255
+MOST_LISTED_FILES = 3_000
 
 _READ_PULLS, _WRITE_PULLS = "pull-requests: read", "pull-requests: write"
-_WRITE_ISSUES, _READ_RUNS, _WRITE_STATUSES = "issues: write", "actions: read", "statuses: write"
+_WRITE_ISSUES, _READ_RUNS, _WRITE_CHECKS = "issues: write", "actions: read", "checks: write"
+_READ_CONTENTS, _READ_DEPLOYMENTS = "contents: read", "deployments: read"
 
 
 class GitHub(Rest):
@@ -39,6 +51,12 @@ class GitHub(Rest):
         repository = os.environ.get("GITHUB_REPOSITORY")
         api = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
         return cls(api.rstrip("/"), repository, token) if token and repository else None
+
+    @classmethod
+    def require_from_environment(cls) -> Self:
+        if github := cls.take_from_environment():
+            return github
+        raise UserError("There is no way to reach GitHub. Set GITHUB_TOKEN and GITHUB_REPOSITORY.")
 
     def issues(self, state: str = "all") -> Iterator[Issue]:
         """Lists them directly, since the index of GitHub's search lags behind."""
@@ -85,6 +103,26 @@ class GitHub(Rest):
             return next((pull for pull in listed if pull.merged_at), None)
         return None
 
+    def changed_files(self, pull: PullRequest) -> list[ChangedFile]:
+        doing = f"list the files of #{pull.number}"
+        call = Call("GET", f"pulls/{pull.number}/files", doing, _READ_PULLS)
+        return list(chain.from_iterable(self.pages(call, list[ChangedFile])))
+
+    def is_on_branch(self, commit: str, branch: str) -> bool:
+        # The branch's whole name keeps a tag from standing in for it.
+        path = f"compare/{commit}...{quote(f'refs/heads/{branch}')}"
+        call = Call("GET", path, f"look for {commit[:8]} on {branch}", _READ_CONTENTS)
+        with _ignoring(404):
+            return not next(self.pages(call, Compared)).behind_by
+        return False
+
+    def file_at(self, commit: str, path: str) -> bytes:
+        """Empty, if there is no such file."""
+        call = Call("GET", f"contents/{quote(path)}?ref={commit}", f"read {path}", _READ_CONTENTS)
+        with _ignoring(404):
+            return base64.b64decode(self.send(call, Content).content)
+        return b""
+
     def events(self, pull: PullRequest) -> Iterator[Event]:
         doing = f"read the events of #{pull.number}"
         call = Call("GET", f"issues/{pull.number}/events", doing, _READ_PULLS)
@@ -93,7 +131,7 @@ class GitHub(Rest):
     def may_write(self, login: str) -> bool:
         path = f"collaborators/{quote(login, safe='')}/permission"
         with _ignoring(404):
-            access = self.send(Call("GET", path, "look up a role", "contents: read"), Access)
+            access = self.send(Call("GET", path, "look up a role", _READ_CONTENTS), Access)
             return access.permission in ("admin", "write")
         return False
 
@@ -128,13 +166,40 @@ class GitHub(Rest):
         path = f"actions/artifacts/{artifact.id}/zip"
         return self.download(Call("GET", path, "download the report", _READ_RUNS))
 
-    def set_status(self, commit: str, status: Status) -> None:
-        """Posts it, unless it is the latest one already."""
-        call = Call("GET", f"commits/{commit}/statuses", "read the statuses", _WRITE_STATUSES)
-        newest_first = chain.from_iterable(self.pages(call, list[Status]))
-        if status != next((old for old in newest_first if old.context == status.context), None):
-            call = Call("POST", f"statuses/{commit}", "set the status", _WRITE_STATUSES)
-            self.send(call, Status, msgspec.to_builtins(status))
+    def workflow_of(self, run: int) -> str:
+        """The path of its file. Empty, if the run was deleted."""
+        with _ignoring(404):
+            call = Call("GET", f"actions/runs/{run}", "look up a run", _READ_RUNS)
+            return self.send(call, Run).path.partition("@")[0]
+        return ""
+
+    def set_check(self, check: CheckRun) -> None:
+        """Adds it, unless it is the latest already. A workflow may not edit an earlier run's."""
+        call = Call("GET", f"commits/{check.head_sha}/check-runs", "read the checks", _WRITE_CHECKS)
+        pages = self.pages(call, CheckRuns, check_name=check.name, filter="latest")
+        if [old for page in pages for old in page.check_runs] != [check]:
+            call = Call("POST", "check-runs", "set the check", _WRITE_CHECKS)
+            self.send(call, CheckRun, msgspec.to_builtins(check))
+
+    def is_private(self) -> bool:
+        return self.send(Call("GET", "", "read the visibility", _READ_CONTENTS), Visibility).private
+
+    def pages_site(self) -> Pages | None:
+        with _ignoring(404):
+            return self.send(Call("GET", "pages", "look up Pages", "pages: read"), Pages)
+        return None
+
+    def last_pages_deployment(self) -> DeploymentStatus | None:
+        """The status with which the newest one succeeded."""
+        call = Call("GET", "deployments", "list the deployments", _READ_DEPLOYMENTS)
+        listed = self.pages(call, list[Deployment], environment="github-pages")
+        for deployment in sorted(chain.from_iterable(listed), key=lambda d: d.id, reverse=True):
+            path = f"deployments/{deployment.id}/statuses"
+            call = Call("GET", path, "read a deployment", _READ_DEPLOYMENTS)
+            for status in chain.from_iterable(self.pages(call, list[DeploymentStatus])):
+                if status.state == "success":
+                    return status
+        return None
 
 
 def _comments_call(method: str, on: Issue | PullRequest, doing: str) -> Call:

@@ -1,7 +1,7 @@
 """What is read of GitHub's answers, under the names that they have there."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -48,7 +48,7 @@ class Repo(Struct):
     id: int
 
 
-class Head(Struct):
+class Branch(Struct):
     """`label` is OWNER:BRANCH. `repo` is None once a fork is deleted."""
 
     ref: str
@@ -59,7 +59,8 @@ class Head(Struct):
 
 class PullRequest(Struct):
     number: int
-    head: Head
+    head: Branch
+    base: Branch
     labels: list[Label]
     merged_at: datetime | None = None
 
@@ -74,6 +75,7 @@ class Run(Struct):
     status: str | None = None
     conclusion: str | None = None
     head_repository: Repo | None = None
+    path: str = ""
 
 
 class Runs(Struct):
@@ -94,13 +96,53 @@ class Access(Struct):
     permission: str
 
 
-State = Literal["error", "failure", "pending", "success"]
+class Visibility(Struct):
+    private: bool
 
 
-class Status(Struct):
-    """A line among a commit's checks."""
+class ChangedFile(Struct):
+    filename: str
+    previous_filename: str | None = None
 
-    context: str
-    state: State
-    description: str | None
-    target_url: str | None
+
+class Compared(Struct):
+    behind_by: int
+
+
+class Content(Struct):
+    """A file, in base64."""
+
+    content: str
+
+
+class CheckOutput(Struct):
+    title: str | None
+    summary: str | None
+
+
+class CheckRun(Struct):
+    """A line among a commit's checks. With a conclusion, it is complete."""
+
+    name: str
+    head_sha: str
+    conclusion: str | None
+    output: CheckOutput
+
+
+class CheckRuns(Struct):
+    check_runs: list[CheckRun]
+
+
+class Pages(Struct):
+    public: bool = True
+    build_type: str | None = None
+    html_url: str = ""
+
+
+class Deployment(Struct):
+    id: int
+
+
+class DeploymentStatus(Struct):
+    state: str
+    log_url: str | None = None

@@ -1,11 +1,14 @@
 """The report that the job which measures a pull request hands to the job which may write.
 
-The pull request's code has run beside its writer, so a reader checks every field.
+It holds numbers and names. The pull request's code has run beside its writer, so the reader checks
+the type of every field, and hosting/vetting.py checks the rest.
 """
 
 import io
+import json
 import zipfile
 import zlib
+from importlib.metadata import version
 from typing import Annotated
 
 import msgspec
@@ -14,38 +17,39 @@ from msgspec import Meta
 from torchrec_asv.core.console import warn
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import Run
+from torchrec_asv.report.diff import Diff
 
 ARTIFACT = "torchrec-asv-report"
 REPORT_FILE = "report.json"
-LARGEST_REPORT = 2**20
-MOST_PATTERNS, LONGEST_PATTERN = 5, 300
+LARGEST_REPORT = 2**25
 
 CommitId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40,64}\Z")]
-Pattern = Annotated[str, Meta(max_length=LONGEST_PATTERN)]
+
+
+class Unusable(Exception):
+    """Says why a run gives no result, as a clause of our own words."""
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
-    """`merge` is pull request `number` merged into its base, and `status` is `diff`'s.
-
-    `is_news` says whether there is more to tell than "all the same". `is_acceptable` says whether
-    the label can make it pass. `patterns` select the worst regressions.
-    """
+    """What was `found` of pull request `number`, by merging its `head` into `base`."""
 
     number: int
-    merge: CommitId
-    status: Annotated[int, Meta(ge=0, le=3)]
-    is_news: bool
-    is_acceptable: bool
-    conclusion: str
-    markdown: str
-    patterns: Annotated[list[Pattern], Meta(max_length=MOST_PATTERNS)] = []
+    base: CommitId
+    head: CommitId
+    found: Diff
+    release: str = msgspec.field(default_factory=lambda: version("torchrec-asv"))
 
 
-def fetch_report(github: GitHub, run: Run) -> Report | None:
-    """Reads it from the run's artifact, in memory. None, if it is missing or malformed."""
+def encode_report(report: Report) -> bytes:
+    """msgspec's own JSON would lose an infinite end of an interval."""
+    return json.dumps(msgspec.to_builtins(report)).encode()
+
+
+def fetch_report(github: GitHub, run: Run) -> Report:
+    """Reads it from the run's artifact, in memory."""
     artifact = github.artifact(run, ARTIFACT) if run.conclusion == "success" else None
     if not artifact:
-        return None
+        raise Unusable("the run left no report. It failed, was cancelled or has expired")
     try:
         if artifact.size_in_bytes > LARGEST_REPORT:
             raise ValueError(f"it has over {LARGEST_REPORT:,} bytes")
@@ -53,10 +57,15 @@ def fetch_report(github: GitHub, run: Run) -> Report | None:
             if archive.getinfo(REPORT_FILE).compress_type > zipfile.ZIP_DEFLATED:
                 raise ValueError("it is packed in a way that sets no bound on its size")
             with archive.open(REPORT_FILE) as file:
-                return msgspec.json.decode(file.read(LARGEST_REPORT), type=Report)
+                report = msgspec.convert(json.loads(file.read(LARGEST_REPORT)), Report)
+        if report.release != version("torchrec-asv"):
+            raise ValueError("another release wrote it")
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError),
-        *(ValueError, msgspec.DecodeError),
+        *(ValueError, msgspec.ValidationError),
     ) as error:
         warn(f"The report of {run.html_url} cannot be used: {str(error)[:200]}.")
-        return None
+        raise Unusable(
+            "the report is damaged, or another release of torchrec-asv wrote it"
+        ) from None
+    return report

@@ -6,6 +6,8 @@ that does nothing, and the head of that run is the label's.
 
 from dataclasses import dataclass
 
+from torchrec_asv.analysis.judgement import Evidence
+from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import Event, PullRequest
 
@@ -34,6 +36,12 @@ class Labelling:
 
 def has_label(pull: PullRequest) -> bool:
     return any(label.name.lower() == LABEL for label in pull.labels)
+
+
+def can_accept(found: Evidence) -> bool:
+    """Whether the change would be fine, but for what got slower or larger."""
+    is_broken = any(item.is_newly_broken for item in found.comparisons)
+    return found.outcome is Outcome.REGRESSION and not is_broken and not any(found.doubts())
 
 
 def find_labelling(github: GitHub, pull: PullRequest) -> Labelling | None:

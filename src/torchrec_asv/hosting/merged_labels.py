@@ -4,38 +4,55 @@ from functools import cache
 
 import msgspec
 
-from torchrec_asv.core.console import say, warn
+from torchrec_asv.analysis.accepted import Accepted
+from torchrec_asv.core.console import plural, say
+from torchrec_asv.diff.accept import entry_for
 from torchrec_asv.hosting.github import GitHub
-from torchrec_asv.hosting.journal import Journal
+from torchrec_asv.hosting.github_records import PullRequest
+from torchrec_asv.hosting.journal import Journal, Labelled
 from torchrec_asv.hosting.label import LABEL, find_labelling, has_label
 from torchrec_asv.hosting.regressions import find_regressions, open_effects
-from torchrec_asv.hosting.rest import GitHubError
+from torchrec_asv.hosting.vetting import find_measured
 from torchrec_asv.workspace.workspace import Workspace
 
 
 def note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
     """Adds them to the journal, where they outlast the runs that GitHub deletes."""
-    try:
-        _note_labels(workspace, journal, github)
-    except GitHubError as error:
-        # A workflow from before the label lacks these permissions, and must still open issues.
-        if error.status not in (403, 404):
-            raise
-        warn(f"{error} Until then, the label {LABEL!r} holds back no issue.")
-
-
-def _note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
     history, merged_by = workspace.load_history(), cache(github.pull_request_that_merged)
+    noted = [entry for entry in journal.entries if isinstance(entry, Labelled)]
+    rebased = {old.fingerprint: old.entries for old in noted if old.commit not in history.position}
     for culprit, record in find_regressions(workspace, journal, history):
         if not open_effects(culprit):
             continue
-        pull = merged_by(record.commit)
-        if not pull or not has_label(pull):
-            continue
-        # A range is the pull request's only if it begins there too.
-        first = merged_by(history.commits[history.position[record.since] + 1].id)
-        labelling = find_labelling(github, pull)
-        if first and first.number == pull.number and labelling and labelling.holds:
-            reason = f"{labelling.by} set the label '{LABEL}' on pull request {pull.number}"
-            journal.add([msgspec.structs.replace(record, accepted=reason)])
-            say(f"{culprit.commit.label} is accepted: {reason}.")
+        entries = rebased.get(record.fingerprint, ())
+        if not entries and (pull := merged_by(record.commit)) and has_label(pull):
+            # A range is the pull request's only if it begins there too.
+            first = merged_by(history.commits[history.position[record.since] + 1].id)
+            if first and first.number == pull.number:
+                entries = _accepted_by_label(workspace, github, pull)
+        here = tuple(msgspec.structs.replace(entry, commit=record.commit) for entry in entries)
+        labelled = Labelled(record.commit, record.fingerprint, here)
+        if here and labelled not in noted:
+            journal.add([labelled])
+            cases = plural(len(here), "case")
+            say(f"{culprit.commit.label} is accepted in {cases}: {here[0].reason}.")
+
+
+def _accepted_by_label(
+    workspace: Workspace, github: GitHub, pull: PullRequest
+) -> tuple[Accepted, ...]:
+    """What the comment showed, with the room that `accept` would give it."""
+    labelling = find_labelling(github, pull)
+    if not (labelling and labelling.holds):
+        return ()
+    folder = str(workspace.root.relative_to(workspace.history.path))
+    measured = find_measured(github, pull, folder)
+    if not (measured and measured.report):
+        return ()
+    reason = f"{labelling.by} set the label '{LABEL}' on pull request {pull.number}"
+    return tuple(
+        entry_for(regression, pull.head.sha, reason, workspace.threshold)
+        for item in measured.report.found.comparisons
+        for regression in item.regressions
+        if regression.case.can_regress
+    )

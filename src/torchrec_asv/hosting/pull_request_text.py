@@ -1,21 +1,32 @@
-"""A pull request's result, as its comment and as the status of its head."""
+"""A pull request's result, as its comment and as the check run of its head."""
 
 import shlex
 from dataclasses import dataclass
 
+from torchrec_asv.core.case_names import pattern_for
 from torchrec_asv.core.console import printable
-from torchrec_asv.hosting.github import LONGEST_BODY, LONGEST_DESCRIPTION
-from torchrec_asv.hosting.github_records import PullRequest, Run, State, Status
+from torchrec_asv.core.outcome import Outcome
+from torchrec_asv.hosting.github import LONGEST_BODY, LONGEST_TITLE
+from torchrec_asv.hosting.github_records import CheckOutput, CheckRun, PullRequest
 from torchrec_asv.hosting.handover import Report
-from torchrec_asv.hosting.label import LABEL, Labelling, has_label
-from torchrec_asv.hosting.untrusted_markdown import defused
+from torchrec_asv.hosting.label import LABEL, Labelling, can_accept, has_label
+from torchrec_asv.hosting.vetting import Measured
+from torchrec_asv.report.diff import as_markdown
 from torchrec_asv.report.text import code_span
 
 MARKER = "<!-- torchrec-asv pull request -->"
-CONTEXT = "torchrec-asv"
+CHECK = "torchrec-asv"
+MOST_PATTERNS, LONGEST_PATTERN = 5, 300
 
-_STATES: tuple[State, ...] = ("success", "failure", "error", "success")
-_NO_REPORT = "Nothing could be decided: the run left no report."
+# GitHub lets a required check pass with "success", "neutral" or "skipped" alone.
+_CONCLUSIONS = {
+    Outcome.FINE: "success",
+    Outcome.REGRESSION: "failure",
+    Outcome.UNDECIDED: "action_required",
+    Outcome.NOT_JUDGED: "neutral",
+}
+_CUT = "The rest is too long for a comment. The run's summary has all of it."
+_FOLD, _UNFOLD = "\n<details>", "</details>"
 
 
 @dataclass(frozen=True)
@@ -23,43 +34,58 @@ class Result:
     """All that is known of a pull request's head. `workspace` is a folder of the repository."""
 
     pull: PullRequest
-    run: Run
-    report: Report | None
+    measured: Measured
     labelling: Labelling | None
     workspace: str
 
     @property
+    def outcome(self) -> Outcome:
+        if self.accepted_by:
+            return Outcome.FINE
+        report = self.measured.report
+        return report.found.outcome if report else Outcome.UNDECIDED
+
+    @property
+    def is_news(self) -> bool:
+        """Whether there is more to tell than "all the same"."""
+        if not (report := self.measured.report):
+            return False
+        cases = report.found.comparisons
+        has_changed = any(c.has_changed or c.count_changes or c.has_new_leak for c in cases)
+        return report.found.outcome is not Outcome.FINE or has_changed or any(report.found.gaps())
+
+    @property
     def is_acceptable(self) -> bool:
-        return bool(self.report and self.report.status == 1 and self.report.is_acceptable)
+        return bool(self.measured.report and can_accept(self.measured.report.found))
 
     @property
     def accepted_by(self) -> str:
         holds = self.is_acceptable and self.labelling and self.labelling.holds
         return self.labelling.by if self.labelling and holds else ""
 
-    def status(self, url: str) -> Status:
-        state: State = _STATES[self.report.status] if self.report else "error"
-        text = printable(self.report.conclusion) if self.report else _NO_REPORT
-        if self.run.status != "completed":
-            state, text = "pending", "Measuring."
-        elif self.accepted_by:
-            state, text = "success", f"Accepted by {self.accepted_by}. {text}"
-        # GitHub refuses a description with a character of four bytes.
-        text = text.encode("ascii", "replace").decode()
-        if len(text) > LONGEST_DESCRIPTION:
-            text = text[: LONGEST_DESCRIPTION - 3] + "..."
-        return Status(CONTEXT, state, text, url)
+    def check_run(self) -> CheckRun:
+        """It has the comment's text too, since a workflow's token cannot choose where it links."""
+        report = self.measured.report
+        title = report.found.conclusion() if report else self._undecided()
+        if self.accepted_by:
+            title = f"Accepted by {self.accepted_by}. {title}"
+        if len(title) > LONGEST_TITLE:
+            title = title[: LONGEST_TITLE - 3] + "..."
+        output = CheckOutput(title, self.comment())
+        return CheckRun(CHECK, self.pull.head.sha, _CONCLUSIONS[self.outcome], output)
 
     def comment(self) -> str:
-        head, log = self.pull.head.sha[:8], f"[the run](<{self.run.html_url}>)"
+        head, log = self.pull.head.sha[:8], f"[the run](<{self.measured.run.html_url}>)"
         footer = f"<sub>torchrec-asv, for {head} in {log}. This comment is kept up to date.</sub>"
-        if not self.report:
-            advice = f"It failed, was cancelled or has expired. See {log}, and run it again."
-            return "\n\n".join([MARKER, f"### {_NO_REPORT}", advice, footer])
+        if not (report := self.measured.report):
+            return "\n\n".join([MARKER, f"### {self._undecided()}", footer])
         before = [MARKER, *self._acceptance()]
-        after = [*self._repetition(self.report), *self._decision(), footer]
+        after = [*self._repetition(report), *self._decision(), footer]
         room = LONGEST_BODY - len("\n\n".join([*before, "", *after]).encode())
-        return "\n\n".join([*before, defused(self.report.markdown, room), *after])
+        return "\n\n".join([*before, _cut(as_markdown(report.found), room), *after])
+
+    def _undecided(self) -> str:
+        return f"Nothing could be decided: {self.measured.doubt}."
 
     def _acceptance(self) -> list[str]:
         if not self.accepted_by:
@@ -67,27 +93,31 @@ class Result:
         return [
             f"### Accepted by {code_span(self.accepted_by)}",
             f"The label `{LABEL}` holds for {self.pull.head.sha[:8]}, and a push ends it. The "
-            "nightly job opens no issue for the slowdown below.",
+            "nightly job opens no issue for the cases below, unless they turn out much worse.",
         ]
 
     def _repetition(self, report: Report) -> list[str]:
-        selection = (word for pattern in report.patterns for word in ("-b", pattern))
-        ends = f"{report.merge[:12]}~1", report.merge[:12]
-        command = shlex.join(["diff", *ends, "--workspace", self.workspace, *selection])
+        """It names only commits that GitHub has vouched for, and so not the merge."""
+        worst = dict.fromkeys(pattern_for(c.case) for c in report.found.shown if c.is_regression)
+        patterns = [text for text in worst if len(text) <= LONGEST_PATTERN][:MOST_PATTERNS]
+        selection = (word for pattern in patterns for word in ("-b", pattern))
+        ends = f"{report.base[:12]}...{report.head[:12]}"
+        command = shlex.join(["diff", ends, "--workspace", self.workspace, *selection])
+        fetch = f"git fetch origin {report.base} {report.head}"
         return [
             "To repeat it, at the top of a clone. This runs the pull request's code:",
-            f"    git fetch origin {report.merge}\n    torchrec-asv {printable(command)}",
+            f"    {fetch}\n    torchrec-asv {printable(command)}",
         ]
 
     def _decision(self) -> list[str]:
-        """What a maintainer can do about a failed check."""
-        if self.accepted_by or not (self.report and self.report.status):
+        """What a maintainer can do about a check that blocks."""
+        if self.outcome in (Outcome.FINE, Outcome.NOT_JUDGED):
             return []
-        if not self.is_acceptable:
-            limit = "accepts a slowdown, but not a case that broke or code that was not judged"
-            return [f"The label `{LABEL}` {limit}."] * has_label(self.pull)
-        offer = f"If the slowdown is intended, a maintainer can set the label `{LABEL}`."
-        return [f"{offer} {self._why_the_label_fails()}".strip()]
+        if self.is_acceptable:
+            offer = f"If the slowdown is intended, a maintainer can set the label `{LABEL}`."
+            return [f"{offer} {self._why_the_label_fails()}".strip()]
+        limit = "accepts a slowdown, but not a case that broke or what was left undecided"
+        return [f"The label `{LABEL}` {limit}."] if has_label(self.pull) else []
 
     def _why_the_label_fails(self) -> str:
         last = self.labelling
@@ -98,3 +128,13 @@ class Result:
         if has_label(self.pull):
             return "No run shows on which commit it was set: remove it, and set it again."
         return ""
+
+
+def _cut(markdown: str, most_bytes: int) -> str:
+    """Cuts after a whole line, so that no code span is left open."""
+    encoded = markdown.encode()
+    if len(encoded) <= most_bytes:
+        return markdown
+    room = most_bytes - len(f"\n\n{_UNFOLD}\n\n{_CUT}")
+    kept = encoded[:room].rpartition(b"\n")[0].decode()
+    return "\n\n".join([kept, _UNFOLD, _CUT] if _FOLD in kept else [kept, _CUT])

@@ -7,7 +7,7 @@ from torchrec_asv.analysis.accepted import Accepted
 from torchrec_asv.analysis.culprits import Culprit, Effect, find_culprits
 from torchrec_asv.analysis.series import History
 from torchrec_asv.core.cache import digest
-from torchrec_asv.hosting.journal import Journal, Reported, fingerprint
+from torchrec_asv.hosting.journal import Journal, Labelled, Reported, fingerprint
 from torchrec_asv.workspace.workspace import Workspace
 
 Regression = tuple[Culprit, Reported]
@@ -21,8 +21,9 @@ def find_regressions(workspace: Workspace, journal: Journal, history: History) -
 
 
 def accepted_by_labels(journal: Journal) -> list[Accepted]:
-    """A label accepts all that its pull request did, also to cases that its check left out."""
-    return [
+    """A label that an earlier release stored has no bounds, and keeps its meaning."""
+    labels = (entry for entry in journal.entries if isinstance(entry, Labelled))
+    return [entry for label in labels for entry in label.entries] + [
         Accepted(case="*", ratio=math.inf, limit=math.inf, reason=r.accepted, commit=r.commit)
         for r in journal.reported
         if r.accepted

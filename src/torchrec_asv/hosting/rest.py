@@ -22,7 +22,10 @@ WRITE_PAUSE, UNNAMED_WAIT = 1, 60
 _TRY_AGAIN = "Run the job again: it repeats nothing that is done."
 _REMEDIES = {
     401: "Check GITHUB_TOKEN.",
-    403: "The token needs `{permission}`.",
+    403: (
+        "The token needs `{permission}`. If an earlier release wrote the workflows, delete "
+        ".github/workflows/torchrec-asv-* and run `torchrec-asv init DIR --workflows`."
+    ),
     404: "Check GITHUB_REPOSITORY, and that the token has `{permission}`.",
     410: "Turn on Issues in the repository's settings (a fork has them off), or pass --no-issues.",
 }
@@ -69,7 +72,7 @@ class Rest:
             url = response.links.get("next", {}).get("url", "")
 
     def _url(self, call: Call) -> str:
-        return f"{self.api}/repos/{self.repository}/{call.path}"
+        return f"{self.api}/repos/{self.repository}/{call.path}".removesuffix("/")
 
     def _request(self, call: Call, url: str, body: Any = None) -> httpx.Response:
         """Only a rate limit repeats a POST, since one that failed otherwise may have worked."""

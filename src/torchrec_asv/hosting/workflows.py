@@ -8,15 +8,17 @@ from typing import Any
 
 import jinja2
 
+from torchrec_asv.analysis.accepted import ACCEPTED_FILE
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.history.builtin import BUILT_IN
 from torchrec_asv.history.checkout import repository_around
 from torchrec_asv.history.locate import is_url, without_credentials
+from torchrec_asv.hosting.branch import DEFAULT_BRANCH
 from torchrec_asv.hosting.handover import ARTIFACT, REPORT_FILE
 from torchrec_asv.hosting.install_source import install_source, warn_of_login
 from torchrec_asv.hosting.label import LABEL
-from torchrec_asv.hosting.pull_request_text import CONTEXT
+from torchrec_asv.hosting.pull_request_text import CHECK
 from torchrec_asv.stacks.table import PYTHON_VERSION
 from torchrec_asv.workspace.config import CONFIG_FILE, config_in, read_config
 from torchrec_asv.workspace.scaffold import create_files, require_unused, workspace_files
@@ -37,7 +39,7 @@ _TEMPLATES = jinja2.Environment(
 def create_with_workflows(
     folder: Path, source: str | None, install_from: str | None, pages: bool
 ) -> list[Path]:
-    """Makes the workspace too, unless it exists. Returns the workflows."""
+    """Makes the workspace too, unless it exists. Returns the files of the workflows."""
     path = config_in(folder)
     if not path.exists():
         require_unused(folder)
@@ -87,17 +89,21 @@ def workflow_files(
         "python": PYTHON_VERSION,
         "workspace": place("."),
         "config": place(config_in(folder).name),
+        "accepted": place(ACCEPTED_FILE),
         "results": results,
         "html": html,
         "pages": pages,
         "is_fork": is_fork,
         "label": LABEL,
-        "context": CONTEXT,
+        "check": CHECK,
+        "results_branch": DEFAULT_BRANCH,
         "artifact": ARTIFACT,
         "report_file": REPORT_FILE,
     }
+    names = ["requirements.txt", "nightly.yml"]
     # Only a pull request to TorchRec itself has two versions of it to compare.
-    names = ["nightly.yml", *["pull-request.yml", "label.yml", "comment.yml"] * is_fork]
+    if is_fork:
+        names += ["pull-request.yml", "label.yml", "comment.yml"]
     target = repository / ".github" / "workflows"
     return {
         target / f"torchrec-asv-{name}": _TEMPLATES.get_template(f"{name}.jinja").render(values)

@@ -37,7 +37,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
 
 def code_span(text: str) -> str:
     """Inside one, GitHub renders no HTML, link or mention."""
-    text = printable(text)
+    # GitHub takes a very long run of backticks for text, and so not for a fence.
+    text = re.sub("`{20,}", "`" * 20, printable(text))
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text or ' '}{fence}"
 

@@ -1,0 +1,47 @@
+"""What the nightly job makes of a label: the cases that the comment showed, up to their size."""
+
+import pytest
+from hosted_fork import BENCHMARK, CASE, fork, propose_slowdown
+from msgspec.structs import replace
+from proposals import github
+
+from torchrec_asv.hosting.journal import Journal, Reported
+
+__all__ = ["fork", "github"]  # Fixtures.
+
+(OTHER,) = replace(BENCHMARK, name="kjt.Other.time_it", method="kjt.Other.time_it").cases
+
+
+def merge_labelled(fork, github, commit, **shown):
+    pull = propose_slowdown(github, "a" * 40, **shown)
+    github.set_label(pull)
+    github.merge(pull, commit)
+
+
+@pytest.mark.parametrize(
+    ("shown", "found", "issues"), [(CASE, 1.06, 0), (CASE, 10, 1), (OTHER, 1.05, 1), (OTHER, 10, 1)]
+)
+def test_what_the_comment_did_not_show_gets_an_issue(fork, github, shown, found, issues):
+    fork.night()
+    culprit = fork.changed(fork.commit("Slow"), found)
+    merge_labelled(fork, github, culprit, case=shown, ratio=1.05)
+    assert fork.report(github) == fork.report(github) == [culprit[:8]] * issues
+
+
+def test_a_label_outlasts_a_rebase(fork, github):
+    fork.night()
+    culprit = fork.changed(fork.commit("Slow"))
+    merge_labelled(fork, github, culprit)
+    assert fork.report(github) == []
+    (rebased,) = fork.rebase(fork.first, culprit)
+    fork.changed(rebased)
+    assert fork.report(github) == []
+
+
+def test_a_label_that_was_stored_with_no_bounds_closes_its_issue(fork, github):
+    fork.night()
+    culprit = fork.changed(fork.commit("Slow"), 10)
+    fork.report(github)
+    Journal(fork.results).add([Reported("commit", fork.first, culprit, "", (), accepted="By Ada")])
+    fork.report(github)
+    assert github.issues[0]["state"] == "closed"
