@@ -7,6 +7,7 @@ from github_stand_in import github_stand_in
 from helpers import CONSTRUCTOR, DIAL, JAGGED, Clone, make_workspace
 from workflow_runner import load, run_job
 
+from torchrec_asv.hosting.branch import DEFAULT_BRANCH
 from torchrec_asv.hosting.workflows import create_with_workflows
 
 URL = "https://example.invalid/someone/torchrec-asv.git"
@@ -89,3 +90,18 @@ def test_a_pull_request_that_touches_no_library_code_passes_with_no_stack(fork, 
         assert found["conclusion"] == "success"
         assert found["output"]["title"] == "No library code changed. Nothing was measured."
         assert github.comments[1] == []
+
+
+@pytest.mark.parametrize("has_results", [False, True])
+def test_the_stored_results_reach_the_check_that_has_an_accepted_entry(tmp_path, has_results):
+    clone = Clone(tmp_path / "clone", files={"nightly.jsonl": "stored"})
+    if has_results:
+        clone.git("update-ref", f"refs/remotes/origin/{DEFAULT_BRANCH}", "HEAD")
+    clone.write("torchrec/__init__.py", "")
+    clone.commit("Add the package")
+    create_with_workflows(clone.path / "my perf", str(clone.path), URL, pages=False)
+    clone.write("my perf/accepted.toml", "")
+    workflow = clone.path / WORKFLOWS / "torchrec-asv-pull-request.yml"
+    status, output, ran = run_job(workflow, "measure", clone.path, {}, only="results")
+    assert (status, len(ran)) == (0, 1), output
+    assert (clone.path / "my perf/results/nightly.jsonl").exists() == has_results
