@@ -74,7 +74,9 @@ def _why_lapsed(workspace: Workspace, entry: Accepted, base: Target, cases: Sequ
     for taken in pinned([entry], slower):
         if taken.commit and _leads_to(holder, taken.commit, base.commit):
             return f"its slowdown came with {taken.commit[:8]}, which the base has"
-    start = holder.commit(commit_when_written(workspace.root, entry, holder, base.commit))
+    written = commit_when_written(workspace.root, entry, holder, base.commit)
+    # An entry is often written for the commit that has just landed.
+    start = holder.commit(holder.find(f"{written}^") or written)
     then = Target(holder.source(start), base.stack, start.id)
     if then.source == base.source:
         return ""
@@ -83,7 +85,7 @@ def _why_lapsed(workspace: Workspace, entry: Accepted, base: Target, cases: Sequ
     with open_bench(workspace, (then, base)) as bench:
         found = compare_all(bench.pair(then, base), cases, rule, Policy.GATE)
     if any(item.is_regression or item.is_vague or not item.values for item in found):
-        return f"it was written at {start.label}, and the base may have grown worse since"
+        return f"the base may have grown worse since {start.label}, from just before the entry"
     return ""
 
 
