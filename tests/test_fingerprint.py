@@ -96,6 +96,7 @@ def test_a_version_follows_the_workload(old, new, starts_anew):
         ("import Tensor\n", "import Tensor\nimport torchrec.extras\n", False),
         ("return limits.LIMIT", "return limits.LIMIT + 1", True),
         ("LIMIT = 4", "LIMIT = 5", True),
+        ("def run(self)", "def run(self: Unknown)", True),
         ("    return f", "    return lambda self: f(self)", True),
         ("    def idle", "    def __getattribute__(self, name): ...\n    def idle", True),
         ("import Tensor\n", "import Tensor\nimport torchrec.patches\n", True),
@@ -118,6 +119,7 @@ def test_a_commit_is_a_candidate_if_it_edits_what_runs(old, new, is_candidate):
         "SIZES = {}\nSIZES.update(n=100)\ndef run():\n    return SIZES",
         "def inner(): return 100\ndef make(): return inner()\nN = make()\ndef run(): return N",
         "def wrap(f): return f, 100\ndef deco(f): return wrap(f)\n@deco\ndef run(): pass",
+        "class C:\n    def __init__(self): self.n = 100\nHELD = C()\ndef run(): return HELD.n",
         "from torchrec.m100 import helper\ndef run():\n    helper()",
     ],
 )
@@ -129,3 +131,15 @@ def test_what_ran_on_import_for_a_function_is_part_of_it(source):
 
     assert digest(source) != digest(source.replace("100", "101"))
     assert digest(source) == digest(source + "\ndef unused():\n    pass")
+
+
+@pytest.mark.parametrize("statement", ["import torchrec", "import torchrec.sparse.consts"])
+def test_a_constant_that_is_read_through_its_whole_path_is_part_of_its_reader(statement):
+    def digest(value):
+        files = {
+            "torchrec/a.py": f"{statement}\ndef run(): return torchrec.sparse.consts.C",
+            "torchrec/sparse/consts.py": f"C = {value}",
+        }
+        return executed_code(reader(files), [("torchrec/a.py", "run")]).digest
+
+    assert digest(1) != digest(2)

@@ -39,6 +39,7 @@ class Table(dict):
 )
 # Wide, so that a busy test machine cannot leave a verdict open.
 WIDE = "--threshold", "60"
+WHOLE = {"lines_not_run": [], "removed_lines_not_run": []}
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def slow_down(clone, name, subfolder=""):
 
 def test_every_way_of_reaching_is_seen_and_the_core_tier_needs_no_minutes(dirty):
     dirty.write(PLANTED, SOURCE.replace("100", "101"))
-    found = json.loads(diff(dirty, "--minutes", "0", "--format", "json").stdout)
+    found = json.loads(diff(dirty, "--minutes", "0", "--format", "json", status=2).stdout)
     in_time = (
         "in_thread",
         "in_rank",
@@ -110,7 +111,7 @@ def test_slowdowns_outside_the_core_tier_are_found_with_no_option(dirty):
     assert core == ("core.time_idle", "same", [])
     where = {"name": "in_thread", "file": PLANTED, "line": 1, "kind": "function"}
     thread, override = found["reach"]["covered"]
-    assert thread == where | {"cases": ["own.time_thread"]}
+    assert thread == where | {"cases": ["own.time_thread"], **WHOLE}
     assert (override["name"], override["cases"]) == ("Table.get", ["own.time_branches"])
     edited = [item["name"] for item in found["reach"]["edited"]]
     assert edited == ["in_thread", "unused", "Table.get"]
@@ -121,7 +122,8 @@ def test_a_removed_line_is_measured_on_the_base(dirty):
     dirty.replace(PLANTED, "    if on_gpu:\n        return 100\n", "")
     slow_down(dirty, "unused")
     text = diff(dirty, "--tier", "reached", "--require-coverage", status=2).stdout
-    assert "No regression in the 1 of 2 edited functions that were measured: 1 the same" in text
+    assert "coverage is required, and 1 edit went unmeasured. Cases: 1 the same" in text
+    assert f"Measured in part:\n  branching ({PLANTED}:15): line 17 of the base did not run" in text
     assert f"Not measured:\n  unused ({PLANTED}:11): no case runs it." in text
 
 
@@ -131,12 +133,12 @@ def test_nothing_reached_measures_nothing(dirty):
     done = diff(dirty, "--tier", "reached", "--require-coverage")
     assert done.stdout == "No library code changed. Nothing was measured.\n"
     slow_down(dirty, "unused")
-    assert diff(dirty, "--tier", "reached").stdout.startswith("No case reaches the edits.")
+    assert diff(dirty, "--tier", "reached", status=3).stdout.startswith("The change was not judged")
 
 
 def test_a_tier_setting_selects_that_tier_and_reached_is_no_setting(dirty):
     slow_down(dirty, "in_thread")
-    options = {"cwd": dirty.workspace, "env": {"TORCHREC_ASV_TIER": "core"}}
+    options = {"cwd": dirty.workspace, "env": {"TORCHREC_ASV_TIER": "core"}, "status": 3}
     text = invoke("diff", "HEAD", *WIDE, **options).stdout
     assert text.startswith("The change was not judged: 0 of 1 edited functions were measured.")
     assert "no selected case runs it" in text

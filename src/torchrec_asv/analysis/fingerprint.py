@@ -13,6 +13,7 @@ from torchrec_asv.analysis.outline import Class, Definition, Import, Outline, ou
 from torchrec_asv.worker.tracer import MODULE, Place
 
 ReadFile = Callable[[str], bytes | None]
+_MAKERS = "__new__", "__init__", "__post_init__"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
     for path in files | packages:
         walk.visit_patches(path)
     return walk.fingerprint()
+
+
+def names_behind(read: ReadFile, value: Place) -> set[Place]:
+    """Gives the top-level names that a value is made from on import, its own included."""
+    walk = _TracedWalk(read)
+    walk.visit_function(*value)
+    return walk.names
 
 
 class _Walk:
@@ -127,10 +135,14 @@ class _Walk:
                 self.visit_name(path, name)
         for imported in definition.imports:
             self.visit_import(path, imported)
-        for name, attribute in definition.dotted:
+        for name, *attributes in definition.dotted:
             for imported in self.outline(path).imports.get(name, []):
-                if module := self.module_path(path, imported, imported.name):
-                    self.visit_name(module, attribute)
+                # `import a.b` binds `a`, so the dots may spell the module out again.
+                starts = imported, Import(name, "", 0)
+                for start in starts if imported.module.startswith(f"{name}.") else starts[:1]:
+                    submodule = ".".join(filter(None, [start.name, *attributes[:-1]]))
+                    if module := self.module_path(path, start, submodule):
+                        self.visit_name(module, attributes[-1])
 
     def may_use(self, path: str, user: Definition, name: str) -> bool:
         return True
@@ -171,6 +183,10 @@ class _TracedWalk(_Walk):
             # A later statement may fill the value in.
             self.visit_definitions(path, (item for item in file.effects if name in item.names))
 
+    def visit_definition(self, path: str, definition: Definition) -> None:
+        super().visit_definition(path, definition)
+        self.texts.add(definition.annotations)
+
     def visit_class(self, path: str, name: str, found: Class) -> None:
         self.visit_definitions(path, [found.header])
         # A new special method runs without being named anywhere.
@@ -183,16 +199,21 @@ class _TracedWalk(_Walk):
             user.run_on_import is None or user in self._called_on_import
         )
         is_decorator = name in (user.run_on_import or ())
-        file = self.outline(path)
+        file, home = self.outline(path), path
         for imported in file.imports.get(name, []):
             # The name may come to mean another function, which no trace has seen.
             self.names.add((path, name))
             self.texts.add(f"{path} takes {name} from {imported}")
             if module := self.module_path(path, imported):
                 file, name = self.outline(module), imported.name
+                home = module
         definitions = file.definitions.get(name, [])
         if is_called or is_decorator:
             self._called_on_import.update(definitions)
+            for found in file.classes.get(name, []):
+                building = [item for maker in _MAKERS for item in found.methods.get(maker, [])]
+                self._called_on_import.update(building)
+                self.visit_definitions(home, building)
         if is_called or is_decorator or user.run_on_import is None:
             return True
         # A function that TorchScript compiled on import runs without a trace.

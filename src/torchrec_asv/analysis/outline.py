@@ -22,7 +22,7 @@ class Import(NamedTuple):
     def parts(self, importer: str, submodule: str) -> list[str]:
         """The path of the module, or of one in it, without a suffix."""
         folders = importer.split("/")[: -self.level] if self.level else []
-        return [*folders, *filter(None, [*self.module.split("."), submodule])]
+        return [*folders, *filter(None, [*self.module.split("."), *submodule.split(".")])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,8 @@ class Definition:
 
     text: str
     names: frozenset[str]
-    dotted: frozenset[tuple[str, str]]
+    # Each `a.b.c`, as its parts.
+    dotted: frozenset[tuple[str, ...]]
     attributes: frozenset[str]
     imports: frozenset[Import]
     # For a function, the names in its decorators and defaults, which run on import.
@@ -39,6 +40,8 @@ class Definition:
     assigns_attribute: bool
     # The plain names that it calls, and an empty one for any other call.
     calls: frozenset[str]
+    # They are no part of `text`, so that annotating a benchmark keeps its version.
+    annotations: str
 
 
 @dataclass
@@ -187,13 +190,26 @@ def _define(root: ast.AST) -> Definition:
     return Definition(
         text,
         frozenset(names),
-        frozenset((a.value.id, a.attr) for a in attributes if isinstance(a.value, ast.Name)),
+        frozenset(filter(None, map(_dotted, attributes))),
         frozenset(attribute.attr for attribute in attributes),
         frozenset(imported for node in statements for _, imported in bound_imports(node)),
         on_import,
         "setattr" in names or any(isinstance(a.ctx, ast.Store) for a in attributes),
         frozenset(getattr(node.func, "id", "") for node in nodes if isinstance(node, ast.Call)),
+        meaning([getattr(root, "name", ""), *filter(None, map(_annotation_of, nodes))]),
     )
+
+
+def _dotted(node: ast.expr) -> tuple[str, ...]:
+    """Empty, where the dots do not start at a name."""
+    if isinstance(node, ast.Attribute):
+        start = _dotted(node.value)
+        return (*start, node.attr) if start else ()
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def _annotation_of(node: ast.AST) -> ast.expr | None:
+    return getattr(node, "annotation", None) or getattr(node, "returns", None)
 
 
 def _local_names(nodes: list[ast.AST]) -> set[str]:

@@ -3,29 +3,55 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from torchrec_asv.worker.instruction_watch import Span
 from torchrec_asv.worker.tracer import Place
 
 # "module" is what a file runs on import, and "file" one that cannot be read as Python.
 Kind = Literal["function", "class", "value", "module", "imports", "file"]
 
 
+class Role(Enum):
+    """What it says of an edit that one of its statements ran."""
+
+    WORKS = auto()
+    # A new branch's condition, or an import. It does not stand for the work that follows it.
+    PREPARES = auto()
+    # It only raises, warns or logs, or has nothing to run.
+    SILENT = auto()
+
+
+class Statement(NamedTuple):
+    span: Span
+    role: Role
+
+
+def encloses(outer: Span, inner: Span) -> bool:
+    return outer[:2] <= inner[:2] and inner[2:] <= outer[2:]
+
+
 class Edit(Struct, frozen=True):
-    """`lines` are the edited ones, as (base, head). `line` is on the head, if it is there."""
+    """`statements` are the removed and the added ones. `line` is on the head, if it is there."""
 
     kind: Kind
     name: str
     file: str
     line: int
-    lines: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())
+    statements: tuple[frozenset[Statement], frozenset[Statement]] = (frozenset(), frozenset())
     is_on_both_sides: bool = True
 
     @property
     def place(self) -> Place:
         return self.file, self.name
+
+    @property
+    def work(self) -> frozenset[tuple[int, Span]]:
+        """The statements that must run for it to be measured, each with its side, 0 or 1."""
+        sides = enumerate(self.statements)
+        return frozenset((at, s.span) for at, side in sides for s in side if s.role is Role.WORKS)
 
 
 class Miss(Enum):
@@ -38,6 +64,7 @@ class Miss(Enum):
     NOT_TIMED = auto()
     OTHER_LINES = auto()
     SETUP_ONLY = auto()
+    IMPORT_ONLY = auto()
     NOT_SELECTED = auto()
     NOT_IN_SCRIPT = auto()
     NO_CASE = auto()
@@ -51,11 +78,15 @@ class Miss(Enum):
 
 @dataclass(frozen=True)
 class EditReach:
-    """`cases` measured the edit or, with a `miss`, came nearest to it."""
+    """`cases` measured the edit or, with a `miss`, came nearest to it.
+
+    Of an edit that was measured in part, `lines_not_run` has the removed and the added lines.
+    """
 
     edit: Edit
     cases: list[str]
     miss: Miss | None = None
+    lines_not_run: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
 
 
 class CommitReach(Struct, frozen=True):

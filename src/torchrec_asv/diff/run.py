@@ -14,7 +14,9 @@ from torchrec_asv.diff.excuses import excuse_accepted
 from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.pair import Extras, Pair
-from torchrec_asv.reach.plan import Plan, plan_reach
+from torchrec_asv.reach.plan import Plan
+from torchrec_asv.reach.planning import plan_reach
+from torchrec_asv.reach.surroundings import surroundings_of
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.report.diff import Diff, Shares
@@ -55,7 +57,10 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
     with open_bench(workspace, sides) as bench:
         warn_of_cases(accepted, bench.benchmarks)
         pair, offered = bench.pair(*sides), cases_to_pair(bench, sides, choice.patterns, tier)
-        plan = _plan(pair, trees, offered, edits) if edits else Plan([])
+        plan = Plan([])
+        if edits:
+            traces = [Traces(bench, side, tree) for side, tree in zip(sides, trees, strict=True)]
+            plan = _plan(traces, offered, edits)
         optional = {c.name for c in offered if follows_edits and c.benchmark.tier == "full"}
         cases = plan.in_order(offered)
         pair.closest = {case.name for case in plan.closest(offered)}
@@ -68,6 +73,7 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
         odd = (c for c in found.comparisons if rule.for_case(c.case).is_uneven(c) or c.has_new_leak)
         pair.explain([*changed, *(item for item in odd if not item.has_changed)], threshold)
         note_paired_jobs(found.comparisons)
+        found.variables = surroundings_of(bench).set_and_read(plan.traces, sides)
         found.shares = split_shares(pair, changed, threshold)
     absent = Miss.NO_CASE if tier == "full" and not choice.patterns else Miss.NOT_SELECTED
     if all(case.benchmark.script for case in offered):
@@ -86,13 +92,10 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
     return found
 
 
-def _plan(
-    pair: Pair, trees: tuple[Tree, Tree], cases: Sequence[Case], edits: Sequence[Edit]
-) -> Plan:
-    base, head = Traces(pair.engine, pair.base, trees[0]), Traces(pair.engine, pair.head, trees[1])
+def _plan(traces: Sequence[Traces], cases: Sequence[Case], edits: Sequence[Edit]) -> Plan:
     traced = [case for case in cases if case.benchmark.tier != "stack"]
     with progress("Finding the cases that reach the edits"):
-        plan = plan_reach(base, head, traced, edits)
+        plan = plan_reach(traces[0], traces[1], traced, edits)
     reaching = f"{len(plan.contacts)} of {plural(len(cases), 'case')}"
     say(f"Definitions edited: {len(plan.edits)}. They are reached by {reaching}.")
     return plan

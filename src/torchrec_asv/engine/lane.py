@@ -155,9 +155,12 @@ class Lane:
         return _naming(case) | {"cache": cache}
 
     @contextmanager
-    def bare_worker(self, target: Target, case: Case | None = None) -> Iterator[Worker]:
-        """A short-lived process that has imported the target and nothing more."""
-        with closing(self._fork(self._target_server(target, case), target, case)) as worker:
+    def bare_worker(
+        self, target: Target, case: Case | None = None, is_cold: bool = False
+    ) -> Iterator[Worker]:
+        """A short-lived process that has imported the target or, if it `is_cold`, not even that."""
+        server = self._target_server(target, case, is_cold)
+        with closing(self._fork(server, target, case)) as worker:
             yield worker
 
     @contextmanager
@@ -290,11 +293,11 @@ class Lane:
             return Primed(worker, needs_own_setup, size)
         return Primed(worker, needs_own_setup, PRIMED_BYTES_KEPT // 10)
 
-    def _target_server(self, target: Target, case: Case | None) -> Worker:
+    def _target_server(self, target: Target, case: Case | None, is_cold: bool = False) -> Worker:
         loaded = self._load(target)
         if isinstance(loaded.worker, CaseError):
             raise loaded.worker
-        if not (case and case.benchmark.is_one_shot):
+        if not (is_cold or (case and case.benchmark.is_one_shot)):
             return loaded.worker
         loaded.cold = loaded.cold or self._fork_for(target, loaded.tree, is_cold=True)
         return loaded.cold

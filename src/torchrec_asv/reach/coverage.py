@@ -7,7 +7,7 @@ from torchrec_asv.core.edits import CommitReach, Coverage
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.history.edits import Edits
-from torchrec_asv.reach.edited import edits_in, is_library
+from torchrec_asv.reach.edited import edits_in, is_code, is_library
 from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.worker.tracer import Place
 from torchrec_asv.workspace.bench import Bench, open_bench
@@ -38,19 +38,21 @@ def find_coverage(
     """
     timed = [case for case in cases if case.metric == "time"]
     entered: set[Place] = set()
+    loaded: set[str] = set()
     for end in (line[0], line[-1]):
-        traces = traces_on(bench.engine, bench.workspace.target_at(end)).of(timed)
+        traces = traces_on(bench, bench.workspace.target_at(end)).of(timed)
         entered.update(*(trace.timed for trace in traces.values()))
+        loaded.update(*(trace.loaded for trace in traces.values()))
     coverage, files = Coverage(len(line) - 1, []), files or Edits(bench.workspace.history, line)
     with progress("Reading the edits", coverage.commits) as advance:
         for commit in line[1:]:
             index = files.position[commit.id]
             lines = {
                 edit.place: edit.line
-                for path in filter(is_library, files.files_of(index))
+                for path in filter(is_code, files.files_of(index))
                 if commit.id not in known
                 for edit in edits_in(path, files.read(index - 1, path), files.read(index, path))
-                if edit.kind == "function" and edit.is_on_both_sides
+                if edit.kind == "function" and edit.is_on_both_sides and is_library(edit, loaded)
             }
             if places := known[commit.id].edited if commit.id in known else frozenset(lines):
                 coverage.editing.append(CommitReach(commit.id, places, places - entered))

@@ -17,7 +17,15 @@ from torchrec_asv.report.causes import explanations_of, verdict_in_words, why_ch
 from torchrec_asv.report.counts import count_notes, counts_in_all
 from torchrec_asv.report.failures import failures_once
 from torchrec_asv.report.numbers import format_interval, format_ratio, format_value
-from torchrec_asv.report.reach import advice, in_brief, name_of, noun_for, place_of, reach_as_json
+from torchrec_asv.report.reach import (
+    advice,
+    in_brief,
+    lines_left_out,
+    name_of,
+    noun_for,
+    place_of,
+    reach_as_json,
+)
 from torchrec_asv.report.sustained import leak_notes
 from torchrec_asv.report.text import (
     code_span,
@@ -46,13 +54,14 @@ class Shares:
 
 @dataclass
 class Diff(Evidence):
-    """`runs` has the edits whose lines a case runs."""
+    """`runs` has the edits that a case runs. `variables` were set and read, and are names alone."""
 
     base: str
     head: str
     threshold: float
     shares: Mapping[str, Shares] = field(default_factory=dict)
     runs: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
+    variables: Sequence[str] = ()
     # Cases that were asked for by name have a row, whatever their verdict.
     shows_all: bool = False
 
@@ -110,6 +119,9 @@ class Diff(Evidence):
             if lines:
                 yield item.case.name, lines
 
+    def environment(self, quote: Callable[[str], str] = str) -> str:
+        return f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
+
     def conclusion(self) -> str:
         return self._verdict() + counts_in_all(self.comparisons)
 
@@ -128,7 +140,9 @@ class Diff(Evidence):
         if self.stacks_differ:
             return f"No regression: {tally}."
         if self.reach:
-            return f"No regression in the {share} that were measured: {tally}."
+            partly = sum(any(item.lines_not_run) for item in self.reach)
+            in_part = f", {partly} only in part" if partly else ""
+            return f"No regression in the {share} that were measured{in_part}: {tally}."
         rest = f"No regression: {tally}." if tally else "Nothing was measured."
         return f"No library code changed. {rest}"
 
@@ -150,12 +164,18 @@ class Diff(Evidence):
         if len(missed) > LONGEST_LIST and all(c.case.benchmark.script for c in self.comparisons):
             share = f"{len(missed):,} of the {len(self.reach):,} {noun_for(self.reach)}"
             missed = [f"{share}. --format json lists them, each with its reason."]
+        in_part = [
+            f"{quote(name_of(item.edit))} ({quote(place_of(item.edit))}): {rest} did not run"
+            for item in self.reach
+            if (rest := lines_left_out(item))
+        ]
         left_out = list(map(quote, self.left_out))
         decided = {item.case.name for item in self.comparisons if item.is_decided}
         unclear = (i.edit for i in self.reach if not i.miss and decided.isdisjoint(i.cases))
         noisy = [f"{quote(name_of(edit))} ({quote(place_of(edit))})" for edit in unclear]
         for heading, lines in (
             ("Not measured:", missed),
+            ("Measured in part:", in_part),
             ("Measured, but too noisy to rule out a change:", noisy),
             ("Reached, but left out by --minutes:", left_out),
         ):
@@ -201,6 +221,8 @@ def print_terminal(diff: Diff) -> None:
         print_line(name, "bold")
         for line in lines:
             print_line(f"  {line}")
+    if diff.variables:
+        print_line(diff.environment())
     print_line(diff.conclusion(), "bold")
     for heading, lines in diff.gaps():
         print_line(heading, "yellow")
@@ -222,6 +244,8 @@ def as_markdown(diff: Diff) -> str:
         return markdown_table(diff.header(), rows)
 
     blocks = [f"### {diff.conclusion()}", f"{code_span(diff.head)} against {code_span(diff.base)}"]
+    if diff.variables:
+        blocks.append(diff.environment(code_span))
     if differing := list(filter(_differs, diff.shown)):
         blocks.append(table(differing))
     for name, lines in diff.notes():
@@ -270,7 +294,7 @@ def print_diff_json(diff: Diff) -> None:
     cases = list(map(describe, diff.comparisons))
     ends = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
     found = {"cases": cases, "reach": reach_as_json(diff.reach), "left_out": diff.left_out}
-    print_json({"outcome": diff.outcome, **ends, **found})
+    print_json({"outcome": diff.outcome, **ends, **found, "variables": diff.variables})
 
 
 PRINTERS: dict[str, Callable[[Diff], None]] = {

@@ -20,12 +20,16 @@ _MISSES = {
         "Add a benchmark whose inputs take that branch.",
     ),
     Miss.SETUP_ONLY: ("only in `setup`", "Add a benchmark that runs it in the timed call."),
+    Miss.IMPORT_ONLY: (
+        "only on import, and no timed call reads what it leaves behind",
+        "Add a benchmark that does.",
+    ),
     Miss.NOT_SELECTED: ("no selected case runs it", "Leave out -b and the tier."),
     Miss.NOT_IN_SCRIPT: ("the script does not run it", "Leave out --script to try other cases."),
     Miss.NO_CASE: ("no case runs it", "Add a benchmark that does."),
     Miss.UNREADABLE: (
-        "it is not valid Python, and native code is not built",
-        "If Python reads it, select that case with -b.",
+        "no case opens it as Python or as data, and native code is not built",
+        "Add a benchmark that reads it.",
     ),
 }
 NAMES_IN_A_ROW = 2
@@ -45,6 +49,18 @@ def advice(miss: Miss) -> str:
     return ". ".join(_MISSES[miss])
 
 
+def lines_left_out(item: EditReach) -> str:
+    """Empty for an edit that was measured whole."""
+    removed, added = item.lines_not_run
+    parts = ((added, ""), (removed, " of the base"))
+    named = (
+        f"{'lines' if lines[1:] else 'line'} {', '.join(map(str, lines))}{side}"
+        for lines, side in parts
+        if lines
+    )
+    return " and ".join(named)
+
+
 def noun_for(reach: Sequence[EditReach]) -> str:
     is_plain = all(item.edit.kind == "function" for item in reach)
     return "edited functions" if is_plain else "edited functions and other definitions"
@@ -59,8 +75,12 @@ def reach_as_json(reach: Sequence[EditReach]) -> dict[str, list[dict[str, Any]]]
     def named(item: EditReach) -> dict[str, Any]:
         return {field: getattr(item.edit, field) for field in ("name", "file", "line", "kind")}
 
+    def measured(item: EditReach) -> dict[str, Any]:
+        removed, added = item.lines_not_run
+        return {"cases": item.cases, "lines_not_run": added, "removed_lines_not_run": removed}
+
     return {
         "edited": list(map(named, reach)),
-        "covered": [named(item) | {"cases": item.cases} for item in reach if not item.miss],
+        "covered": [named(item) | measured(item) for item in reach if not item.miss],
         "not_run": [named(item) | {"reason": _MISSES[item.miss][0]} for item in reach if item.miss],
     }

@@ -73,7 +73,7 @@ class MeasuringProbe:
         return self._candidates[start, end]
 
     def _next_stop(self, edits: Edits, commits: Sequence[Commit], start: int, end: int) -> int:
-        traces = traces_on(self._recorder.bench.engine, self._workspace.target_at(commits[start]))
+        traces = traces_on(self._recorder.bench, self._workspace.target_at(commits[start]))
         trace = traces.of([self.case])[self.case.name]
         # With ranks or a slow call, every edit is one of those that are taken several at a time.
         timed = frozenset() if self._is_slow(commits[start]) else trace.timed

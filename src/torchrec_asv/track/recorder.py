@@ -19,6 +19,7 @@ from torchrec_asv.core.records import Case, Commit, Epoch, Measurement, Reading,
 from torchrec_asv.engine.jobs import measure_cases
 from torchrec_asv.engine.options import METHOD_VERSION, Target
 from torchrec_asv.engine.pair import warn_if_crowded
+from torchrec_asv.reach.data_files import with_data_in_version
 from torchrec_asv.report.failures import failure_notes
 from torchrec_asv.store.catalog import write_catalog
 from torchrec_asv.store.lock import lock_results
@@ -70,15 +71,28 @@ class Recorder:
         self._shown: list[tuple[list[str], str]] = []
 
     def select(self, patterns: Sequence[str]) -> list[Case]:
-        cases = self.with_leaks(self.bench.select(patterns, kernels=self.workspace.tracks_stacks))
+        selected = self.bench.select(patterns, kernels=self.workspace.tracks_stacks)
+        cases = self.with_leaks(self._with_data_in_versions(selected))
         if not patterns and self.workspace.settings.tier == "core":
             say("Running the core tier. -b REGEX or TORCHREC_ASV_TIER=full reaches the rest.")
         if not self.is_dry:
             names = {case.benchmark.name for case in cases}
-            write_catalog(self.workspace.results, self.bench.benchmarks, names)
+            # The version of a script that is not selected is not known.
+            methods = {case.benchmark.method for case in cases}
+            known = [b for b in self.bench.benchmarks if not b.script or b.method in methods]
+            write_catalog(self.workspace.results, known, names)
             self.store.describe(self.bench.versions)
             self.store.restore_calibrations()
         return cases
+
+    def _with_data_in_versions(self, cases: Sequence[Case]) -> list[Case]:
+        bench, scripts = self.bench, {c.benchmark.method for c in cases if c.benchmark.script}
+        bench.benchmarks = [
+            with_data_in_version(bench, b, _witnesses(self.workspace)) if b.method in scripts else b
+            for b in bench.benchmarks
+        ]
+        renewed = {b.name: b for b in bench.benchmarks if b.method in scripts}
+        return [Case(renewed.get(c.benchmark.name, c.benchmark), c.params) for c in cases]
 
     def with_leaks(self, cases: Sequence[Case]) -> list[Case]:
         leaks = (c for case in cases for c in self._companions(case) if c.can_regress)
@@ -232,14 +246,19 @@ def announce(workspace: Workspace, commits: Sequence[Commit]) -> None:
         say(f"To:        {commits[-1]}")
 
 
+def _witnesses(workspace: Workspace) -> list[Target]:
+    """The targets that the suite is tried on, since it may need what only the tip has."""
+    tip = workspace.target_at(workspace.history.commit("HEAD"), workspace.settings.stack)
+    return [workspace.reference, tip]
+
+
 @contextmanager
 def open_recorder(workspace: Workspace, is_dry: bool = False) -> Iterator[Recorder]:
     """Holds the lock on the results. A dry recorder writes nothing."""
     with ExitStack() as stack:
         if not is_dry:
             stack.enter_context(lock_results(workspace.results))
-        tip = workspace.target_at(workspace.history.commit("HEAD"), workspace.settings.stack)
-        bench = stack.enter_context(open_bench(workspace, [workspace.reference, tip]))
+        bench = stack.enter_context(open_bench(workspace, _witnesses(workspace)))
         recorder = Recorder(bench, is_dry)
         store = recorder.store
         say(f"Series:    {store.machine.name}, epoch {store.epoch.name}")

@@ -15,7 +15,7 @@ from importlib import machinery, metadata
 from pathlib import Path
 from types import CodeType
 
-from . import imports, roots
+from . import imports, inputs, roots
 from .forks import exit_status, fork_for
 
 # TorchRec imports these. Loaded once here, they are free for every commit.
@@ -48,6 +48,7 @@ def installed_versions() -> dict[str, str]:
     return {"python": platform.python_version(), **versions}
 
 
+@inputs.watching_variables()
 def load_stack(threads: int, device: str, memory_limit: int) -> None:
     gc.disable()  # Imports make little garbage, and much to search through.
     import torch
@@ -68,6 +69,7 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
     freeze_heap()
 
 
+@inputs.watching_variables()
 def load_target(
     tree: str, suite: str, bytecode: str, pythonpath: list[str], alias: str, is_cold: bool
 ) -> None:

@@ -1,53 +1,73 @@
-"""Noting which functions of a tree run, in every thread and in every process that we start."""
+"""Noting what a tree's code does, in every thread and in every process that we start."""
 
 import json
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
+from dis import Instruction
 from inspect import CO_OPTIMIZED
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from . import inputs, roots
+from .instruction_watch import InstructionWatch, module_read_by, name_read_by, span_of, words_in
 from .shared_log import SharedLog, run_in_new_interpreters
 
 SETUP = 0
 # Objects lie at least this far apart, so an object's id plus a phase is unique.
 PHASES = 8
 MODULE = "<module>"
+# In place of a file, for a name that was read from something unknown.
+ANYWHERE = ""
 
 # A file of the tree, and the name of a function in it.
 Place = tuple[str, str]
+Fact = Literal["place", "span", "read", "module", "word", "variable", "file"]
+Facts = dict[tuple[int, Fact], set[Any]]
 _Enter = Callable[[FrameType], Any]
 
 _IN_A_NEW_INTERPRETER = """\
 from torchrec_asv.worker.tracer import Tracer
-
 tracer = Tracer({folder!a})
 tracer.start()
 """
 
 
-class Tracer:
-    """In the `watched` functions it also notes the lines, and the time."""
+class Questions(NamedTuple):
+    """Asks what runs inside the `watched` functions, and which of the `names` are read.
 
+    What an import runs is left out of both answers, unless the trace is `of_import`.
+    """
+
+    watched: list[Place]
+    names: list[str]
+    of_import: bool = False
+
+
+class Tracer:
     @classmethod
-    def create(cls, folder: Path, tree: str, watched: list[Place]) -> "Tracer":
-        (folder / "wanted").write_text(json.dumps([tree, watched]))
-        run_in_new_interpreters(folder, _IN_A_NEW_INTERPRETER.format(folder=str(folder)))
+    def create(cls, folder: Path, questions: Questions) -> "Tracer":
+        (folder / "questions").write_text(json.dumps(questions))
+        program = roots.as_program() + _IN_A_NEW_INTERPRETER.format(folder=str(folder))
+        run_in_new_interpreters(folder, program)
         return cls(str(folder))
 
     def __init__(self, folder: str) -> None:
-        tree, watched = json.loads(Path(folder, "wanted").read_text())
-        self._prefix = f"{tree}/"
+        watched, names, self._of_import = json.loads(Path(folder, "questions").read_text())
+        self._names = set(names)
         self._watched = {(path, name): index for index, (path, name) in enumerate(watched)}
         self._log = SharedLog(folder, 8 * PHASES * len(watched))
         self._shared = self._log.page
         self._seconds = self._log.spare.cast("d")
         self._known: dict[int, _Enter | None] = {}
         self._kept_alive: list[CodeType] = []
+        self._noted: set[tuple[object, ...]] = set()
         self._depths = [0] * len(watched)
+        self._hooks = ExitStack()
 
     @property
     def phase(self) -> int:
@@ -67,68 +87,103 @@ class Tracer:
                 enter = self._first_sight(frame, shared[0])
             return enter and enter(frame)
 
+        variables = inputs.watching_variables(lambda read: self._note(SETUP, "variable", *read))
+        self._hooks.enter_context(variables)
+        inputs.watch_files(lambda *opened: self._note(SETUP, "file", *opened))
+        # Python 3.12 reports no instruction unless some frame has asked before the hook is set.
+        sys._getframe().f_trace_opcodes = True
         threading.settrace(on_call)
         sys.settrace(on_call)
 
     def stop(self) -> None:
         threading.settrace(None)
         sys.settrace(None)
+        self._hooks.close()
 
-    def seen(self, phase: int) -> set[tuple[str, str, int]]:
-        """File, function and line. The line is 0 outside the watched functions."""
-        rows = self._log.rows()
-        return {(path, name, line) for (when, path, name, line), _ in rows if when == phase}
+    def facts(self) -> Facts:
+        """Gives what was noted, by phase and kind. What belongs to no phase is under `SETUP`."""
+        found = defaultdict(set)
+        for (phase, kind, *fact), _ in self._log.rows():
+            found[phase, kind].add(tuple(fact))
+        return found
 
     def seconds(self, phase: int, place: Place) -> float:
-        """In a watched function, with all that it calls."""
+        """Gives the time in a watched function, with all that it calls."""
         return self._seconds[self._watched[place] * PHASES + phase]
 
     def _first_sight(self, frame: FrameType, phase: int) -> _Enter | None:
         code, enter = frame.f_code, None
-        if place := self._place(code):
-            if phase == SETUP and _is_importing(frame):
+        if (rank := roots.rank_of(code.co_filename)) is not None:
+            place = _place_of(code) if rank == 0 else None
+            if place and place[1] == MODULE:
+                self._note(SETUP, "module", place[0])
+            if place and phase == SETUP and _is_importing(frame):
                 return None  # Which case happens to import a module says nothing about it.
-            self._note(phase, place, 0)
-            if place in self._watched:
-                self._note(phase, place, code.co_firstlineno)
-                enter = self._watcher(phase, place)
+            if place:
+                self._note(phase, "place", *place)
+            words = words_in(code)
+            self._note(SETUP, "word", *sorted(words))
+            if place in self._watched or not words.isdisjoint(self._names):
+                enter = self._watcher(code, phase, place)
         self._kept_alive.append(code)
         self._known[id(code) + phase] = enter
         return enter
 
-    def _place(self, code: CodeType) -> Place | None:
-        """A closure counts as the function that it stands in, and a class's body as its module."""
-        if not code.co_filename.startswith(self._prefix):
-            return None
-        name, is_inner, _ = code.co_qualname.partition(".<locals>")
-        is_function = is_inner or code.co_flags & CO_OPTIMIZED
-        return code.co_filename.removeprefix(self._prefix), name if is_function else MODULE
-
-    def _watcher(self, phase: int, place: Place) -> _Enter:
-        index, depths, lines = self._watched[place], self._depths, set()
+    def _watcher(self, code: CodeType, phase: int, place: Place | None) -> _Enter:
+        """`place` is None for code of the suite or of a user."""
+        index, depths = self._watched.get(place) if place else None, self._depths
         started = 0.0
 
-        def on_line(frame: FrameType, event: str, argument: object) -> Any:
-            if event == "return":
+        def note(instruction: Instruction, frame: FrameType) -> None:
+            if place and index is not None:
+                self._note(phase, "span", *place, *span_of(instruction))
+            if (name := name_read_by(instruction)) in self._names:
+                self._note(phase, "read", _file_of(module_read_by(instruction, frame)), name)
+
+        watch = InstructionWatch(
+            code, lambda item: index is not None or name_read_by(item) in self._names, note
+        )
+
+        def on_event(frame: FrameType, event: str, argument: object) -> Any:
+            if event != "return":
+                watch.see(frame, event)
+            elif index is not None:
                 depths[index] -= 1
                 if not depths[index] and started:
                     self._seconds[index * PHASES + phase] += time.perf_counter() - started
-            elif frame.f_lineno not in lines:
-                lines.add(frame.f_lineno)
-                self._note(phase, place, frame.f_lineno)
-            return on_line
+            return on_event
 
         def enter(frame: FrameType) -> Any:
             nonlocal started
-            if not depths[index]:
-                started = time.perf_counter()
-            depths[index] += 1
-            return on_line
+            if place and not self._of_import and _is_importing(frame):
+                return None
+            if index is not None:
+                if not depths[index]:
+                    started = time.perf_counter()
+                depths[index] += 1
+            frame.f_trace = on_event  # Python 3.13 wants the hook before it is asked for more.
+            watch.see(frame, "call")
+            return on_event
 
         return enter
 
-    def _note(self, phase: int, place: Place, line: int) -> None:
-        self._log.append(phase, *place, line)
+    def _note(self, phase: int, kind: Fact, *fact: object) -> None:
+        if (row := (phase, kind, *fact)) not in self._noted:
+            self._noted.add(row)
+            self._log.append(*row)
+
+
+def _place_of(code: CodeType) -> Place:
+    """A closure counts as the function that it stands in, and a class's body as its module."""
+    name, is_inner, _ = code.co_qualname.partition(".<locals>")
+    is_function = is_inner or code.co_flags & CO_OPTIMIZED
+    return code.co_filename.removeprefix(f"{roots.tree()}/"), name if is_function else MODULE
+
+
+def _file_of(module: dict[str, Any] | None) -> str:
+    """A user's module may have imported the value from any file of the tree."""
+    file = str(module.get("__file__")) if module else ANYWHERE
+    return ANYWHERE if roots.rank_of(file) else file.removeprefix(f"{roots.tree()}/")
 
 
 def _is_importing(frame: FrameType | None) -> bool:

@@ -33,7 +33,7 @@ from torchrec_asv.workspace.tables import model_modules
 from torchrec_asv.workspace.workspace import Workspace
 
 
-@dataclass
+@dataclass(eq=False)
 class Bench:
     workspace: Workspace
     engine: Engine

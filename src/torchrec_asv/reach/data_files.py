@@ -1,0 +1,57 @@
+"""The data files that a script reads, as a part of its series' version."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from torchrec_asv.core.cache import cache_dir, digest
+from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Benchmark, Case
+from torchrec_asv.engine.options import Target
+from torchrec_asv.reach.surroundings import stamp_of
+from torchrec_asv.reach.traces import traces_on
+from torchrec_asv.workspace.bench import Bench
+
+# Between the version of a script's code and that of its data.
+_JOINT = "+"
+
+
+def with_data_in_version(bench: Bench, script: Benchmark, targets: Sequence[Target]) -> Benchmark:
+    """Runs the script on the first target that can. One that reads no file keeps its version."""
+    plain = replace(script, version=script.version.partition(_JOINT)[0])
+    # A count is taken of the calls that are timed.
+    case, paths = Case(replace(plain, name=plain.method), ()), set[Path]()
+    for target in targets:
+        trace = traces_on(bench, target).of([case])[case.name]
+        paths.update(shard for path in trace.data for shard in _with_its_shards(Path(path)))
+        if trace.status == "ok":
+            break
+    if not paths:
+        return plain
+    return replace(plain, version=f"{plain.version}{_JOINT}{_contents(sorted(paths))}")
+
+
+def _with_its_shards(path: Path) -> list[Path]:
+    """A few calls read only the first of `part-0.csv`, `part-1.csv` and so on."""
+    alike = re.compile(re.sub(r"\d+", r"\\d+", re.escape(path.name)))
+    names = filter(alike.fullmatch, os.listdir(path.parent))
+    return [shard for name in names if (shard := path.parent / name).is_file()]
+
+
+def _contents(paths: Sequence[Path]) -> str:
+    """The same in every checkout. Large files are read again only once they were touched."""
+    known = cache_dir("traces") / digest([(str(path), stamp_of(str(path))) for path in paths])
+    if not known.exists():
+        with progress("Reading the script's data"):
+            write_atomically(known, digest(list(map(_hash_of, paths))).encode())
+    return known.read_text()
+
+
+def _hash_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

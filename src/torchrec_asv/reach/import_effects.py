@@ -1,0 +1,127 @@
+"""What a change does on import: which edits run there, and the state that each leaves behind."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from torchrec_asv.analysis.fingerprint import names_behind
+from torchrec_asv.analysis.outline import outline
+from torchrec_asv.core.edits import Edit
+from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.traces import Traces
+from torchrec_asv.reach.tree import Tree
+from torchrec_asv.worker.instruction_watch import Span
+from torchrec_asv.worker.tracer import MODULE, Place
+
+# The statements of an edit that ran, each with its side.
+Ran = frozenset[tuple[int, Span]]
+
+
+@dataclass
+class ImportEffects:
+    """A value is named as a function is: by its file, and `NAME` or `Class.name`."""
+
+    # The edits that run on import.
+    ran: dict[Edit, Ran] = field(default_factory=dict)
+    # The values that differ after the import, and those of them that each edit may have made.
+    changed: set[Place] = field(default_factory=set)
+    left_by: dict[Edit, set[Place]] = field(default_factory=dict)
+    # The files that the head loads, and those that only the base can import.
+    loaded: frozenset[str] = frozenset()
+    broken: frozenset[str] = frozenset()
+
+    def carriers(self, edit: Edit) -> set[Place]:
+        """Gives the values through which a call can feel the edit."""
+        left = self.left_by.get(edit, set())
+        is_own = edit.kind == "value" or (edit.kind == "class" and not left)
+        return left | {edit.place} if is_own else left
+
+    @cached_property
+    def acting(self) -> list[Edit]:
+        """The edits that do more than define a name. They may set any state, also torch's."""
+        return [edit for edit in self.ran if edit.kind in ("module", "function", "file")]
+
+    def may_be_felt_by(self, trace: Trace) -> bool:
+        return any(edit.file in trace.loaded for edit in self.acting)
+
+
+def statements_run(edit: Edit, trace: Trace, side: int) -> Ran | None:
+    """None, where the trace did not run the edit. One without statements needs only be entered."""
+    watched = trace.by_place.get(_runs_in(edit))
+    if not (watched and edit.work):
+        return frozenset() if watched else None
+    own = (span for at, span in edit.work if at == side)
+    return frozenset((side, span) for span in own if watched.ran(span)) or None
+
+
+def import_effects(
+    base: Traces, head: Traces, loaded: Collection[str], edits: Sequence[Edit]
+) -> ImportEffects:
+    """`loaded` has the files that any case imports on the base."""
+    if not edits:
+        return ImportEffects()
+    watched = frozenset(map(_runs_in, edits))
+    waiting = [base.of_import(loaded, watched)]
+    if all(map(_is_inside_a_function, edits)) and waiting[0]().timed.isdisjoint(watched):
+        return ImportEffects()
+    waiting.append(head.of_import(loaded, watched))
+    before, after = (wait() for wait in waiting)
+    effects = ImportEffects(loaded=before.loaded | after.loaded)
+    effects.broken = frozenset(before.state.keys() - after.state.keys())
+    for edit in edits:
+        runs = [statements_run(edit, trace, side) for side, trace in enumerate((before, after))]
+        if runs != [None, None] or (edit.kind == "file" and edit.file in effects.loaded):
+            effects.ran[edit] = frozenset().union(*filter(None, runs))
+    trees = base.tree, head.tree
+    effects.changed = _changed((before, after), trees, edits)
+    effects.left_by = _attribute(effects, trees)
+    return effects
+
+
+def _runs_in(edit: Edit) -> Place:
+    return edit.place if edit.kind == "function" else (edit.file, MODULE)
+
+
+def _is_inside_a_function(edit: Edit) -> bool:
+    """Its signature, its decorators and whether it exists are all settled on import."""
+    is_below_the_head = all(statement.span[0] > edit.line for statement in edit.statements[1])
+    return edit.kind == "function" and edit.is_on_both_sides and is_below_the_head
+
+
+def _changed(traces: Sequence[Trace], trees: Sequence[Tree], edits: Sequence[Edit]) -> set[Place]:
+    """Leaves out edited functions, and names that an import statement merely brings or drops."""
+    before, after = (trace.state for trace in traces)
+    differing = {
+        (file, name)
+        for file in before.keys() & after.keys()
+        for name, _ in before[file].items() ^ after[file].items()
+    }
+
+    def is_only_imported(file: str, name: str) -> bool:
+        is_old, is_new = name in before[file], name in after[file]
+        source = trees[int(is_new)].read(file)
+        return is_old != is_new and name in outline(source or b"").imports
+
+    differing -= {edit.place for edit in edits if edit.kind == "function"}
+    return {_as_read(place) for place in differing if not is_only_imported(*place)}
+
+
+def _as_read(place: Place) -> Place:
+    """Python uses a special member wherever its class is used."""
+    owner, _, member = place[1].rpartition(".")
+    return (place[0], owner) if owner and member.startswith("__") else place
+
+
+def _attribute(effects: ImportEffects, trees: tuple[Tree, Tree]) -> dict[Edit, set[Place]]:
+    """A value comes from the edits that its definition names or, with none, from any that acts."""
+    by_name = defaultdict(list)
+    for edit in effects.ran:
+        by_name[edit.file, edit.name.partition(".")[0]].append(edit)
+    left_by = defaultdict(set)
+    for place in effects.changed:
+        names = {name for tree in trees for name in names_behind(tree.read, place)}
+        named = [edit for name in names for edit in by_name.get(name, ())]
+        for edit in named or effects.acting or effects.ran:
+            left_by[edit].add(place)
+    return dict(left_by)

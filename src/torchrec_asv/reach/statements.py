@@ -1,0 +1,156 @@
+"""A definition as a row of statements, each of which either runs or does not."""
+
+import ast
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+from torchrec_asv.analysis.outline import Function, first_line, is_docstring
+from torchrec_asv.core.edits import Role, Statement, encloses
+from torchrec_asv.worker.instruction_watch import Span
+
+BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_REPORTS = re.compile(
+    r"print|(.*\.)?warn(ing)?(_once)?|.*log.*\.(debug|info|error|exception|critical|log)",
+    re.IGNORECASE,
+)
+_Chooses = ast.If | ast.While | ast.For | ast.AsyncFor | ast.Match | ast.match_case
+_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp
+# These have no instruction of their own that shows whether they ran.
+_Structure = Function | ast.ClassDef | ast.Try | ast.TryStar | ast.ExceptHandler
+_Declaration = ast.Global | ast.Nonlocal
+
+
+class Row(NamedTuple):
+    """A simple statement, the head of a block, or a part of an expression that may be passed over.
+
+    `text` also says which blocks it stands in. `prepares` is the span of what it may be there for.
+    """
+
+    text: str
+    statement: Statement
+    prepares: Span | None = None
+
+
+def rows_of(nodes: Sequence[ast.AST]) -> list[Row]:
+    return [row for node in nodes for row in _rows(node, "", isinstance(node, Function), False)]
+
+
+def differing(
+    old: Sequence[Row], new: Sequence[Row]
+) -> tuple[frozenset[Statement], frozenset[Statement]]:
+    """Gives the removed statements and the added ones."""
+    matcher = SequenceMatcher(None, [r.text for r in old], [r.text for r in new], autojunk=False)
+    changes = [change for change in matcher.get_opcodes() if change[0] != "equal"]
+    removed = [row for _, low, high, _, _ in changes for row in old[low:high]]
+    added = [row for _, _, _, low, high in changes for row in new[low:high]]
+    working = [row for row in added if row.statement.role is Role.WORKS]
+
+    def as_added(row: Row) -> Statement:
+        others = (other.statement.span for other in working if other is not row)
+        if row.prepares and row in working and any(encloses(row.prepares, o) for o in others):
+            return row.statement._replace(role=Role.PREPARES)
+        return row.statement
+
+    return frozenset(row.statement for row in removed), frozenset(map(as_added, added))
+
+
+def span_of(node: Any) -> Span:
+    if isinstance(node, ast.match_case):
+        return *span_of(node.pattern)[:2], *span_of(node.body[-1])[2:]
+    return first_line(node), node.col_offset, node.end_lineno, node.end_col_offset
+
+
+def _rows(node: ast.AST, inside: str, is_in_function: bool, only_raises: bool) -> Iterator[Row]:
+    if is_docstring(node) or isinstance(node, ast.Pass):
+        return
+    if inside and not is_in_function and isinstance(node, Function | ast.ClassDef):
+        # It is an edit of its own. Here it only matters under which condition it is defined.
+        if not inside.endswith("ClassDef.body "):
+            yield Row(inside + node.name, Statement(span_of(node), Role.SILENT))
+        return
+    fields = dict(ast.iter_fields(node))
+    blocks = {name: fields.pop(name) for name in BLOCKS if name in fields}
+    head = copy.copy(node)
+    vars(head).update({name: [] for name in blocks})
+    is_silent = only_raises or _is_silent(node)
+    if is_silent or not is_in_function:
+        role = Role.SILENT if is_silent else Role.WORKS
+        yield Row(inside + ast.dump(head), Statement(_own_span(node), role), _prepared_by(node))
+    else:
+        yield from _with_branches(head, _own_span(node), _prepared_by(node), inside)
+    for name, block in blocks.items():
+        is_branch = isinstance(node, ast.If | ast.ExceptHandler | ast.match_case)
+        raises = only_raises or bool(is_branch and block and isinstance(block[-1], ast.Raise))
+        for child in block:
+            yield from _rows(
+                child, f"{inside}{type(node).__name__}.{name} ", is_in_function, raises
+            )
+
+
+def _with_branches(node: ast.AST, span: Span, prepares: Span | None, inside: str) -> Iterator[Row]:
+    cutter = _BranchCutter()
+    rest = cutter.visit(copy.deepcopy(node))
+    yield Row(inside + ast.dump(rest), Statement(span, Role.WORKS), prepares)
+    for branch in cutter.branches:
+        chooses = span_of(branch) if _only_chooses(branch) else None
+        yield from _with_branches(branch, span_of(branch), chooses, f"{inside}branch ")
+
+
+class _BranchCutter(ast.NodeTransformer):
+    """Takes out the parts of an expression that call something, and may be passed over."""
+
+    def __init__(self) -> None:
+        self.branches: list[ast.expr] = []
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Assert) and node.msg:
+            node.msg = ast.Constant(ast.dump(node.msg))  # It only raises.
+        elif isinstance(node, ast.Lambda):
+            node.body = self._cut(node.body)
+        elif isinstance(node, ast.IfExp):
+            node.body, node.orelse = self._cut(node.body), self._cut(node.orelse)
+        elif isinstance(node, ast.BoolOp):
+            node.values[1:] = map(self._cut, node.values[1:])
+        elif isinstance(node, _Comprehension):
+            node.elt = self._cut(node.elt)
+        elif isinstance(node, ast.DictComp):
+            node.value = self._cut(node.value)
+        return super().generic_visit(node)
+
+    def _cut(self, branch: ast.expr) -> ast.expr:
+        if not any(isinstance(part, ast.Call) for part in ast.walk(branch)):
+            return branch
+        self.branches.append(branch)
+        return ast.Constant(...)
+
+
+def _is_silent(node: ast.AST) -> bool:
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return bool(_REPORTS.fullmatch(ast.unparse(node.value.func)))
+    is_bare_annotation = isinstance(node, ast.AnnAssign) and not node.value
+    return is_bare_annotation or isinstance(node, ast.Raise | _Structure | _Declaration)
+
+
+def _own_span(node: ast.AST) -> Span:
+    """Leaves out the blocks below a head."""
+    if isinstance(node, ast.With | ast.AsyncWith):
+        return span_of(node.items[0].context_expr)
+    if isinstance(node, _Chooses):
+        parts = (getattr(node, name, None) for name in ("test", "iter", "subject", "pattern"))
+        return span_of(next(filter(None, parts)))
+    return span_of(node)
+
+
+def _prepared_by(node: ast.AST) -> Span | None:
+    """A condition is there for what stands below it, and an import for anything after it."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return node.lineno, 0, 2**31, 0
+    is_condition = isinstance(node, _Chooses) or _only_chooses(getattr(node, "value", None))
+    return span_of(node) if is_condition else None
+
+
+def _only_chooses(value: object) -> bool:
+    return isinstance(value, ast.Lambda | ast.IfExp | ast.BoolOp | _Comprehension | ast.DictComp)

@@ -1,0 +1,74 @@
+"""What can change a trace beside the code: the stack, environment variables and a user's files.
+
+A variable may hold a secret, so no value leaves its machine, and none is stored.
+"""
+
+import os
+from collections.abc import Iterable
+from functools import lru_cache, partial
+
+from torchrec_asv.core.cache import digest
+from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.options import Target
+from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.reach.trace import Trace
+from torchrec_asv.stacks.table import Stack
+from torchrec_asv.worker.inputs import STACK_VARIABLE
+from torchrec_asv.workspace.bench import Bench
+from torchrec_asv.workspace.settings import PREFIX
+
+
+class Surroundings:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        engine = bench.engine
+        self._variables = _variables() if engine.is_local else engine.submit(_variables).result()
+        self._of_the_stack = sorted(filter(STACK_VARIABLE.match, self._variables))
+
+    def key(self, stack: Stack) -> str:
+        """Names what holds for all traces. Native code may read any variable of the stack."""
+        installed = self._bench.versions if stack.python else {}
+        threads = self._bench.workspace.settings.threads
+        return digest(stack.key, stack.extras, installed, threads, self._values(self._of_the_stack))
+
+    def around(self, trace: Trace) -> str:
+        """Names how the variables and files stand that the trace has read."""
+        return digest(self._values(trace.variables), list(map(stamp_of, trace.inputs)))
+
+    def set_and_read(self, traces: Iterable[Trace], targets: Iterable[Target]) -> list[str]:
+        """Lists the variables of the libraries that a report should name."""
+        read = {name for trace in traces for name in trace.variables if trace.variables[name]}
+        for target in targets:
+            if others := [name for name in self._of_the_stack if name not in read]:
+                job = partial(_read_by_the_stack, target=target, names=others)
+                read.update(self._bench.engine.submit(job).result())
+        return sorted(read & self._variables.keys())
+
+    def _values(self, names: Iterable[str]) -> list[tuple[str, str | None]]:
+        return [(name, self._variables.get(name)) for name in names]
+
+
+surroundings_of = lru_cache(maxsize=1)(Surroundings)
+
+
+def stamp_of(path: str) -> tuple[int, int] | None:
+    try:
+        about = os.stat(path)
+    except OSError:
+        return None
+    return about.st_size, about.st_mtime_ns
+
+
+def _variables(lane: Lane | None = None) -> dict[str, str]:
+    """Gives a digest of each one that the workers inherit, apart from our own settings."""
+    return {
+        name: digest(value) for name, value in os.environ.items() if not name.startswith(PREFIX)
+    }
+
+
+def _read_by_the_stack(lane: Lane, target: Target, names: list[str]) -> list[str]:
+    try:
+        with lane.bare_worker(target) as worker:
+            return list(worker.call("inputs.read_by_the_stack", names=names))
+    except CaseError:  # The report says why the target cannot be imported.
+        return []

@@ -1,0 +1,92 @@
+"""The record of what one case, or an import, ran and read."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from torchrec_asv.core.edits import encloses
+from torchrec_asv.core.records import Status
+from torchrec_asv.worker.instruction_watch import Span
+from torchrec_asv.worker.tracer import Place
+
+
+class Questions(NamedTuple):
+    """Asks what runs inside the `watched` functions, and which of the `names` are read.
+
+    A trace that `is_long` follows enough calls to see what only some of them run.
+    """
+
+    watched: frozenset[Place] = frozenset()
+    names: frozenset[str] = frozenset()
+    is_long: bool = False
+
+
+class Watched(msgspec.Struct, frozen=True, dict=True, array_like=True):
+    """The instructions of a function that the timed calls run, and its share of their time."""
+
+    place: Place
+    spans: frozenset[Span]
+    share: float
+
+    def ran(self, statement: Span) -> bool:
+        lines = range(statement[0], statement[2] + 1)
+        return any(encloses(statement, span) for line in lines for span in self._by_line[line])
+
+    @cached_property
+    def _by_line(self) -> dict[int, list[Span]]:
+        by_line = defaultdict(list)
+        for span in self.spans:
+            by_line[span[0]].append(span)
+        return by_line
+
+
+class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
+    status: Status = "failed"
+    reason: str = ""
+    # The functions that the timed calls run, and those that run only before them.
+    timed: frozenset[Place] = frozenset()
+    setup: frozenset[Place] = frozenset()
+    # The top-level names that all these use, and the files that can affect them.
+    names: frozenset[Place] = frozenset()
+    files: frozenset[str] = frozenset()
+    # The files of the tree that were imported or opened.
+    loaded: frozenset[str] = frozenset()
+    # Every name in the code that ran, with spaces between. As a set it would load slowly.
+    words: str = ""
+    # What was asked, and the answers.
+    asked: Questions = Questions()
+    watched: tuple[Watched, ...] = ()
+    reads: frozenset[Place] = frozenset()
+    earlier_reads: frozenset[Place] = frozenset()
+    # The variables that were read, and whether each is a library's. Then the user's own files.
+    variables: dict[str, bool] = {}
+    inputs: tuple[str, ...] = ()
+    # A digest of how those stood. The trace holds while it is the same.
+    surroundings: str = ""
+    # The files of data that even the shortest trace reads.
+    data: tuple[str, ...] = ()
+    # For an import, a digest of each value that it left behind, by file and name.
+    state: dict[str, dict[str, str]] = {}
+
+    @cached_property
+    def places(self) -> frozenset[Place]:
+        return self.timed | self.setup
+
+    @cached_property
+    def mentions(self) -> frozenset[str]:
+        return frozenset(self.words.split())
+
+    @cached_property
+    def by_place(self) -> dict[Place, Watched]:
+        return {item.place: item for item in self.watched}
+
+    def concerning(self, questions: Questions) -> Questions:
+        """Leaves out what this code never comes near."""
+        names = questions.names and questions.names & self.mentions
+        return Questions(questions.watched & self.timed, names, questions.is_long)
+
+    def answers(self, questions: Questions) -> bool:
+        new, old = self.concerning(questions), self.asked
+        return new.watched <= old.watched and new.names <= old.names and new.is_long <= old.is_long
