@@ -40,6 +40,8 @@ class KnownCosts:
         return None if self.costs[at.id] else Side(status="failed", reason="it is broken")
 
     def compare(self, base, head, policy):
+        if side := self.obstacle(head):
+            return self.rule.judge(TIMED, [Measurement(head=side, base=Side(values=[1]))])
         ratio = self.costs[head.id] / self.costs[base.id]
         return self.rule.judge(TIMED, [paired([ratio, ratio * 1.0001] * 5)])
 
@@ -82,7 +84,9 @@ def sweep(probe):
 
 
 def places(changes):
-    return [(change.kind, number(change.since), number(change.commit)) for change in changes]
+    return [
+        ("failure" if c.is_failure else c.kind, number(c.since), number(c.commit)) for c in changes
+    ]
 
 
 def with_steps(length, steps):
@@ -115,7 +119,8 @@ def test_a_step_among_broken_commits_is_a_range_with_the_reason():
 def test_broken_commits_hide_nothing_around_them():
     costs = [None] * 300 + [1] * 10 + [2] * 10 + [None] * 3 + [2] * 5 + [4] * 5 + [None] * 9
     probe = KnownCosts(costs, edits=[310, 321, 328])
-    assert places(sweep(probe)) == [("commit", 309, 310), ("commit", 327, 328)]
+    steps = [("commit", 309, 310), ("failure", 319, 320), ("commit", 327, 328)]
+    assert places(sweep(probe)) == [*steps, ("failure", 332, 333)]
 
 
 def test_creep_is_reported_without_blaming_a_commit():

@@ -150,7 +150,7 @@ def test_results_of_format_1_open_whole(tmp_path):
     assert 3.0121e-05 in [item.value for item in times]
     assert [round(change.ratio, 2) for change in store.changes()] == [3.91, 0.35]
     assert all(change.explanation.causes for change in store.changes())
-    assert store.spans()
+    assert store.searched()
     journal = Journal(tmp_path / "results")
     assert (journal.last_night.finished, len(journal.backfills)) == (True, 1)
     assert [item.issue for item in journal.reported] == [0, 1]
@@ -167,7 +167,7 @@ def test_results_of_format_2_open_whole(tmp_path):
     assert 2.388e-06 in [item.value for item in readings if item.paired]
     (change,) = store.changes()
     assert (round(change.ratio, 2), round(change.breakdown.typical, 2)) == (0.09, 0.09)
-    assert store.spans()
+    assert store.searched()
     assert not list(tmp_path.rglob("*.damaged-*"))
 
 

@@ -1,7 +1,6 @@
 """A whole sweep, with real git and a real store, on a noisy host with a fake clock."""
 
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 from fakes import TIMED
@@ -57,9 +56,22 @@ def summary(project, found):
     return [(change.kind, position[change.commit], change.ratio) for change in found.changes]
 
 
+def swept(recorder, commits):
+    sweep = Sweep(recorder, commits, [TIMED])
+    sweep.find_changes()
+    return sweep.findings()
+
+
+def ran(recorder, commits):
+    measure_missing(recorder, commits, [TIMED])
+    sweep = Sweep(recorder, commits, [TIMED])
+    sweep.confirm_steps()
+    return sweep.findings()
+
+
 def sweep(project, level, spread, seed):
     with recording(project, level, spread, seed) as recorder:
-        return summary(project, Sweep(recorder, project.commits, [TIMED]).find_changes())
+        return summary(project, swept(recorder, project.commits))
 
 
 def regressions(project):
@@ -114,7 +126,7 @@ def test_runners_that_take_turns_make_one_history(project, monkeypatch):
         monkeypatch.setenv("TORCHREC_ASV_MACHINE", machine)
         speed = {"A": 0.1, "B": 0.3}[machine]
         with recording(project, lambda at: speed * (2 if at >= 7 else 1)) as recorder:
-            found = Sweep(recorder, project.commits[first : last + 1], [TIMED]).find_changes()
+            found = swept(recorder, project.commits[first : last + 1])
         return summary(project, found), set(recorder.timed) - {None}
 
     step = [("commit", 7, pytest.approx(2, rel=0.02))]
@@ -137,11 +149,7 @@ def test_runners_that_take_turns_make_one_history(project, monkeypatch):
 def test_a_fault_of_the_machine_stores_nothing_against_the_commit(project, command):
     def measure(level):
         with recording(project, level) as recorder:
-            sweep = partial(Sweep, recorder, project.commits[:5], [TIMED])
-            if command == "sweep":
-                return sweep().find_changes()
-            measure_missing(recorder, project.commits[:5], [TIMED])
-            return sweep().confirm_steps()
+            return {"sweep": swept, "run": ran}[command](recorder, project.commits[:5])
 
     def fills_the_disk(at):
         if at == 2:

@@ -2,12 +2,12 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from torchrec_asv.analysis.accepted import Accepted, Regression, accepted_for, pinned
-from torchrec_asv.analysis.outcomes import Aftermath, Outcome
+from torchrec_asv.analysis.outcomes import Aftermath, Outcome, runs_again_at
 from torchrec_asv.analysis.readings import ratio_of
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Series
@@ -24,9 +24,9 @@ STATES: tuple[State, ...] = get_args(State)
 class Effect:
     """A change of one case on one line, and what has become of it.
 
-    Each regression has an `outcome`. `fixed_by` is the change that undid it. Where the case came
-    back with no such change, `recovered_at` is the commit from which it has. `exceeded` is an entry
-    of accepted.toml that names an open one, but does not go as far.
+    Each regression but a failure has an `outcome`. `fixed_by` is the change that undid it. Where
+    the case came back with no such change, `recovered_at` is the commit from which it has.
+    `exceeded` is an entry of accepted.toml that names an open one, but does not go as far.
     """
 
     series: Series
@@ -126,6 +126,10 @@ class Culprit:
         return self.state == "open" and bool(self.accepted)
 
     @property
+    def can_be_accepted(self) -> bool:
+        return any(e.state == "open" and not e.change.is_failure for e in self.effects)
+
+    @property
     def reasons(self) -> list[str]:
         """Why its regressions were accepted."""
         return list(dict.fromkeys(e.accepted.reason for e in self.effects if e.accepted))
@@ -155,6 +159,8 @@ def find_culprits(
     for effect in effects:
         if effect.state == "open":
             _hold_against(entries, effect)
+    # Nothing accepts a failure.
+    effects += (effect for series in history.series for effect in _failures_of(history, series))
     culprits: dict[str, Culprit] = {}
     for effect in sorted(effects, key=lambda effect: effect.rank):
         id_, change = effect.culprit_id, effect.change
@@ -179,6 +185,12 @@ def _effects_of_case(history: History, lines: Sequence[Series], rule: Rule) -> l
             if effect.series is series and effect.is_slower:
                 _follow(history, effect, timeline[timeline.index(effect) + 1 :], rule)
     return effects
+
+
+def _failures_of(history: History, series: Series) -> Iterator[Effect]:
+    for change, stretch in placed(history, series.failures):
+        back = runs_again_at(history, series, stretch[-1])
+        yield Effect(series, change, stretch, "fixed" if back else "open", recovered_at=back)
 
 
 def _steps_of(history: History, series: Series, rule: Rule) -> list[Step]:

@@ -35,6 +35,25 @@ class Outcome:
         return not self.machine
 
 
+def runs_again_at(history: History, failed: Series, position: int) -> Commit | None:
+    """The first commit from `position` on at which a case that failed there has a value.
+
+    Another processor may never have failed, and an earlier epoch or version says nothing of today.
+    """
+    line, found = failed.line, []
+    for series in history.by_case[failed.case.name]:
+        since = position
+        if series.line.era != line.era:
+            is_later = series.line.epoch.started_at >= line.epoch.started_at
+            if not is_later or series.line.age > line.age:
+                continue
+        elif series.line.machine.name != line.machine.name:
+            failures = (at for at, point in series.points.items() if point.value is None)
+            since = next((at for at in failures if at >= position), len(history.commits))
+        found += [at for at in series.valued if at >= since][:1]
+    return history.commits[min(found)] if found else None
+
+
 @dataclass
 class Aftermath:
     """One regression of a series, and the `later` steps of its case, oldest first."""

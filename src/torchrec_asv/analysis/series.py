@@ -8,7 +8,7 @@ from statistics import median_high
 
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.core.edits import CommitReach
-from torchrec_asv.core.findings import Change, FollowUp, Span
+from torchrec_asv.core.findings import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Case, Commit, Epoch, Machine, Reading
 
 _NO_SAMPLES: list[float] = []
@@ -32,6 +32,7 @@ class Point(Reading, kw_only=True, gc=False):
             status=reading.status,
             reason=reading.reason,
             transient=reading.transient,
+            suite=reading.suite,
             value=reading.value,
             low=reading.low,
             high=reading.high,
@@ -72,20 +73,26 @@ class Line:
 class Series:
     """One version of one case, on one line.
 
-    `points` is keyed by position on the main line, oldest first.
+    `points` is keyed by position on the main line, oldest first. `changes` have a size, and
+    `failures` are those at which the case stopped running.
     """
 
     case: Case
     line: Line
     points: dict[int, Point] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
+    failures: list[Change] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
+    undecided: list[Undecided] = field(default_factory=list)
     follow_ups: list[FollowUp] = field(default_factory=list)
 
     @cached_property
     def valued(self) -> list[int]:
         """The positions that have a value."""
         return [position for position, point in self.points.items() if point.value is not None]
+
+    def add_change(self, change: Change) -> None:
+        (self.failures if change.is_failure else self.changes).append(change)
 
     def add(self, readings: Mapping[int, Reading]) -> None:
         """`readings` is keyed by position."""

@@ -87,3 +87,40 @@ def suggested_steps(
             reason="" if len(between) == 1 else "the commits between have no value",
         )
         yield Step(change, between)
+
+
+def open_steps(history: History, name: str, rule: Rule) -> set[int]:
+    """The positions whose step a search left undecided, and none on any line has settled."""
+    left = {at for low, high in _tried(history, name) for at in range(low + 1, high + 1)}
+    for series in history.current(name) if left else ():
+        left -= history.settled(spans_for(series, rule.for_case(series.case)))
+        left -= {step.stretch[-1] for step in placed(history, series.failures)}
+    return left
+
+
+def open_stretches(history: History, name: str, rule: Rule) -> list[tuple[int, int]]:
+    """The ends of each undecided stretch that still holds an open step."""
+    steps, tried = open_steps(history, name, rule), _tried(history, name)
+    left = [(low, high) for low, high in tried if not steps.isdisjoint(range(low + 1, high + 1))]
+    return sorted(ends for ends in left if not any(_lies_in(ends, other) for other in left))
+
+
+def _tried(history: History, name: str) -> set[tuple[int, int]]:
+    """Without those that a rebase dropped."""
+    position = history.position
+    return {
+        (position[item.first], position[item.last])
+        for series in history.current(name)
+        for item in series.undecided
+        if item.first in position and item.last in position
+    }
+
+
+def _lies_in(inner: tuple[int, int], outer: tuple[int, int]) -> bool:
+    return inner != outer and outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def failing_from(series: Series) -> list[int]:
+    """The positions at which the case has no value, while their parent has one."""
+    valued = set(series.valued)
+    return [at for at in series.points if at not in valued and at - 1 in valued]

@@ -60,7 +60,9 @@ def nightly(
     finally:
         if only != "measure":
             night.push_results(place, results)
-    if only != "measure":
+    if only == "measure":
+        night.say_conclusion(place)
+    else:
         night.report_night(place, results, github, issues)
 
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from torchrec_asv.core.edits import Coverage
 from torchrec_asv.core.explanations import Breakdown, Explanation
-from torchrec_asv.core.records import Metric
+from torchrec_asv.core.outcome import Outcome
+from torchrec_asv.core.records import Metric, Status
 
 
 class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
@@ -17,7 +18,8 @@ class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
     For kind "commit", `since` is the parent. A "range" could not be narrowed, for `reason`.
     "creep" grew over the range with no single commit to blame. `merge` is the commit on the
     main line that brought in a culprit from another branch. Where one of the `values` is zero
-    or less, there is no ratio.
+    or less, there is no ratio. With a `status` other than "ok", it is a failure: the case runs at
+    `since` and not at `commit`, for `reason`, and there are no figures.
     """
 
     kind: Literal["commit", "range", "creep"]
@@ -37,12 +39,19 @@ class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
     explanation: Explanation | None = None
     breakdown: Breakdown | None = None
     higher_is_better: bool = False
+    status: Status = "ok"
+
+    @property
+    def is_failure(self) -> bool:
+        return self.status != "ok"
 
     @property
     def growth(self) -> float:
         """The ratio's logarithm. With no ratio, it is beyond all that have one."""
         if self.ratio:
             return math.log(self.ratio)
+        if self.is_failure:
+            return math.inf
         assert self.values
         return math.copysign(math.inf, self.values[1] - self.values[0])
 
@@ -52,7 +61,7 @@ class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
 
     @property
     def is_worse(self) -> bool:
-        return self.is_rise != self.higher_is_better
+        return self.is_failure or self.is_rise != self.higher_is_better
 
 
 class Span(Struct, frozen=True, tag="span"):
@@ -61,6 +70,18 @@ class Span(Struct, frozen=True, tag="span"):
     name: str
     version: str
     threshold: float
+    first: str
+    last: str
+
+
+class Undecided(Struct, frozen=True, tag="undecided"):
+    """A search could not tell whether this case changed from `first` to `last`.
+
+    It is open until spans cover it.
+    """
+
+    name: str
+    version: str
     first: str
     last: str
 
@@ -97,8 +118,14 @@ class Gap:
 
 @dataclass
 class Findings:
+    """What is stored for a range. `headline` gives its `outcome` in words."""
+
     changes: list[Change] = field(default_factory=list)
+    failures: list[Change] = field(default_factory=list)
+    undecided: list[Undecided] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     commits: int = 0
     commits_measured: int = 0
     coverage: Coverage | None = None
+    outcome: Outcome = Outcome.UNDECIDED
+    headline: str = ""

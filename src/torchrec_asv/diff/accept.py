@@ -85,7 +85,7 @@ def _stored(workspace: Workspace, commit: Commit, patterns: Sequence[str]) -> li
         for culprit in find_culprits(history, workspace.threshold)
         for effect in culprit.effects
         if effect.is_slower and commit.id in effect.regression.commits
-        if is_selected(effect.regression)
+        if is_selected(effect.regression) and not effect.change.is_failure
     ]
     if not effects:
         return []

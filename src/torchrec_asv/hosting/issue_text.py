@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from torchrec_asv.analysis.culprits import Culprit, Effect
 from torchrec_asv.core.console import plural, printable
+from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.records import Commit
 from torchrec_asv.hosting.journal import Reported
 from torchrec_asv.hosting.regressions import open_effects
@@ -41,6 +42,8 @@ def issue_title(culprit: Culprit) -> str:
     benchmark = re.sub(r"[^\w.]", "", worst.name.partition("(")[0])[:100]
     others = len({effect.change.name for effect in effects}) - 1
     more = f" and {plural(others, 'more case')}" if others else ""
+    if worst.is_failure:
+        return f"Regression at {culprit.commit.id[:8]}: it breaks {benchmark}{more}"
     where = "at" if culprit.kind == "commit" else "up to"
     size = format_size(worst)
     return f"Performance regression {where} {culprit.commit.id[:8]}: {size} in {benchmark}{more}"
@@ -62,14 +65,27 @@ def issue_body(culprit: Culprit, record: Reported, commit_url: str) -> str:
     if causes := why_changed(effects[0].change):
         rows = ([_text(without_paths(cause))] for cause in causes)
         blocks.append(markdown_table(["What differs in the first case"], rows))
+    failures = [effect for effect in effects if effect.change.is_failure]
+    if reasons := dict.fromkeys(_text(without_paths(e.change.reason)) for e in failures):
+        blocks += _table(["Why it no longer runs"], [[reason] for reason in reasons])
     blocks += [
         "To measure it again, in the workspace's folder:",
         f"    {printable(culprit.command)}",
-        "If it is intended, run this there and commit `accepted.toml`:",
-        f"    {printable(culprit.accept_command)}",
-        "The nightly job closes this issue once the regression is fixed or accepted. "
-        "No other is opened for this change.",
     ]
+    if failures:
+        debug = debug_command(failures[0].series.case, culprit.commit.id[:12])
+        blocks += ["To see the failure in full:", f"    {printable(without_paths(debug))}"]
+    if culprit.can_be_accepted:
+        blocks += [
+            "If the cost is intended, run this there and commit `accepted.toml`:",
+            f"    {printable(culprit.accept_command)}",
+        ]
+    until = "the regression is fixed or accepted"
+    if failures:
+        until = f"each case runs again{f', and {until}' if culprit.can_be_accepted else ''}"
+    blocks.append(
+        f"The nightly job closes this issue once {until}. No other is opened for this change."
+    )
     return "\n\n".join(blocks)
 
 
@@ -84,6 +100,8 @@ def closing_comment(effects: Sequence[Effect], commit_url: str) -> str:
 def _ending(effect: Effect, commit_url: str) -> str:
     if effect.accepted:
         return f"Accepted: {_text(effect.accepted.reason)}"
+    if effect.change.is_failure and effect.recovered_at:
+        return f"Runs again at {_link(effect.recovered_at, commit_url)}"
     outcome = effect.outcome
     assert outcome
     if ratio := outcome.ratio:
@@ -106,7 +124,9 @@ def _case(effect: Effect) -> str:
 
 
 def _lead(culprit: Culprit, commit_url: str) -> str:
-    if culprit.kind == "commit":
+    if culprit.effects[0].change.is_failure:
+        lead = "This commit breaks what its parent runs, confirmed by pairing the two directly."
+    elif culprit.kind == "commit":
         lead = "This commit costs more than its parent, confirmed by pairing the two directly."
     elif culprit.kind == "creep":
         lead = "The cost crept up between these two commits, with no single one to blame."

@@ -1,5 +1,7 @@
 """One issue for each new, confirmed regression: opened once, and closed once it is settled."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from torchrec_asv.analysis.culprits import Effect
@@ -34,18 +36,12 @@ def update_issues(workspace: Workspace, journal: Journal, github: GitHub | None)
     commit_url = web_url(workspace.config.get("show_commit_url"))
     backfilled = backfill_end(journal, history)
     recent = [item for item in regressions if history.position[item[1].commit] > backfilled]
-    waiting = []
-    for culprit, record in regressions:
-        if open_effects(culprit) and not find_same(record, journal.reported, history):
-            if (culprit, record) in recent:
-                waiting.append((culprit, record))
-            else:
-                journal.add([record])
-    if not waiting:
-        say("No new regression.")
-    elif github:
+    waiting = unreported(regressions, journal, history)
+    old = (item for item in regressions if item not in recent)
+    journal.add(record for _, record in _unknown(old, journal, history))
+    if waiting and github:
         _open(github, waiting, journal, history, commit_url)
-    else:
+    elif waiting:
         warn(
             f"No issue is opened for {plural(len(waiting), 'new regression')}. "
             "Set GITHUB_TOKEN and GITHUB_REPOSITORY, or pass --no-issues."
@@ -53,6 +49,21 @@ def update_issues(workspace: Workspace, journal: Journal, github: GitHub | None)
     may_have_issues = recent or any(record.issue for record in journal.reported)
     if github and may_have_issues and not all(open_effects(item) for item, _ in regressions):
         _close(github, regressions, history, commit_url)
+
+
+def unreported(found: Iterable[Regression], journal: Journal, history: History) -> list[Regression]:
+    """The open regressions after the backfill that have no issue yet."""
+    backfilled = backfill_end(journal, history)
+    recent = (item for item in found if history.position[item[1].commit] > backfilled)
+    return _unknown(recent, journal, history)
+
+
+def _unknown(found: Iterable[Regression], journal: Journal, history: History) -> list[Regression]:
+    return [
+        (culprit, record)
+        for culprit, record in found
+        if open_effects(culprit) and not find_same(record, journal.reported, history)
+    ]
 
 
 def _own_issues(github: GitHub, state: str) -> list[tuple[Issue, Reported]]:
@@ -90,6 +101,6 @@ def _close(github: GitHub, found: list[Regression], history: History, commit_url
 
 
 def _is_settled(effect: Effect) -> bool:
-    """An estimate closes no issue."""
-    is_measured = effect.outcome is not None and not effect.outcome.is_estimate
+    """An estimate closes no issue. That a case runs again is never one."""
+    is_measured = effect.outcome is None or not effect.outcome.is_estimate
     return effect.state == "accepted" or (effect.state == "fixed" and is_measured)

@@ -55,8 +55,8 @@ def merge_results(theirs: Path, ours: Path) -> None:
 
 def _take_findings(other: Store, store: Store) -> None:
     """Adds the other's findings. Of two of one kind at one commit, ours stands."""
-    theirs, ours, spans = other.changes(), store.changes(), other.spans()
-    if any(change not in ours for change in theirs) or not {*spans} <= {*store.spans()}:
+    theirs, ours, spans = other.changes(), store.changes(), other.searched()
+    if any(change not in ours for change in theirs) or not {*spans} <= {*store.searched()}:
         store.save_findings([*theirs, *ours], spans)
 
 

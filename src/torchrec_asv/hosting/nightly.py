@@ -8,17 +8,22 @@ from copy import copy
 
 import msgspec
 
+from torchrec_asv.analysis.conclusion import Conclusion, conclude, undecided_in
+from torchrec_asv.analysis.culprits import find_culprits
+from torchrec_asv.analysis.series import History
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.findings import Undecided
 from torchrec_asv.core.records import Case
 from torchrec_asv.history.checkout import repository_around
 from torchrec_asv.hosting.branch import ResultsBranch
 from torchrec_asv.hosting.github import GitHub
-from torchrec_asv.hosting.issues import update_issues
-from torchrec_asv.hosting.journal import Journal, Night
+from torchrec_asv.hosting.issues import unreported, update_issues
+from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merged_labels import note_labels
 from torchrec_asv.hosting.plan import begin_night, start_of_case
-from torchrec_asv.hosting.regressions import accepted_by_labels
+from torchrec_asv.hosting.regressions import accepted_by_labels, find_regressions
+from torchrec_asv.report.findings import describe_conclusion, describe_undecided
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.follow_up import follow_up
@@ -43,21 +48,50 @@ def require_whole_history(workspace: Workspace) -> None:
 def measure_night(
     workspace: Workspace, patterns: Sequence[str], backfill: int, minutes: float
 ) -> None:
+    """Sweeps the new commits. With the time that is left, it tries again what is still open."""
     history = workspace.load_history()
     with lock_results(workspace.results):
         night = begin_night(Journal(workspace.results), history, backfill)
+    undecided = undecided_in(history, history.cases, workspace.threshold)
+    tip = history.commits[-1]
     if not night:
-        say(f"No new commit since {history.commits[-1].label}.")
-        return
-    announce(workspace, history.commits[history.position[night.first] :])
+        say(f"No new commit since {tip.label}.")
+        if not undecided and not _has_open_failure(workspace, history):
+            return
+    first = night.first if night else tip.id
+    announce(workspace, history.commits[history.position[first] :])
     try:
         with _time_limit(minutes), open_recorder(workspace) as recorder:
             cases = recorder.select(patterns)
-            _sweep(recorder, night, cases)
-            follow_up(recorder, recorder.with_leaks(cases))
-            Journal(workspace.results).add([msgspec.structs.replace(night, finished=True)])
+            _sweep(recorder, first, tip.id, cases)
+            follow_up(recorder, cases)
+            if night:
+                Journal(workspace.results).add([msgspec.structs.replace(night, finished=True)])
+            _retry(recorder, history, undecided, cases)
     except _OutOfTime:
         warn(f"Stopped after {minutes:g} minutes. The next night resumes from here.")
+
+
+def conclude_night(workspace: Workspace) -> Conclusion:
+    """Judges the last night's commits, with all that is still open or that nobody was told of."""
+    journal, history = Journal(workspace.results), workspace.load_history()
+    night, position = journal.last_night, history.position
+    assert night
+    ends = position.get(night.first, 0), position.get(night.tip, len(history.commits) - 1)
+    accepted = [*workspace.accepted, *accepted_by_labels(journal)]
+    found = conclude(history, ends, history.cases, workspace.threshold, accepted)
+    news = unreported(find_regressions(workspace, journal, history), journal, history)
+    found.regressions |= {culprit.id for culprit, _ in news}
+    found.undecided = undecided_in(history, history.cases, workspace.threshold)
+    found.is_cut = not night.finished or night.tip not in position
+    return found
+
+
+def say_conclusion(workspace: Workspace) -> None:
+    found = conclude_night(workspace)
+    for line in describe_undecided(found.undecided):
+        say(line)
+    say(describe_conclusion(found, fine="No new regression"))
 
 
 def push_results(workspace: Workspace, branch: ResultsBranch) -> None:
@@ -69,8 +103,7 @@ def push_results(workspace: Workspace, branch: ResultsBranch) -> None:
 def report_night(
     workspace: Workspace, branch: ResultsBranch, github: GitHub | None, wants_issues: bool
 ) -> None:
-    night = Journal(workspace.results).last_night
-    if not night:
+    if not Journal(workspace.results).last_night:
         raise UserError("No night has been measured. Run `torchrec-asv nightly` without --only.")
     has_pull_requests = workspace.history.path == repository_around(workspace.root)
     try:
@@ -80,11 +113,10 @@ def report_night(
                     note_labels(workspace, Journal(workspace.results), github)
         finally:
             _publish(workspace)
-        if wants_issues and night.finished:
+        say_conclusion(workspace)
+        if wants_issues:
             with lock_results(workspace.results):
                 update_issues(workspace, Journal(workspace.results), github)
-        elif wants_issues:
-            say("Issues wait for the sweep to finish, since a later commit may hold the fix.")
     finally:
         branch.push("Note the regressions that are reported")
 
@@ -98,10 +130,10 @@ def _publish(workspace: Workspace) -> None:
         publish_site(with_labels)
 
 
-def _sweep(recorder: Recorder, night: Night, cases: Sequence[Case]) -> None:
+def _sweep(recorder: Recorder, first_id: str, tip_id: str, cases: Sequence[Case]) -> None:
     # Loaded again, since selecting has stored today's version of each benchmark.
     history = recorder.workspace.load_history()
-    first, tip = history.position[night.first], history.position[night.tip]
+    first, tip = history.position[first_id], history.position[tip_id]
     by_start = defaultdict(list)
     for case in cases:
         if case.decides and (start := start_of_case(history, case.name, first)) < tip:
@@ -114,6 +146,26 @@ def _sweep(recorder: Recorder, night: Night, cases: Sequence[Case]) -> None:
         if together:
             line = history.commits[start : tip + 1]
             Sweep(recorder, line, recorder.with_leaks(together)).find_changes()
+
+
+def _retry(
+    recorder: Recorder, history: History, undecided: Sequence[Undecided], cases: Sequence[Case]
+) -> None:
+    selected = {(case.name, case.benchmark.version) for case in cases}
+    if due := [item for item in undecided if (item.name, item.version) in selected]:
+        say("Trying again what earlier nights could not decide.")
+        start = min(history.position[item.first] for item in due)
+        names = {item.name for item in due}
+        Sweep(recorder, history.commits[start:], [c for c in cases if c.name in names]).retry(due)
+        follow_up(recorder, cases)
+
+
+def _has_open_failure(workspace: Workspace, history: History) -> bool:
+    """A new requirement may mend one with no new commit."""
+    effects = (
+        e for culprit in find_culprits(history, workspace.threshold) for e in culprit.effects
+    )
+    return any(effect.change.is_failure and effect.state == "open" for effect in effects)
 
 
 @contextmanager

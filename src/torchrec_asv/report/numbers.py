@@ -7,6 +7,7 @@ _SCALES: dict[str, list[tuple[float, str]]] = {
     # Decimal, as in asv's tables.
     "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
+_FAILURES = {"failed": "failure", "needs_stack": "stack error", "skipped": "skip"}
 
 
 def format_value(value: float, unit: str) -> str:
@@ -50,7 +51,9 @@ def _as_percent(ratio: float) -> str:
 
 
 def format_size(change: Change) -> str:
-    """Its ratio or, where it has none, its two values."""
+    """Its ratio or, where it has none, its two values or its failure."""
+    if change.is_failure:
+        return _FAILURES[change.status]
     if change.ratio:
         return format_ratio(change.ratio)
     assert change.values
@@ -58,4 +61,6 @@ def format_size(change: Change) -> str:
 
 
 def format_certainty(change: Change) -> str:
+    if change.is_failure:
+        return "no longer runs"
     return format_interval(change.low, change.high) if change.low and change.high else "no ratio"

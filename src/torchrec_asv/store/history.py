@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchrec_asv.analysis.series import History, Line, Point, Series
 from torchrec_asv.core.edits import join_reach
-from torchrec_asv.core.findings import Change, FollowUp, Span
+from torchrec_asv.core.findings import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Case, Reading
 from torchrec_asv.history.git import Repository
 from torchrec_asv.store.catalog import as_it_was, read_catalog, read_earlier
@@ -14,6 +14,7 @@ from torchrec_asv.store.results import Store, all_stores
 
 # A case's name and version.
 _Key = tuple[str, str]
+_Finding = Change | Span | Undecided | FollowUp
 
 
 class _Catalog:
@@ -53,7 +54,7 @@ def load_history(
     earlier: list[Series] = []
     for store in stores:
         for key, series in _read_series(store, catalog, shown).items():
-            has_results = series.points or series.changes or series.follow_ups
+            has_results = series.points or series.changes or series.failures or series.follow_ups
             if key not in catalog.listed:
                 earlier += [series] if has_results and not writing_to else []
             elif has_results or store is writing_to:
@@ -83,11 +84,7 @@ def _read_series(store: Store, catalog: _Catalog, shown: Mapping[str, int]) -> d
                 found[key] = Series(case, line)
             if series := found.get(key):
                 series.points[position] = Point.of(series.case, reading)
-    findings: list[Change | Span | FollowUp] = [
-        *store.changes(),
-        *store.spans(),
-        *store.follow_ups(),
-    ]
+    findings: list[_Finding] = [*store.changes(), *store.searched(), *store.follow_ups()]
     for finding in findings:
         if series := found.get((finding.name, finding.version)):
             _attach(series, finding, shown)
@@ -96,15 +93,18 @@ def _read_series(store: Store, catalog: _Catalog, shown: Mapping[str, int]) -> d
     return found
 
 
-def _attach(series: Series, finding: Change | Span | FollowUp, shown: Mapping[str, int]) -> None:
+def _attach(series: Series, finding: _Finding, shown: Mapping[str, int]) -> None:
     if isinstance(finding, Span):
         series.spans.append(finding)
+    elif isinstance(finding, Undecided):
+        if finding.last in shown:
+            series.undecided.append(finding)
     elif isinstance(finding, FollowUp):
         if finding.commit in shown:
             series.follow_ups.append(finding)
     elif finding.commit in shown or finding.merge in shown:
         finding.higher_is_better = series.case.benchmark.higher_is_better
-        series.changes.append(finding)
+        series.add_change(finding)
 
 
 def _on_earlier_lines(earlier: Sequence[Series]) -> list[Series]:

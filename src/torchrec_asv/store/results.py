@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from torchrec_asv.core.edits import CommitReach, join_reach
-from torchrec_asv.core.findings import Change, FollowUp, Span
+from torchrec_asv.core.findings import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Calibration, Case, Commit, Epoch, Machine, Reading
 from torchrec_asv.store import asv_format
 from torchrec_asv.store.calibration import rescaled, used_by
@@ -124,13 +124,15 @@ class Store:
     def changes(self) -> list[Change]:
         return [item for item in self._findings() if isinstance(item, Change)]
 
-    def spans(self) -> list[Span]:
-        return [item for item in self._findings() if isinstance(item, Span)]
+    def searched(self) -> list[Span | Undecided]:
+        return [item for item in self._findings() if not isinstance(item, Change)]
 
-    def save_findings(self, changes: Iterable[Change], settled: Iterable[Span]) -> None:
+    def save_findings(
+        self, changes: Iterable[Change], searched: Iterable[Span | Undecided]
+    ) -> None:
         """One file holds both, so no stretch counts as settled whose changes were lost."""
         with self._lock:
-            findings = {_identity(item): item for item in [*self._findings(), *changes, *settled]}
+            findings = {_identity(item): item for item in [*self._findings(), *changes, *searched]}
             write_records(self._path("findings"), "findings", findings.values())
 
     def follow_ups(self) -> list[FollowUp]:
@@ -157,9 +159,9 @@ class Store:
             if (joined := list(join_reach([*stored, *commits]).values())) != stored:
                 write_records(self._path("reach"), "reach", joined)
 
-    def _findings(self) -> list[Change | Span]:
+    def _findings(self) -> list[Change | Span | Undecided]:
         with self._lock:
-            return read_records(self._path("findings"), Change | Span)
+            return read_records(self._path("findings"), Change | Span | Undecided)
 
     @cached_property
     def all_calibrations(self) -> list[Calibration]:
@@ -233,10 +235,10 @@ def _superseded(content: dict[str, Any], details: Iterable[Reading]) -> list[Rea
     ]
 
 
-def _identity(finding: Change | Span) -> object:
-    if isinstance(finding, Span):
+def _identity(finding: Change | Span | Undecided) -> object:
+    if not isinstance(finding, Change):
         return finding
-    return finding.name, finding.version, finding.commit, finding.kind
+    return finding.name, finding.version, finding.commit, finding.kind, finding.is_failure
 
 
 def all_stores(results: Path) -> list[Store]:

@@ -50,8 +50,12 @@ class MeasuringProbe:
     def compare(self, base: Commit, head: Commit, policy: Policy) -> Comparison:
         pair = self._pair(base, head)
         if pair.base == pair.head:
-            return Comparison(self.case, "same", ratio=Interval(1, 1, 1))
-        (comparison,) = pair.compare([self.case], self.rule, policy)
+            comparison = Comparison(self.case, "same", ratio=Interval(1, 1, 1))
+        else:
+            (comparison,) = pair.compare([self.case], self.rule, policy)
+        stored = self.readings.get(head.id)
+        if stored and stored.status != "ok" and comparison.statuses[1] == "ok":
+            self._recorder.doubt(head, self.case, stored)
         return comparison
 
     def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None:

@@ -60,7 +60,8 @@ class Recorder:
         self.workspace = bench.workspace
         self.sampling = bench.sampling
         self.is_dry = is_dry
-        self._started_at = int(time.time())
+        # The case and the time of each reading without a value that this run took.
+        self._taken: set[tuple[str, int]] = set()
         machine = bench.engine.machine
         if name := self.workspace.settings.machine:
             machine = msgspec.structs.replace(machine, name=name)
@@ -113,13 +114,22 @@ class Recorder:
         return {c.name: r for c, r in found if r and r.version == c.benchmark.version}
 
     def reusable(self, commit: Commit, cases: Iterable[Case]) -> dict[str, Reading]:
-        """The stored readings, less earlier failures that the machine or an old suite may cause."""
-        return {
-            name: reading
-            for name, reading in self.stored(commit, cases).items()
-            if reading.measured_at >= self._started_at
-            or not (reading.transient or reading.suite not in ("", self.bench.suite_key))
-        }
+        stored = self.stored(commit, cases)
+        return {name: reading for name, reading in stored.items() if not self.is_stale(reading)}
+
+    def is_stale(self, reading: Reading) -> bool:
+        """Whether it lacks a value that another try could give.
+
+        The machine may have been to blame, or the suite and its requirements as they were then.
+        """
+        if reading.status == "ok" or (reading.name, reading.measured_at) in self._taken:
+            return False
+        return bool(reading.transient) or reading.suite != self.bench.suite_key
+
+    def doubt(self, commit: Commit, case: Case, failure: Reading) -> None:
+        """Has the next run take a reading again, since the case has now run there."""
+        if not self.is_dry:
+            self.store.save(commit, [(case, msgspec.structs.replace(failure, transient=True))])
 
     def prepare(self, commits: Iterable[Commit]) -> None:
         """Installs their stacks first, since an install would disturb the timing beside it."""
@@ -204,8 +214,10 @@ class Recorder:
         measured, calibrations = task.results[case.name], self.store.calibrations(case)
         self.latest[case.name] = measured
         reading = to_reading(case, measured, task.anchor, calibrations, int(time.time()))
-        if reading.status == "failed":
+        if reading.status != "ok":
             reading.suite = self.bench.suite_key
+            self._taken.add((case.name, reading.measured_at))
+        if reading.status == "failed":
             self._show_script_failure(task, case, measured.head)
         return reading
 

@@ -54,6 +54,7 @@ def run_range(
     with open_recorder(workspace) as recorder:
         cases = recorder.select(patterns)
         measure_missing(recorder, line, cases, preview)
-        findings = Sweep(recorder, line, cases).confirm_steps()
+        sweep = Sweep(recorder, line, cases)
+        sweep.confirm_steps()
         follow_up(recorder, cases)
-        return findings
+        return sweep.findings()

@@ -1,7 +1,7 @@
 """Narrowing a change between two commits down to the commits that made it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, Protocol
 
 from torchrec_asv.analysis.comparison import Comparison
@@ -38,12 +38,26 @@ class Probe(Protocol):
 
 
 class Search:
-    """Commits are addressed by position. Off the main line no readings are stored."""
+    """Commits are addressed by position. Off the main line no readings are stored.
 
-    def __init__(self, probe: Probe, commits: Sequence[Commit], is_main_line: bool = True) -> None:
+    `blamed` holds the commits that are known to have broken the case, and `failed_before` those at
+    which an earlier run saw it fail.
+    """
+
+    def __init__(
+        self,
+        probe: Probe,
+        commits: Sequence[Commit],
+        is_main_line: bool = True,
+        blamed: Collection[int] = (),
+        failed_before: Iterable[int] = (),
+    ) -> None:
         self.probe = probe
         self.commits = commits
         self._is_main_line = is_main_line
+        self._blamed = blamed
+        # A failure that may be the machine's is believed once something else bears it out.
+        self._believed = set(failed_before)
         # Stretches whose ends failed to pair, were too noisy for a verdict, or may have failed
         # through the machine's fault.
         self.undecided: set[tuple[int, int]] = set()
@@ -53,7 +67,7 @@ class Search:
         if not self._is_main_line:
             return self.probe.obstacle(self.commits[index])
         reading = self.probe.reading(self.commits[index])
-        if reading.transient:
+        if reading.transient and index not in self._believed:
             self.undecided.add((index - 1, index))
         return None if reading.status == "ok" else reading
 
@@ -92,6 +106,20 @@ class Search:
         if not (whole.is_decided or whole.is_too_small):
             self.undecided.add((low, high))
         return whole
+
+    def blame_failure(self, first: int, last: int) -> list[Change]:
+        """The case ran before `first`, and from there to `last` it did not. Pairs the two sides."""
+        found = []
+        if first not in self._blamed:
+            since, commit = self.commits[first - 1], self.commits[first]
+            whole = self.probe.compare(since, commit, Policy.BLAME)
+            if not (whole.is_newly_broken or whole.newly_needs_stack):
+                self.undecided.add((first - 1, first))
+                return []
+            found = [_failure(self.probe.case, since, commit, self.probe.reading(commit))]
+        self._believed.update(range(first, last + 1))
+        self.undecided -= {(index - 1, index) for index in range(first, last + 1)}
+        return found
 
     def is_decided(self, low: int, high: int) -> bool:
         return not any(low <= start and end <= high for start, end in self.undecided)
@@ -167,3 +195,20 @@ class Search:
         else:
             is_explained = growth / math.log(whole.ratio.value) >= 0.5
         return list(found.values()) if is_explained else []
+
+
+def _failure(case: Case, since: Commit, commit: Commit, reading: Reading) -> Change:
+    return Change(
+        kind="commit",
+        commit=commit.id,
+        since=since.id,
+        name=case.name,
+        metric=case.metric,
+        version=case.benchmark.version,
+        ratio=None,
+        low=None,
+        high=None,
+        confirmed=True,
+        status=reading.status,
+        reason=reading.reason,
+    )

@@ -1,20 +1,31 @@
 """Sweeping a range: each case is walked on its own, and what is settled is stored at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise, starmap
 
+from torchrec_asv.analysis.conclusion import conclude
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Series
-from torchrec_asv.analysis.steps import Step, placed, spans_for, standing, suggested_steps
+from torchrec_asv.analysis.steps import (
+    Step,
+    failing_from,
+    open_steps,
+    open_stretches,
+    placed,
+    spans_for,
+    standing,
+    suggested_steps,
+)
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.edits import Coverage
-from torchrec_asv.core.findings import Change, Findings, Gap, Span
+from torchrec_asv.core.findings import Change, Findings, Gap, Span, Undecided
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.reach.coverage import find_coverage
+from torchrec_asv.report.findings import describe_conclusion
 from torchrec_asv.report.numbers import format_size
 from torchrec_asv.store.history import load_history, note_merged
 from torchrec_asv.track.follow_up import follow_up
@@ -34,9 +45,10 @@ def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Fin
     announce(workspace, line)
     with open_recorder(workspace) as recorder:
         cases = recorder.select(patterns)
-        findings = Sweep(recorder, line, cases).find_changes()
+        sweep = Sweep(recorder, line, cases)
+        sweep.find_changes()
         follow_up(recorder, cases)
-        return findings
+        return sweep.findings()
 
 
 class Sweep:
@@ -55,29 +67,42 @@ class Sweep:
         self._history = history = self._load(commits[-1])
         self._line = history.commits
         self._start = min(history.position.get(c.id, len(self._line)) for c in commits)
+        self._reach: Coverage | None = None
 
-    def find_changes(self) -> Findings:
+    def find_changes(self) -> None:
         """Walks every stretch that no earlier sweep has settled."""
+        self._name_other_models()
+        edits = self._search(lambda name: range(self._start + 1, len(self._line)))
+        self._reach = self._coverage(edits)
+
+    def retry(self, undecided: Sequence[Undecided]) -> None:
+        """Searches these stretches again, and nothing else."""
+        position = self._history.position
+        wanted: dict[str, set[int]] = {name: set() for name in self._cases}
+        for item in undecided:
+            wanted[item.name].update(range(position[item.first] + 1, position[item.last] + 1))
+        self._search(wanted.__getitem__)
+
+    def _search(self, wanted: Callable[[str], Iterable[int]]) -> Edits | None:
+        """`wanted` gives the positions whose step from their parent is to be settled for a case."""
         # Readings only nominate. The extra pairs are better spent on confirming.
         sampling = self._recorder.sampling
         self._recorder.sampling = replace(sampling, max_pairs=sampling.min_pairs)
         walked = (series for series in self._series(self._history) if series.case.decides)
-        unsettled = ((series, self._unsettled(series)) for series in walked)
+        unsettled = ((s, self._unsettled(s, wanted(s.case.name))) for s in walked)
         work = [(series, stretches) for series, stretches in unsettled if stretches]
-        self._name_other_models()
         # Between stacks everything changes, whatever TorchRec's files say.
         can_skip = work and not self._workspace.tracks_stacks
         with progress("Listing the edits"):
             edits = Edits(self._workspace.history, self._line) if can_skip else None
         total = sum(high - low for _, stretches in work for low, high in stretches)
-        coverage = None if self._workspace.tracks_stacks else self._coverage(edits)
         with progress("Sweeping", total) as advance:
             walks = (self._walk(series, stretches, edits, advance) for series, stretches in work)
             in_lockstep(walks, self._recorder.bench.engine.lanes)
         # Each time was read with its leak, so those need no walk of their own.
         self._history = self._load(self._line[-1])
         self._confirm([s for s in self._series(self._history) if not s.case.decides])
-        return replace(self._findings(), coverage=coverage)
+        return edits
 
     def _name_other_models(self) -> None:
         own, position = self._recorder.store.machine.name, self._history.position
@@ -90,7 +115,9 @@ class Sweep:
         if others := sorted(models - {own}):
             say(f"What was settled on {', '.join(others)} is not searched again.")
 
-    def _coverage(self, edits: Edits | None) -> Coverage:
+    def _coverage(self, edits: Edits | None) -> Coverage | None:
+        if self._workspace.tracks_stacks:
+            return None
         line, cases = self._line[self._start :], [c for c in self._cases.values() if c.decides]
         coverage = find_coverage(self._recorder.bench, line, cases, self._history.reach, edits)
         self._recorder.store.save_reach(coverage.editing)
@@ -104,7 +131,7 @@ class Sweep:
         advance: Callable[[float], None],
     ) -> Iterator[int]:
         probe = MeasuringProbe(self._recorder, self._cases[series.case.name], edits)
-        search = Search(probe, self._line)
+        search, stale = self._search_with(probe, series), self._stale(series)
 
         def upcoming(here: int, end: int) -> int:
             return here if search.obstacle(here) else probe.next_candidate(self._line, here, end)
@@ -115,41 +142,72 @@ class Sweep:
             following = upcoming(start, high)
             advance(READING_WEIGHT * (high - low))
             yield following
+            # The last hop that ends on a value waits for the check for creep, so that the check
+            # is made again until it has an answer.
+            last = None
             for hop in walk(search, start, high):
                 advance((1 - READING_WEIGHT) * max(0, hop.high - max(hop.low, low)))
-                # The last hop waits for the check for creep, so a resumed sweep makes it.
+                self._save(series, hop.changes)
+                if not search.obstacle(hop.high):
+                    if last:
+                        self._settle(search, series, last)
+                    last = hop
+                elif not search.obstacle(hop.low) and not search.is_decided(hop.low, hop.low + 1):
+                    self._leave_open(series, hop.low, hop.low + 1)
                 if hop.high < high:
-                    self._settle(search, series, hop)
                     yield upcoming(hop.high, high)
-            self._save(series, hop.changes)
+            if not last:
+                continue
+            for position in (at for at in stale if start <= at <= last.high):
+                probe.reading(self._line[position])
             series.add({self._history.position[id_]: r for id_, r in probe.readings.items()})
-            self._check_creep(search, series, high)
-            if not search.obstacle(high):
-                self._settle(search, series, Hop(hop.low, high))
+            if (since := self._check_creep(search, series, last)) is None:
+                self._settle(search, series, last)
+            else:
+                self._leave_open(series, min(since, last.low), last.high)
 
-    def confirm_steps(self) -> Findings:
+    def _search_with(self, probe: MeasuringProbe, series: Series) -> Search:
+        known = (c for model in self._history.on_every_model(series) for c in model.failures)
+        blamed = {step.stretch[-1] for step in placed(self._history, known)}
+        return Search(probe, self._line, blamed=blamed, failed_before=self._stale(series))
+
+    def _stale(self, series: Series) -> list[int]:
+        return [at for at, point in series.points.items() if self._recorder.is_stale(point)]
+
+    def confirm_steps(self) -> None:
         """Pairs the neighbours whose stored readings differ. Skips no commit, and measures none."""
         self._confirm(self._series(self._history))
-        return self._findings()
+        self._reach = self._coverage(None)
 
     def _confirm(self, every: Sequence[Series]) -> None:
-        history = self._history
-        work = []
-        for series in every:
-            rule = self._rule.for_case(series.case)
-            steps = suggested_steps(history, series, rule, rule.is_worth_pairing)
-            stretches = (step.stretch for step in steps if step.stretch.start > self._start)
-            work += [(series, stretch.start - 1, stretch[-1]) for stretch in stretches]
+        work = [(s, *ends) for s in every for ends in self._to_confirm(s) if ends[0] >= self._start]
         with progress("Confirming changes", len(work), is_shown=bool(work)) as advance:
 
             def confirm(series: Series, low: int, high: int) -> Iterator[int]:
                 yield high
                 probe = MeasuringProbe(self._recorder, self._cases[series.case.name])
-                search = Search(probe, self._line)
-                self._settle(search, series, Hop(low, high, search.narrow(low, high)))
+                search = self._search_with(probe, series)
+                if not search.obstacle(high):
+                    self._save(series, search.narrow(low, high))
+                    self._settle(search, series, Hop(low, high))
+                else:
+                    self._save(series, search.blame_failure(high, high))
+                    if not search.is_decided(low, high):
+                        self._leave_open(series, low, high)
                 advance(1)
 
             in_lockstep(starmap(confirm, work), self._recorder.bench.engine.lanes)
+
+    def _to_confirm(self, series: Series) -> list[tuple[int, int]]:
+        """The neighbours that differ, or that an earlier pairing left open."""
+        history, rule = self._history, self._rule.for_case(series.case)
+        steps = suggested_steps(history, series, rule, rule.is_worth_pairing)
+        found = {(step.stretch.start - 1, step.stretch[-1]) for step in steps}
+        found |= {*pairwise(series.valued)} & {*open_stretches(history, series.case.name, rule)}
+        # A leak fails with its time.
+        if series.case.decides:
+            found |= {(position - 1, position) for position in failing_from(series)}
+        return sorted(found)
 
     def _load(self, tip: Commit) -> History:
         workspace, store = self._workspace, self._recorder.store
@@ -159,8 +217,8 @@ class Sweep:
     def _series(self, history: History) -> list[Series]:
         return [history.by_case[name][0] for name in self._cases]
 
-    def _findings(self) -> Findings:
-        """All that is stored for the range, from this call or from earlier ones."""
+    def findings(self) -> Findings:
+        """All that is stored for the range, from this run or from earlier ones."""
         history = self._load(self._line[-1])
         own = self._series(history)
         steps = [s for series in own for s in self._steps(history, series)]
@@ -169,12 +227,29 @@ class Sweep:
         every = [model for series in own for model in history.on_every_model(series)]
         measured = {at for series in every for at in series.points if at >= self._start}
         gaps = (gap for series in every if series.case.decides for gap in self._gaps(series))
+        ends, workspace = (self._start, len(self._line) - 1), self._workspace
+        conclusion = conclude(history, ends, self._cases, workspace.threshold, workspace.accepted)
         return Findings(
             changes=[step.change for step in steps],
+            failures=self._failures(history, every),
+            undecided=conclusion.undecided,
             gaps=list(dict.fromkeys(gaps)),
             commits=len(self._line) - self._start,
             commits_measured=len(measured),
+            coverage=self._reach,
+            outcome=conclusion.outcome,
+            headline=describe_conclusion(conclusion),
         )
+
+    def _failures(self, history: History, every: Sequence[Series]) -> list[Change]:
+        """Without those whose commit has run since, as with another requirement."""
+        found = {
+            (stretch[-1], change.name): change
+            for series in reversed(every)
+            for change, stretch in placed(history, series.failures)
+            if stretch[-1] > self._start and stretch[-1] not in series.valued
+        }
+        return [found[key] for key in sorted(found)]
 
     def _steps(self, history: History, series: Series) -> list[Step]:
         """The case's stored changes. Of one that several models found, this model's."""
@@ -192,47 +267,77 @@ class Sweep:
                 debug = debug_command(series.case, ends[0][:12]) * (status != "skipped")
                 yield Gap(series.case.name, *ends, status, series.points[run[0]].reason, debug)
 
-    def _unsettled(self, series: Series) -> list[tuple[int, int]]:
-        """The stretches to walk. A span counts while both its ends have their readings."""
-        rule, settled = self._rule.for_case(series.case), set()
+    def _unsettled(self, series: Series, wanted: Iterable[int]) -> list[tuple[int, int]]:
+        """The stretches to walk.
+
+        A span counts while both its ends have their readings, and not around a stale reading.
+        """
+        rule, left = self._rule.for_case(series.case), set(wanted)
         for model in self._history.on_every_model(series):
             read = {self._line[at].id for at, point in model.points.items() if point.measured_at}
             spans = (s for s in spans_for(model, rule) if {s.first, s.last} <= read)
-            settled |= self._history.settled(spans)
-        runs = groupby(range(self._start + 1, len(self._line)), key=settled.__contains__)
-        return [(run[0] - 1, run[-1]) for done, group in runs if not done and (run := list(group))]
+            left -= self._history.settled(spans) - _gaps_around(model, self._stale(model))
+        runs = groupby(range(len(self._line)), key=left.__contains__)
+        return [(run[0] - 1, run[-1]) for is_left, group in runs if is_left and (run := [*group])]
 
-    def _check_creep(self, search: Search, series: Series, end: int) -> None:
-        measured = [index for index in series.valued if index <= end]
-        blamed = {index for step in self._steps(self._history, series) for index in step.stretch}
+    def _check_creep(self, search: Search, series: Series, last: Hop) -> int | None:
+        """Returns where the first stretch starts for which it could not decide."""
+        measured = [index for index in series.valued if index <= last.high]
+        # A step may hide in what is open, and would pass for creep.
+        blamed = open_steps(self._history, series.case.name, self._rule)
+        held = set(range(last.low + 1, last.high + 1))
+        blamed = blamed - held if search.is_decided(last.low, last.high) else blamed | held
+        blamed |= {index for step in self._steps(self._history, series) for index in step.stretch}
         every = placed(self._history, (c for s in self._history.series for c in s.changes))
         suspects = sorted({step.stretch[-1] for step in every if step.change.kind == "commit"})
+        undecided = []
         for is_blamed, steps in groupby(
             pairwise(measured),
             key=lambda ends: not blamed.isdisjoint(range(ends[0] + 1, ends[1] + 1)),
         ):
             stretch = sorted({index for ends in steps for index in ends})
             if not is_blamed and stretch[-1] > self._start:
-                self._save(series, find_creep(search, stretch, suspects))
+                # A search of its own: what it leaves undecided on the way has its answer in creep.
+                whole = Search(search.probe, self._line)
+                self._save(series, found := find_creep(whole, stretch, suspects))
+                if whole.undecided and not found:
+                    undecided.append(stretch[0])
+        return min(undecided, default=None)
 
     def _settle(self, search: Search, series: Series, hop: Hop) -> None:
+        if not search.is_decided(hop.low, hop.high):
+            self._leave_open(series, hop.low, hop.high)
+            return
         case, ends = series.case, (self._line[hop.low].id, self._line[hop.high].id)
-        if search.is_decided(hop.low, hop.high):
-            span = Span(case.name, case.benchmark.version, search.probe.rule.threshold, *ends)
-            self._save(series, hop.changes, span)
-        else:
-            where = f"{ends[0][:8]}..{ends[1][:8]}"
-            warn(f"{case.name} could not be decided in {where}. `sweep` tries it again.")
-            self._save(series, hop.changes)
+        span = Span(case.name, case.benchmark.version, search.probe.rule.threshold, *ends)
+        self._recorder.store.save_findings([], [span])
+        series.spans.append(span)
 
-    def _save(self, series: Series, changes: Sequence[Change], *settled: Span) -> None:
-        if changes or settled:
-            self._recorder.store.save_findings(changes, settled)
+    def _leave_open(self, series: Series, low: int, high: int) -> None:
+        case, first, last = series.case, self._line[low].id, self._line[high].id
+        undecided = Undecided(case.name, case.benchmark.version, first, last)
+        self._recorder.store.save_findings([], [undecided])
+        series.undecided.append(undecided)
+        warn(f"{case.name} could not be decided in {first[:8]}..{last[:8]}, which stays open.")
+
+    def _save(self, series: Series, changes: Sequence[Change]) -> None:
+        if changes:
+            self._recorder.store.save_findings(changes, [])
         note_merged(self._history, self._workspace.history, changes)
-        series.changes += changes
         for change in changes:
+            series.add_change(change)
             where = f"{change.since[:8]}.." * (change.kind != "commit") + change.commit[:8]
             say(f"Found {format_size(change)} in {change.name} at {where}")
+
+
+def _gaps_around(series: Series, positions: Iterable[int]) -> set[int]:
+    """The steps from the last value before each position to the first one after it."""
+    steps: set[int] = set()
+    for position in positions:
+        before = max((at for at in series.valued if at < position), default=position)
+        after = min((at for at in series.valued if at > position), default=position)
+        steps.update(range(before + 1, after + 1))
+    return steps
 
 
 def _runnable_before(search: Search, series: Series, index: int) -> int:

@@ -51,8 +51,9 @@ def _hop_from(search: Search, here: int, end: int) -> Hop:
 
 def _over_gap(search: Search, here: int, end: int) -> Hop:
     there = _next_runnable(search, here + 1, end)
-    is_comparable = not search.obstacle(there) and search.is_suspicious(here, there)
-    return Hop(here, there, search.narrow(here, there) if is_comparable else ())
+    if search.obstacle(there):
+        return Hop(here, there, search.blame_failure(here + 1, there))
+    return Hop(here, there, search.blame_failure(here + 1, there - 1) + search.locate(here, there))
 
 
 def _next_runnable(search: Search, broken: int, end: int) -> int:

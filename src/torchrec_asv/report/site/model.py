@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from torchrec_asv.analysis.culprits import Culprit, Effect
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Line, Series
+from torchrec_asv.analysis.steps import open_stretches
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.explanations import Explanation, Impact
 from torchrec_asv.core.records import Case, Commit
@@ -104,6 +105,12 @@ class Site:
     def effects_on(self, track: Track) -> list[Effect]:
         every = (effect for series in track.models for effect in self.effects[series])
         return [effect for effect in every if effect.stretch[-1] in track.reach]
+
+    @cached_property
+    def undecided(self) -> dict[str, list[tuple[int, int]]]:
+        """The ends of each open stretch, by the name of each case that has one."""
+        found = {name: open_stretches(self.history, name, self.rule) for name in self.case_index}
+        return {name: stretches for name, stretches in found.items() if stretches}
 
     @cached_property
     def culprit(self) -> dict[str, Culprit]:

@@ -72,6 +72,7 @@ def row_of(site: Site, track: Track, columns: list[Column]) -> Row:
     values = [series.points[position].value or 0 for position in series.valued]
     broken = {at: point for at, point in series.points.items() if point.value is None}
     settled = site.history.settled(series.spans)
+    stretches = [] if series.line.age else site.undecided.get(series.case.name, [])
     cells = []
     for column in columns:
         span = column.positions
@@ -90,10 +91,14 @@ def row_of(site: Site, track: Track, columns: list[Column]) -> Row:
         elif "failed" in troubles:
             text = ": ".join(filter(None, ["failed", without_paths(troubles["failed"])[:200]]))
             cell = replace(cell, sign="\N{MULTIPLICATION SIGN}", text=text)
+        elif any(low + 1 < span.stop and span.start <= high for low, high in stretches):
+            cell = replace(cell, sign="?", text="undecided: a change is not ruled out")
         cells.append(cell)
     flags: set[str] = {effect.state for effect in effects}
     if effects or (not series.case.decides and len(set(values)) > 1):
         flags.add("changed")
+    if stretches:
+        flags.add("undecided")
     if broken:
         flags.add("broken")
     ends = [series.points[series.valued[end]] for end in (0, -1)] if len(values) > 1 else []
@@ -117,7 +122,8 @@ def _valued_cell(site: Site, series: Series, at: int, span: range) -> Cell:
 
 def _with_change(cell: Cell, effects: list[Effect]) -> Cell:
     largest = max(effects, key=lambda effect: abs(effect.change.growth))
-    sign, text = "▲" if largest.is_slower else "▼", f"a change of {format_change(largest.change)}"
+    sign, text = "▲" if largest.is_slower else "▼", format_change(largest.change)
+    text = f"a {text}" if largest.change.is_failure else f"a change of {text}"
     return replace(cell, sign=sign, text=text, culprit=largest.culprit_id)
 
 

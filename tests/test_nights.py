@@ -1,0 +1,242 @@
+"""What nights, sweeps and runs conclude, with real git and a real store, on imagined workers."""
+
+import re
+from contextlib import contextmanager
+from unittest.mock import Mock
+
+import pytest
+from fakes import TIMED
+from github_stand_in import stand_in_without_waits
+from simulated import simulated_engine
+from site_fixtures import Project, git
+
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.core.edits import CommitReach
+from torchrec_asv.core.outcome import Outcome
+from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.hosting import nightly
+from torchrec_asv.plugin import publish
+from torchrec_asv.track import run, sweep
+from torchrec_asv.track.probe import MeasuringProbe
+from torchrec_asv.track.recorder import Recorder
+from torchrec_asv.workspace.bench import Bench
+
+CRASH = CaseError("failed", "was killed by SIGSEGV in /home/someone/lib/ops.so")
+HANG = CaseError("failed", "gave no answer in 60 s", transient=True)
+NEEDS_STACK = CaseError("needs_stack", "needs a newer stack: No module named 'tomorrow'")
+SKIP = CaseError("skipped", "there is no module 'tomorrow'")
+
+
+class Watched(Project):
+    """`levels` has each commit's true cost, or its error. Every commit edits what the case runs.
+
+    Pairing the two positions of an item in `noisy` decides nothing. Once `cut_at` is to be
+    measured, time is up.
+    """
+
+    def __init__(self, folder, github, capsys):
+        super().__init__(folder, 1)
+        self.github, self.capsys = github, capsys
+        self.levels, self.noisy, self.cut_at, self.suite_key = [1], set(), None, "first"
+        self.position = {self.commits[0].id: 0}
+
+    def add(self, *levels):
+        """Returns the id of the first."""
+        for level in levels:
+            (self.clone / "torchrec" / "__init__.py").write_text(f"N = {len(self.levels)}")
+            git(self.clone, "add", ".")
+            self.position[self.commit("Edit")] = len(self.levels)
+            self.levels.append(level)
+        return list(self.position)[-len(levels)]
+
+    def cost(self, lane, target, case):
+        level = self.levels[self.position.get(target.commit, 0)]
+        level = level() if callable(level) else level
+        if isinstance(level, CaseError):
+            raise level
+        return 5e-3 * level
+
+    @contextmanager
+    def open_recorder(self, workspace):
+        with simulated_engine(self.cost, spread=0.001) as engine:
+            versions = {"python": "3.11.0"}
+            bench = Bench(workspace, engine, [TIMED.benchmark], versions, self.suite_key)
+            yield Recorder(bench, is_dry=False)
+
+    def night(self):
+        """Returns what it said."""
+        self.capsys.readouterr()
+        nightly.measure_night(self.workspace, [], backfill=100, minutes=0)
+        nightly.report_night(self.workspace, Mock(), self.github.client(), wants_issues=True)
+        return " ".join(self.capsys.readouterr().err.split())
+
+    def sweep(self):
+        return sweep.sweep_range(self.workspace, "HEAD", [])
+
+    def run(self):
+        return run.run_range(self.workspace, f"{self.commits[0].id}..HEAD", [], lambda: None)
+
+    def page(self, name="index.html"):
+        (path,) = self.write_pages().html.glob(name)
+        return " ".join(re.sub(r"<[^>]*>", " ", path.read_text()).split())
+
+
+@pytest.fixture
+def watched(tmp_path, monkeypatch, capsys):
+    """Its backfill is done."""
+    compare = MeasuringProbe.compare
+
+    def compare_in_noise(probe, base, head, policy):
+        if (watched.position[base.id], watched.position[head.id]) in watched.noisy:
+            return Comparison(probe.case, "inconclusive")
+        return compare(probe, base, head, policy)
+
+    def next_candidate(probe, commits, start, end):
+        if start + 1 == watched.cut_at:
+            raise nightly._OutOfTime
+        return start + 1
+
+    with stand_in_without_waits(monkeypatch) as github:
+        watched = Watched(tmp_path, github, capsys)
+        for module in (nightly, sweep, run):
+            monkeypatch.setattr(module, "open_recorder", watched.open_recorder)
+        monkeypatch.setattr(MeasuringProbe, "compare", compare_in_noise)
+        monkeypatch.setattr(MeasuringProbe, "next_candidate", next_candidate)
+        monkeypatch.setattr(sweep.Sweep, "_coverage", lambda self, edits: None)
+        monkeypatch.setattr(publish, "publish_site", lambda workspace: None)
+        watched.add(1)
+        watched.night()
+        yield watched
+
+
+@pytest.mark.parametrize("error", [CRASH, HANG, NEEDS_STACK], ids=["crash", "hang", "stack"])
+def test_a_commit_that_breaks_a_case_has_an_issue_until_the_case_runs_again(watched, error):
+    watched.add(1)
+    culprit = watched.add(error, error)
+    said = watched.night()
+    assert "Regression: 1 change" in said and "No new regression" not in said
+    (issue,) = watched.github.issues
+    assert f"{culprit[:8]}: it breaks {TIMED.name}" in issue["title"]
+    assert error.reason[:20] in issue["body"] and "someone" not in issue["body"]
+    assert "torchrec-asv debug" in issue["body"] and "torchrec-asv accept" not in issue["body"]
+    assert "1 open regression" in watched.page()
+
+    watched.add(error)
+    assert "Undecided: 1 case that ran before cannot run" in watched.night()
+    assert [item["state"] for item in watched.github.issues] == ["open"]
+
+    fix = watched.add(1)
+    assert "No new regression. 1 case went through 1 commit" in watched.night()
+    assert [item["state"] for item in watched.github.issues] == ["closed"]
+    assert f"Runs again at {fix}" in watched.github.comments[1][0]["body"]
+    assert f"Runs again at {fix[:8]}" in watched.page()
+
+
+def test_a_failure_that_does_not_repeat_blames_nobody_and_is_tried_again(watched):
+    outcomes = iter([CRASH])
+    watched.add(lambda: next(outcomes, 1))
+    assert "Undecided" in watched.night()
+    assert "No new regression" in watched.night()
+    assert watched.github.issues == []
+
+
+def test_another_processor_that_never_failed_closes_nothing(watched, monkeypatch):
+    watched.add(CRASH)
+    watched.night()
+    watched.levels[-1] = 1
+    watched.add(1)
+    with monkeypatch.context() as patch:
+        patch.setenv("TORCHREC_ASV_MACHINE", "other")
+        watched.night()
+    assert [item["state"] for item in watched.github.issues] == ["open"]
+
+
+def test_a_new_requirement_closes_the_issue_with_no_new_commit(watched):
+    watched.add(NEEDS_STACK)
+    watched.night()
+    watched.levels[-1], watched.suite_key = 1, "with the requirement"
+    assert "No new regression" in watched.night()
+    assert [item["state"] for item in watched.github.issues] == ["closed"]
+
+
+@pytest.mark.parametrize("command", [Watched.sweep, Watched.run])
+@pytest.mark.parametrize("error", [CRASH, NEEDS_STACK, SKIP], ids=["crash", "stack", "skip"])
+def test_what_had_no_value_is_tried_again_once_the_requirements_change(watched, command, error):
+    broken = watched.add(error, error, 1)
+    found = command(watched)
+    assert [(gap.first, gap.status) for gap in found.gaps] == [(broken, error.status)]
+    watched.levels[2:4] = 2, 2
+    assert command(watched).gaps == found.gaps
+
+    watched.suite_key = "with the requirement"
+    mended = command(watched)
+    assert (mended.gaps, [round(change.ratio, 1) for change in mended.changes]) == ([], [2, 0.5])
+    assert ([change.commit for change in found.failures], mended.failures) == ([broken], [])
+
+
+def test_a_noisy_stretch_stays_open_and_is_tried_again_until_it_is_decided(watched):
+    culprit = watched.add(1.1, 1.1)
+    watched.noisy = {(1, 2)}
+    assert "Undecided: a stretch of commits stays open in 1 case" in watched.night()
+    watched.add(1.1)
+    said = watched.night()
+    assert f"..{culprit[:8]} for {TIMED.name}" in said and "No new regression" not in said
+    for page in ("index.html", "cases/*"):
+        assert re.search(f"still open .* up to {culprit[:8]}", watched.page(page))
+
+    watched.noisy = set()
+    said = watched.night()
+    assert "Regression: 1 change" in said and "Undecided" not in said
+    assert [culprit[:8] in issue["title"] for issue in watched.github.issues] == [True]
+    assert "still open" not in watched.page()
+
+
+@pytest.mark.parametrize("ending", [[], [CRASH]], ids=["to the tip", "before a failure"])
+def test_creep_that_cannot_be_decided_stays_open(watched, ending):
+    watched.add(*(1.01**step for step in range(1, 7)), *ending)
+    watched.noisy = {(0, 7)}
+    found = watched.sweep()
+    watched.noisy = set()
+    decided = watched.sweep()
+    assert (found.changes, [change.kind for change in decided.changes]) == ([], ["creep"])
+    assert [watched.position[item.last] for item in found.undecided] == [7]
+    assert (decided.undecided, "Undecided" in found.headline) == ([], True)
+
+
+@pytest.mark.parametrize("command", [Watched.sweep, Watched.run])
+def test_a_range_is_fine_only_while_nothing_is_open(watched, command):
+    watched.add(1)
+    found = command(watched)
+    measured = "1 case went through 2 commits, with readings at 2."
+    assert (found.outcome, found.headline) == (Outcome.FINE, f"No open regression. {measured}")
+    watched.add(1.2)
+    watched.noisy = {(2, 3)}
+    assert command(watched).outcome is Outcome.UNDECIDED
+    watched.noisy = set()
+    assert command(watched).outcome is Outcome.REGRESSION
+    watched.add(1)
+    assert command(watched).outcome is Outcome.FINE
+
+
+def test_a_night_that_is_cut_is_undecided_and_still_opens_its_issues(watched):
+    watched.add(1, 1)
+    watched.cut_at = 3
+    said = watched.night()
+    assert "Undecided: the sweep stopped" in said and "No new regression" not in said
+    culprit = watched.add(2, 2, 2)
+    watched.cut_at = 6
+    assert "Regression: 1 change" in watched.night()
+    assert [culprit[:8] in issue["title"] for issue in watched.github.issues] == [True]
+
+
+def test_a_commit_that_no_case_runs_is_not_judged(watched):
+    def note_reach(commit, edited, not_run):
+        places = (frozenset(("torchrec/a.py", name) for name in of) for of in (edited, not_run))
+        with watched.open_recorder(watched.workspace) as recorder:
+            recorder.store.save_reach([CommitReach(commit, *places)])
+
+    note_reach(watched.add(1), "fg", "g")
+    assert re.search("No new regression.* runs only some edits of 1 commit", watched.night())
+    note_reach(watched.add(1, 1), "g", "g")
+    said = watched.night()
+    assert "Not judged: 1 commit edited only code" in said and "No new regression" not in said
