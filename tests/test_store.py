@@ -9,7 +9,7 @@ from fakes import EPOCH, MACHINE, TIMED, benchmark, commit, reading
 from msgspec.structs import replace
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.findings import Change
+from torchrec_asv.core.findings import Change, Undecided
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.store.catalog import read_catalog, write_catalog
 from torchrec_asv.store.files import FORMAT_VERSION
@@ -168,6 +168,17 @@ def test_results_of_format_2_open_whole(tmp_path):
     (change,) = store.changes()
     assert (round(change.ratio, 2), round(change.breakdown.typical, 2)) == (0.09, 0.09)
     assert store.searched()
+    assert not list(tmp_path.rglob("*.damaged-*"))
+
+
+def test_results_of_format_3_open_whole(tmp_path):
+    shutil.copytree(Path(__file__).parent / "samples" / "format-3", tmp_path / "results")
+    (store,) = all_stores(tmp_path / "results")
+    edited_at = dict(store.every_version())["6ca065ed836a6bb18e60dc8b63e696181404d9b3"]
+    assert [item.value for item in edited_at if item.name == "dial.track_spins"] == [150, 300]
+    assert [(c.ratio, c.status) for c in store.changes()] == [(1.5, "ok"), (None, "failed")]
+    undecided = [item.name for item in store.searched() if isinstance(item, Undecided)]
+    assert undecided == ["dial.track_rows"] * 2
     assert not list(tmp_path.rglob("*.damaged-*"))
 
 
