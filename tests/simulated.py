@@ -30,6 +30,9 @@ class SimulatedLane:
         self.processes = []
         self.is_own_work = False
         self.waiting = 0
+        self.swing = 1
+        # By target, the collector's visits that each call is spared.
+        self.visits = {}
         # For each slice that ran beside another: when it began.
         self.begun = []
 
@@ -54,7 +57,7 @@ class SimulatedLane:
         cost = self.cost(self, target, case) * math.exp(self.draw.gauss(0, self.spread))
 
         def slice_from(start):
-            host = 1 + int(start / 0.37) % 2
+            host = 1 + self.swing * (int(start / 0.37) % 2)
             spent = cost * host * math.exp(self.draw.gauss(0, self.spread))
             self.now += spent
             return spent, spent
@@ -65,7 +68,9 @@ class SimulatedLane:
             answers = {
                 "timing.start": (1, cost),
                 "timing.is_own_work": self.is_own_work,
-                "timing.observe": [[cost], [cost], [0], [0], [0]],
+                "timing.spared_visits": self.visits.get(target, 0) if self.visits else 0,
+                "timing.seconds_per_visit": 3e-7,
+                "timing.observe": [[cost], [cost], [0], [0], [0], [0]],
             }
             return answers[operation] if operation in answers else slice_from(self.now)
 

@@ -21,6 +21,13 @@ class Calls(NamedTuple):
     collector: Sequence[float]
     kernel: Sequence[float]
     faults: Sequence[float]
+    spared_visits: Sequence[float] = ()
+
+    def with_garbage(self, seconds_per_visit: float) -> "Calls":
+        """Spreads over the calls what the collector would take in a job that freezes nothing."""
+        added = max(0, float(np.mean(self.spared_visits))) * seconds_per_visit
+        cost, collector = (np.add(field, added).tolist() for field in (self.cost, self.collector))
+        return self._replace(cost=cost, collector=collector)
 
 
 def habits_of(calls: Calls) -> Habits:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 from torchrec_asv.analysis.comparison import Comparison, Failure, Verdict
 from torchrec_asv.analysis.counts import count_changes
@@ -140,7 +140,8 @@ class Rule:
         if verdict not in ("slower", "faster") or not self._outlasts_its_best_round(taken):
             verdict = "same" if self.verdict(ratio) == "same" else "inconclusive"
         typical = [value for measured in rounds for value in measured.typical]
-        breakdown = Breakdown(typical=estimate(typical).value) if typical else None
+        growth = median_low(measured.growth for measured in rounds)
+        breakdown = Breakdown(typical=estimate(typical).value, growth=growth) if typical else None
         values = before, before * ratio.value
         return Comparison(case, verdict, values=values, ratio=ratio, breakdown=breakdown)
 
@@ -157,8 +158,8 @@ class Rule:
             timed.counts = {name: (base.counts[name], after) for name, after in head.counts.items()}
             timed.count_changes = count_changes(counted, self.gated)
         leaks = [(b.leak, h.leak) for b, h in rounds if b.leak is not None and h.leak is not None]
-        if leaks and any(leak := (max(b for b, _ in leaks), min(h for _, h in leaks))):
-            timed.leak, timed.has_new_leak = leak, leak[1] > leak[0] * (1 + LEAK_THRESHOLD)
+        if leaks:
+            timed.leak, timed.has_new_leak = _judge_leaks(*zip(*leaks, strict=True))
         return timed
 
     def _judge_values(self, case: Case, base: Side, head: Side) -> Comparison:
@@ -270,6 +271,16 @@ class Rule:
         """Judges an estimate too wide for `is_gone`, where an improvement has been found."""
         left = math.log(ratio.as_cost(regression.higher_is_better).value)
         return left < min(2 * math.log1p(self.threshold), abs(regression.growth) / 2)
+
+
+def _judge_leaks(
+    base: Sequence[float], head: Sequence[float]
+) -> tuple[tuple[float, float] | None, bool]:
+    """Returns the bytes per call, and whether the leak is new. A change must show in all rounds."""
+    if min(head) > max(base) * (1 + LEAK_THRESHOLD):
+        return (max(base), min(head)), True
+    is_on_both, is_mended = max(base) and max(head), min(base) and not max(head)
+    return ((max(base), max(head)) if is_on_both or is_mended else None), False
 
 
 def _is_unpaired(before: Reading, after: Reading, metric: Metric) -> bool:

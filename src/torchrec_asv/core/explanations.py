@@ -117,8 +117,12 @@ class Habits(Struct, frozen=True, kw_only=True):
 
 
 class Breakdown(Struct, kw_only=True):
-    """The ratio of the typical call, and `why` the mean's may differ. `habits` is (base, head)."""
+    """The ratio of the typical call, and `why` the mean's may differ. `habits` is (base, head).
+
+    `growth` is what each of the head's calls adds to the next, as a part of the first.
+    """
 
     typical: float
     why: list[Why] = []
     habits: tuple[Habits, Habits] | None = None
+    growth: float = 0

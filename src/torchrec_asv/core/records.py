@@ -54,7 +54,7 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     """One of asv's benchmarks. A count is one too, with the timed benchmark as its `method`.
 
     `counts` says whether it is profiled in its own process. `only_counts` narrows its series.
-    `can_leak` says whether its process is watched for leaks. `threshold` is in percent.
+    `can_leak` says whether its processes are watched for leaks. `threshold` is in percent.
     `script` has the words that name a user's script on the command line.
     """
 
@@ -170,12 +170,14 @@ class Measurement(Struct, kw_only=True):
     """One case on a target, and on the base that it was paired with, if any.
 
     For each pair, `ratios` has that of the mean call, and `typical` that of the usual one.
+    `growth` is what each of the head's calls adds to the next, as a part of the first.
     """
 
     head: Side
     base: Side | None = None
     ratios: list[float] = []
     typical: list[float] = []
+    growth: float = 0
     is_crowded: bool = False
     fresh: bool = False
     number: int = 1

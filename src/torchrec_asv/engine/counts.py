@@ -3,7 +3,7 @@
 import msgspec
 
 from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case, CountSite, Metric
-from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.lane import Lane, workload_on
 from torchrec_asv.engine.options import Target
 
 
@@ -33,7 +33,9 @@ def count_sites(lane: Lane, case: Case, target: Target) -> list[CountSite]:
 
 
 def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
-    """Whether every call needs its own `setup`, because a second one would do other work."""
+    """Whether every call needs its own `setup`, because a later one would do other work."""
+    if case.benchmark.is_own and workload_on(target, case) in lane.used_up:
+        return True
     needs_own_setup = lane.primed(target, case).needs_own_setup
     # A script's function has no `setup` to repeat.
     if needs_own_setup or case.benchmark.script or not case.benchmark.counts:
@@ -50,7 +52,7 @@ def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
 
 
 def _profiled(lane: Lane, case: Case, target: Target) -> list[dict[Metric, int]]:
-    if (key := (target.source.key, target.stack.key, case.workload)) not in lane.profiled:
+    if (key := workload_on(target, case)) not in lane.profiled:
         with lane.worker(target, case) as worker:
             lane.profiled[key] = worker.call("counts.first_and_second_call")
     return lane.profiled[key]

@@ -10,6 +10,7 @@ from torchrec_asv.analysis.causes import Measured
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.impact import impact_on
 from torchrec_asv.analysis.profiles import Profile
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.engine import Engine
@@ -96,12 +97,15 @@ class Explainer:
         if not (item.breakdown and item.ratio):
             return None
         ratios = item.ratio.value, item.breakdown.typical
-        job = partial(read_habits, case=item.case, base=self.targets[0], head=self.targets[1])
+        base, head = self.targets
+        growth, is_uneven = item.breakdown.growth, Rule(self.threshold).is_uneven(item)
+        job = partial(read_habits, case=item.case, base=base, head=head, is_uneven=is_uneven)
         answer = self.engine.submit(job, item.case)
 
         def finish() -> None:
             if habits := answer.result():
                 item.breakdown = break_down(*ratios, habits, self.threshold)
+                item.breakdown.growth = growth
 
         return finish
 

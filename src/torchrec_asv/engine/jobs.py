@@ -7,14 +7,15 @@ from torchrec_asv.analysis.readings import MEMORY_FLOOR
 from torchrec_asv.core.records import Case, Measurement, Side
 from torchrec_asv.engine.counts import all_counts, count_sites, is_fresh, read_count
 from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.leaks import find_leak, leak_beside
 from torchrec_asv.engine.options import Sampling, Target
 from torchrec_asv.engine.stack_server import callgrind_dumps
 from torchrec_asv.engine.timing import time_case
 from torchrec_asv.engine.workers import CaseError
 
 MEMORY_PROCESSES = 3
-# The timeout is for one call, and following a leak takes at least this many.
-LEAK_TIMEOUTS = 15
+# A user's `track_` value is exact if the first of these agree. The range of all is its interval.
+AGREEING_PROCESSES, VARYING_PROCESSES = 2, 7
 
 
 def measure_cases(
@@ -52,32 +53,55 @@ def measure_both(
         measured = time_case(lane, case, head, base, sampling)
         measured.base = measured.base or check_side(lane, case, base)
         if measured.ratios and in_detail:
-            for side, target in ((measured.head, head), (measured.base, base)):
-                _add_details(side, lane, case, target)
+            sides = [(measured.head, head), (measured.base, base)]
+            _add_details(sides, lane, case, sampling.sees_rare_calls(case))
         return measured
-    return Measurement(head=read_side(lane, case, head), base=read_side(lane, case, base))
+    after, before = _read_sides(lane, case, [head, base])
+    return Measurement(head=after, base=before)
 
 
-def _add_details(side: Side, lane: Lane, case: Case, target: Target) -> None:
+def _add_details(
+    sides: Sequence[tuple[Side, Target]], lane: Lane, case: Case, sees_rare_calls: bool
+) -> None:
     """A case that breaks under the hooks keeps its time."""
-    try:
-        side.counts, side.sites = all_counts(lane, case, target), count_sites(lane, case, target)
-        side.leak = _leak(lane, case, target) if case.benchmark.can_leak else None
-    except CaseError as error:
-        side.reason = f"it could not be counted: {error.reason}"
+    for side, target in sides:
+        try:
+            side.counts = all_counts(lane, case, target)
+            side.sites = count_sites(lane, case, target)
+        except CaseError as error:
+            side.reason = f"it could not be counted: {error.reason}"
+    if case.benchmark.can_leak:
+        leaks = _read_leaks(lane, case, [target for _, target in sides], sees_rare_calls)
+        for (side, _), leak in zip(sides, leaks, strict=True):
+            if leak.status == "ok":
+                (side.leak,) = leak.values
+            else:
+                side.reason = side.reason or f"it could not be watched for leaks: {leak.reason}"
 
 
-def _leak(lane: Lane, case: Case, target: Target) -> float:
-    fresh = is_fresh(lane, case, target)
-    with lane.worker(target, case) as worker:
-        worker.timeout *= LEAK_TIMEOUTS
-        return float(worker.call("leaks.bytes_per_call", fresh=fresh))
+def _read_leaks(
+    lane: Lane, case: Case, targets: Sequence[Target], sees_rare_calls: bool
+) -> list[Side]:
+    sides, found = [Side() for _ in targets], {}
+    for index, target in enumerate(targets):
+        try:
+            found[index] = find_leak(lane, case, target, sees_rare_calls)
+        except CaseError as error:
+            sides[index] = error.as_side()
+    for index, own in found.items():
+        try:
+            sides[index].values = [
+                leak_beside(lane, case, targets[index], own, max(found.values()))
+            ]
+        except CaseError as error:
+            sides[index] = error.as_side()
+    return sides
 
 
 def check_side(lane: Lane, case: Case, target: Target) -> Side:
     """Only whether the case runs there."""
     if case.metric == "track":  # Priming does not run it.
-        return read_side(lane, case, target)
+        return _read_once(lane, case, target)
     try:
         lane.primed(target, case)
     except CaseError as error:
@@ -87,7 +111,36 @@ def check_side(lane: Lane, case: Case, target: Target) -> Side:
 
 def read_side(lane: Lane, case: Case, target: Target) -> Side:
     """Any metric but time."""
+    return _read_sides(lane, case, [target])[0]
 
+
+def _read_sides(lane: Lane, case: Case, targets: Sequence[Target]) -> list[Side]:
+    if case.metric == "leaked_bytes":
+        return _read_leaks(lane, case, targets, sees_rare_calls=True)
+    sides = [_read_once(lane, case, target) for target in targets]
+    if case.metric == "track" and case.benchmark.is_own:
+        _repeat_what_varies(sides, lane, case, targets)
+    return sides
+
+
+def _repeat_what_varies(
+    sides: list[Side], lane: Lane, case: Case, targets: Sequence[Target]
+) -> None:
+    """The sides take turns, since the value may be the reading of a clock."""
+    firsts, is_exact = [list(side.values) for side in sides], True
+    for done in range(1, VARYING_PROCESSES):
+        if (is_exact and done >= AGREEING_PROCESSES) or any(s.status != "ok" for s in sides):
+            return
+        for index, target in enumerate(targets):
+            again = _read_once(lane, case, target)
+            is_exact &= again.values == firsts[index]
+            if again.status != "ok":
+                sides[index] = again
+            elif not is_exact:
+                sides[index].values += again.values
+
+
+def _read_once(lane: Lane, case: Case, target: Target) -> Side:
     def in_fork(operation: str, lane: Lane = lane, **arguments: Any) -> list[float]:
         with lane.worker(target, case) as worker:
             return list(worker.call(operation, **arguments))
@@ -98,8 +151,6 @@ def read_side(lane: Lane, case: Case, target: Target) -> Side:
             return Side(values=[max(peak, MEMORY_FLOOR) for peak in peaks])
         if case.metric == "track":
             return Side(values=in_fork("subject.track"))
-        if case.metric == "leaked_bytes":
-            return Side(values=[_leak(lane, case, target)])
         if case.metric == "instructions":
             fresh, slow = is_fresh(lane, case, target), lane.under_callgrind
             dumps = str(callgrind_dumps(slow.folder))

@@ -29,7 +29,7 @@ from torchrec_asv.engine.setup_cache import filled_cache
 from torchrec_asv.engine.stack_server import load_stack, start_interpreter
 from torchrec_asv.engine.workers import CaseError, Interpreter, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
-from torchrec_asv.worker.failures import OUT_OF_MEMORY_REASON
+from torchrec_asv.worker.failures import OUT_OF_MEMORY_REASON, USED_UP
 
 # A commit, its parent, the reference and a few anchors. A stack costs far more than a target.
 TARGETS_KEPT = 7
@@ -72,6 +72,10 @@ class InDoubt(Exception):
         return _blame_key(self.target, self.case)
 
 
+class UsedUp(Exception):
+    """A loop has used up its `setup`. The lane has noted that, and the job must start again."""
+
+
 class Lane:
     def __init__(self, options: Options, cores: set[int], all_cores: set[int]) -> None:
         self.options = options
@@ -82,6 +86,8 @@ class Lane:
         self.generation = uuid.uuid4()
         # By source, stack and workload. They are exact, so they outlast the workers.
         self.profiled: dict[tuple[str, str, str], list[dict[Metric, int]]] = {}
+        # By the same: those whose calls were seen to use up their `setup`.
+        self.used_up: set[tuple[str, str, str]] = set()
         # The failures in doubt that this job has found to be a target's own.
         self.blamed: dict[tuple[Target, str], CaseError] = {}
         self._kills_for_memory = kills_for_memory()
@@ -251,6 +257,9 @@ class Lane:
         return worker
 
     def _examine(self, target: Target, case: Case | None, error: CaseError) -> None:
+        if case and error.reason == USED_UP:
+            self.used_up.add(workload_on(target, case))
+            raise UsedUp
         on_gpu = target.stack.device == "cuda"
         require_sound_machine(f"{error.reason}\n{error.output}", self.folder, on_gpu)
         limit, was_short = self.memory_limit, self.was_short_of_memory()
@@ -367,6 +376,10 @@ class Lane:
                 self._stacks.pop(stack.key).close()
                 raise
         return self._stacks[stack.key]
+
+
+def workload_on(target: Target, case: Case) -> tuple[str, str, str]:
+    return target.source.key, target.stack.key, case.workload
 
 
 def _blame_key(target: Target, case: Case | None) -> tuple[Target, str]:

@@ -53,6 +53,7 @@ class Sampling:
     """How many process pairs to spend. With few, asv's significance test sees little.
 
     A `threshold` gives more time to a verdict that is open under it, and less to a plain one.
+    A case that `is_closest` to an edit is followed for long enough to see its rare calls.
     """
 
     min_pairs: int = 10
@@ -61,3 +62,8 @@ class Sampling:
     seconds_per_pair: tuple[float, float] = (0.06, 0.15)
     extra_seconds: float = 1.5
     threshold: float = 0
+    is_closest: bool = False
+
+    def sees_rare_calls(self, case: Case) -> bool:
+        """A user's script stands for their job, whatever was edited."""
+        return self.is_closest or bool(case.benchmark.script)

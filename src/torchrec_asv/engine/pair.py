@@ -51,7 +51,7 @@ class _Trial:
 
 @dataclass
 class Pair:
-    """`closest` names the cases that come closest to an edit."""
+    """`closest` names the cases that come closest to an edit, whose rare calls must be seen."""
 
     engine: Engine
     sampling: Sampling
@@ -128,7 +128,10 @@ class Pair:
         # "Same" needs an interval well inside the threshold.
         precision = min(self.sampling.precision, trial.rule.threshold / 3)
         threshold = trial.rule.threshold if policy is Policy.GATE else 0
-        sampling = replace(self.sampling, precision=precision, threshold=threshold)
+        is_closest = trial.case.name in self.closest
+        sampling = replace(
+            self.sampling, precision=precision, threshold=threshold, is_closest=is_closest
+        )
         job = partial(
             _measure_round,
             case=trial.case,

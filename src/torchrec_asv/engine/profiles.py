@@ -24,10 +24,13 @@ from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.timing import long_run_seconds
 from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.worker.long_job import calls_to_follow
 
 # Each pair of processes runs for this long. No pair starts that would end after the limit.
 RUN_SECONDS, LIMIT_SECONDS = 0.3, 2.5
 MOST_PAIRS = 4
+# Twice the calls of a long job, with room for the rare ones.
+RARE_RUNS = 2.5
 # The timeout is for one call without a hook.
 HOOK_SLOWDOWN = 20
 
@@ -145,15 +148,27 @@ def _sources(
     return [partial(lines, t) for t in trees], edited_between(*(partial(read, t) for t in trees))
 
 
-def read_habits(lane: Lane, case: Case, base: Target, head: Target) -> tuple[Habits, Habits] | None:
-    """From a long run of each side, in which every call is timed by itself."""
+def read_habits(
+    lane: Lane, case: Case, base: Target, head: Target, is_uneven: bool
+) -> tuple[Habits, Habits] | None:
+    """From a long run of each side, in which every call is timed by itself.
+
+    Where the mean `is_uneven`, the run is long enough for a rare call to come twice.
+    """
 
     def on(target: Target) -> Habits:
         with lane.worker(target, case) as worker:
             _, seconds_per_call = worker.call("timing.start", fresh=fresh)
             seconds = 2 * long_run_seconds(seconds_per_call)
+            if is_uneven:
+                seconds = max(
+                    seconds, RARE_RUNS * calls_to_follow(seconds_per_call) * seconds_per_call
+                )
             worker.timeout += seconds
-            return habits_of(Calls(*worker.call("timing.observe", seconds=seconds)))
+            calls = Calls(*worker.call("timing.observe", seconds=seconds))
+            if sum(calls.spared_visits) > 0:
+                calls = calls.with_garbage(worker.call("timing.seconds_per_visit"))
+            return habits_of(calls)
 
     try:
         fresh = any(is_fresh(lane, case, target) for target in (base, head))

@@ -16,7 +16,7 @@ from torchrec_asv.engine.faults import (
     require_sound_machine,
 )
 from torchrec_asv.engine.jobs import measure_cases
-from torchrec_asv.engine.lane import InDoubt, Lane
+from torchrec_asv.engine.lane import InDoubt, Lane, UsedUp
 from torchrec_asv.engine.options import Sampling, Target
 from torchrec_asv.engine.workers import CaseError, WorkerLost
 from torchrec_asv.worker.failures import KILLED
@@ -57,6 +57,8 @@ def _run_until_settled(lane: Lane, job: Callable[[Lane], T]) -> T:
                 raise
             has_lost_workers = True
             lane.restart()
+        except UsedUp:
+            continue
         except InDoubt as doubt:
             doubts[doubt.key] += 1
             if lane.was_short_of_memory():
@@ -88,5 +90,7 @@ def _runs(lane: Lane, witness: Target, case: Case | None) -> bool:
             return measure_cases(lane, [case], witness, None, _BRIEFLY)[0].head.status == "ok"
         with lane.bare_worker(witness):
             return True
+    except UsedUp:
+        return _runs(lane, witness, case)
     except (CaseError, InDoubt):
         return False

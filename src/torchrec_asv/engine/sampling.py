@@ -9,6 +9,7 @@ from itertools import chain
 from statistics import fmean, median
 
 from torchrec_asv.analysis.estimate import estimate_ratio, pairs_needed
+from torchrec_asv.analysis.rising import rise_per_turn
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.engine.options import Sampling
 
@@ -36,12 +37,14 @@ PARTS_OF_CHANGE = 6
 class Sample:
     """One process per side, with its mean call. `typical` is the ratio of the usual slices.
 
-    A side that runs alone has its own mean for a base.
+    A side that runs alone has its own mean for a base. `rise` is what each turn added to the
+    ratio, as a part of the first.
     """
 
     costs: list[float]
     walls: list[float]
     typical: float = 1.0
+    rise: float = 0
 
     @property
     def ratio(self) -> float:
@@ -50,7 +53,10 @@ class Sample:
 
 
 def take_turns(
-    sides: Sequence[TakeSlice], sampling: Sampling, clock: Clock = time.monotonic
+    sides: Sequence[TakeSlice],
+    sampling: Sampling,
+    clock: Clock = time.monotonic,
+    least_turns: int = 0,
 ) -> Sample:
     """The sides strictly alternate, so every slice finds the caches as the other left them."""
     order = random.sample(range(len(sides)), len(sides))
@@ -60,7 +66,7 @@ def take_turns(
         for index in order:
             slices[index].append(sides[index]())
         spent = clock() - started
-        if spent < sampling.seconds_per_pair[0]:
+        if spent < sampling.seconds_per_pair[0] or len(slices[0]) < least_turns:
             continue
         costs = [[cost for cost, _ in side] for side in slices]
         logs = _log_ratios(costs, order[0])
@@ -72,12 +78,14 @@ def take_turns(
     return _summed(slices, math.exp(middle) / (1 if len(sides) > 1 else fmean(costs[0])))
 
 
-def run_at_once(sides: Sequence[BeginSlice], sampling: Sampling, clock: Clock) -> Sample:
+def run_at_once(
+    sides: Sequence[BeginSlice], sampling: Sampling, clock: Clock, least_turns: int = 0
+) -> Sample:
     """The kernel takes the turns, every few milliseconds, also in the middle of a call."""
     order = random.sample(range(len(sides)), len(sides))
     slices: _Slices = [[] for _ in sides]
     deadline = clock() + sampling.seconds_per_pair[1]
-    while not slices[0] or clock() < deadline:
+    while len(slices[0]) < max(1, least_turns) or clock() < deadline:
         for index, wait in [(index, sides[index]()) for index in order]:
             slices[index].append(wait())
         order.reverse()
@@ -86,7 +94,8 @@ def run_at_once(sides: Sequence[BeginSlice], sampling: Sampling, clock: Clock) -
 
 def _summed(slices: _Slices, typical: float) -> Sample:
     costs, walls = ([fmean(item[field] for item in side) for side in slices] for field in (0, 1))
-    return Sample(costs, walls, typical)
+    ratios = [head[0] / base[0] for head, base in zip(slices[0], slices[-1], strict=True)]
+    return Sample(costs, walls, typical, rise_per_turn(ratios))
 
 
 def _log_ratios(costs: list[list[float]], starter: int) -> list[float]:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.records import Case, Measurement, Side
@@ -21,6 +22,7 @@ from torchrec_asv.engine.sampling import (
 )
 from torchrec_asv.engine.workers import CaseError, Worker
 from torchrec_asv.worker.failures import KILLED
+from torchrec_asv.worker.long_job import MOST_FOLLOWED_SECONDS, calls_to_follow
 
 # The host changes state between two calls this slow, so they run at once where they can.
 AT_ONCE_SECONDS = 0.01
@@ -28,10 +30,18 @@ AT_ONCE_SECONDS = 0.01
 LONG_RUN_SECONDS, LONG_RUN_CALLS = (0.5, 1.5), 64
 # A gap between the mean call and the typical one, beyond this and the precision, needs long runs.
 MOST_UNEVEN = 0.02
+# A cost that rose in the long run is followed for this many times as long.
+RISING_STRETCH = 4
+# About what the collector takes to visit an object. It only decides whether to measure that.
+USUAL_VISIT_SECONDS = 3e-7
+# Below this part of a call, the sides' garbage is taken to cost the same.
+LEAST_GARBAGE = 0.01
 # Running and waiting processes for each core, ours included.
 CROWDED_LOAD = 3
 SLOW_PAIR_SECONDS = 10
 LOOPED = ". Its first call passed: with `number = 1`, each gets its own `setup`, as in asv"
+
+_Sides = list[tuple[Target, Worker]]
 
 
 def long_run_seconds(seconds_per_call: float) -> float:
@@ -76,10 +86,24 @@ def time_case(
         base=sides[1] if base else None,
         ratios=[sample.ratio for sample in samples] if base else [],
         typical=[sample.typical for sample in samples] if base else [],
+        growth=median(sample.rise for sample in samples) / median(pairs.numbers),
         is_crowded=lane.load() > CROWDED_LOAD,
         fresh=fresh,
         number=min(pairs.numbers),
     )
+
+
+class _Pace(NamedTuple):
+    calls_in_a_slice: int
+    seconds_per_call: float
+
+
+def _turns_to_follow(paces: list[_Pace]) -> int:
+    """Returns the turns in which each side that can afford it makes the calls of a long job."""
+    turns = max(math.ceil(calls_to_follow(seconds) / calls) for calls, seconds in paces)
+    # Beside a far slower side, they would take too long, and tell nothing new.
+    longest_slice = max(calls * seconds for calls, seconds in paces)
+    return turns if turns * longest_slice <= 2 * MOST_FOLLOWED_SECONDS else 0
 
 
 class _SideError(Exception):
@@ -97,7 +121,10 @@ def _on(target: Target, action: Callable[[], Any]) -> Any:
 
 @dataclass
 class _Pairs:
-    """`numbers` has the calls in each head's slice. `are_busy`: no side was seen to wait."""
+    """`numbers` has the calls in each head's slice. `are_busy`: no side was seen to wait.
+
+    `stretched` is the seconds of a long run, where a rising cost has made it longer.
+    """
 
     lane: Lane
     case: Case
@@ -106,14 +133,21 @@ class _Pairs:
     sampling: Sampling
     numbers: list[int] = field(default_factory=list)
     are_busy: bool = True
+    stretched: float = 0
+    counts_garbage: bool | None = None
 
     def take_all(self) -> list[Sample]:
         """The first pair is a long run in turns, and shows how the others must be taken."""
-        first, clock = self._take(0, is_long=True), self.lane.clock
+        clock = self.lane.clock
+        first = self._take(0, is_long=True)
+        if first.rise:
+            usual = len(self.targets) * long_run_seconds(max(first.walls))
+            self.stretched = min(RISING_STRETCH * usual, MOST_FOLLOWED_SECONDS)
+            first = self._take(0, is_long=True)
+            self.stretched = self.stretched if first.rise else 0
         # Short runs would miss whatever has set its mean call apart from its typical one.
-        is_long = abs(math.log(first.ratio / first.typical)) > max(
-            MOST_UNEVEN, self.sampling.precision
-        )
+        gap = abs(math.log(first.ratio / first.typical))
+        is_long = bool(first.rise) or gap > max(MOST_UNEVEN, self.sampling.precision)
         take = partial(self._take, is_long=is_long)
         if len(self.targets) > 1 and self.are_busy and min(first.costs) > AT_ONCE_SECONDS:
             at_once = partial(take, is_at_once=True)
@@ -128,7 +162,7 @@ class _Pairs:
 
     def _take(self, index: int, is_long: bool, is_at_once: bool = False) -> Sample:
         with ExitStack() as on_error:
-            workers, closers, slowest, started = {}, [], 0.0, self.lane.clock()
+            workers, closers, paces, started = {}, [], [], self.lane.clock()
             # The process that sets up second reads faster on memory-bound cases.
             for side, target in list(enumerate(self.targets))[:: -1 if index % 2 else 1]:
                 closer = on_error.enter_context(ExitStack())
@@ -137,17 +171,21 @@ class _Pairs:
                 start = partial(worker.call, "timing.start", fresh=self.fresh)
                 number, seconds_per_call = _on(target, start)
                 self.numbers += [number] * (side == 0)
-                slowest = max(slowest, seconds_per_call)
+                paces.append(_Pace(number, seconds_per_call))
                 closers.append(partial(_on, target, closer.close))
             sides = [(target, workers[side]) for side, target in enumerate(self.targets)]
             shortest, longest = self.sampling.seconds_per_pair
+            turns = 0
             if is_long:
-                shortest = longest = len(sides) * long_run_seconds(slowest)
+                slowest = max(pace.seconds_per_call for pace in paces)
+                shortest = longest = self.stretched or len(sides) * long_run_seconds(slowest)
+                turns = _turns_to_follow(paces) if self.sampling.sees_rare_calls(self.case) else 0
             elif not is_at_once and self.sampling.threshold:
                 # Up to what another pair would cost, more calls are the cheaper way to precision.
                 longest = max(longest, min(self.lane.clock() - started, LONG_RUN_SECONDS[1]))
             sampling = replace(self.sampling, seconds_per_pair=(shortest, longest))
-            sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling)
+            sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling, turns)
+            sample = self._with_garbage(sample, sides)
             if min(sample.costs) > AT_ONCE_SECONDS or is_at_once:
                 for target, worker in sides:
                     self.are_busy &= _on(target, partial(worker.call, "timing.is_own_work"))
@@ -157,14 +195,38 @@ class _Pairs:
                 say(f"{self.case.name}: pair {len(self.numbers)} took {seconds:.0f} s")
             return sample
 
-    def _in_turns(self, sides: list[tuple[Target, Worker]], sampling: Sampling) -> Sample:
-        slicers = [partial(_on, t, partial(w.call, "timing.take_slice")) for t, w in sides]
-        return take_turns(slicers, sampling, self.lane.clock)
+    def _with_garbage(self, sample: Sample, sides: _Sides) -> Sample:
+        """Adds the full collections that frozen imports spare, where the sides differ in them."""
+        if self.counts_garbage is False:
+            return sample
+        visits = [_on(t, partial(worker.call, "timing.spared_visits")) for t, worker in sides]
+        if self.counts_garbage is None:
+            shares = [
+                count * USUAL_VISIT_SECONDS / cost
+                for count, cost in zip(visits, sample.costs, strict=True)
+            ]
+            self.counts_garbage = max(shares) - min(shares) > LEAST_GARBAGE
+        if not self.counts_garbage:
+            return sample
+        target, worker = sides[0]
+        seconds = _on(target, partial(worker.call, "timing.seconds_per_visit"))
+        costs = [
+            max(cost + count * seconds, cost / 2)
+            for count, cost in zip(visits, sample.costs, strict=True)
+        ]
+        charged = replace(sample, costs=costs)
+        # It is spread over all calls, so it is no reason for long runs.
+        return replace(charged, typical=sample.typical * charged.ratio / sample.ratio)
 
-    def _at_once(self, sides: list[tuple[Target, Worker]], sampling: Sampling) -> Sample:
+    def _in_turns(self, sides: _Sides, sampling: Sampling, turns: int) -> Sample:
+        slicers = [partial(_on, t, partial(w.call, "timing.take_slice")) for t, w in sides]
+        return take_turns(slicers, sampling, self.lane.clock, turns)
+
+    def _at_once(self, sides: _Sides, sampling: Sampling, turns: int) -> Sample:
         def begin(target: Target, worker: Worker) -> TakeSlice:
             return partial(_on, target, worker.begin("timing.take_slice"))
 
         for _, worker in sides:
             worker.timeout *= len(sides)
-        return run_at_once([partial(begin, *side) for side in sides], sampling, self.lane.clock)
+        starters = [partial(begin, *side) for side in sides]
+        return run_at_once(starters, sampling, self.lane.clock, turns)

@@ -14,7 +14,7 @@ import psutil
 from torchrec_asv.core.keeper import keeper_command
 from torchrec_asv.core.records import Side, Status
 from torchrec_asv.engine.logs import Log, Logs
-from torchrec_asv.worker.channel import Channel
+from torchrec_asv.worker.channel import STILL_WORKING, Channel
 from torchrec_asv.worker.failures import RANK_FAILED, describe_exit
 
 
@@ -125,14 +125,15 @@ class Worker:
         raise error
 
     def _answer(self) -> Any:
-        if not self._channel.wait(self.timeout):
-            self._end()
-            reason = f"gave no answer in {self.timeout:g} s"
-            return {"status": "failed", "reason": reason, "transient": True}
-        try:
-            return self._channel.receive()
-        except (EOFError, OSError):
-            return describe_exit(self._end())
+        while self._channel.wait(self.timeout):
+            try:
+                if (answer := self._channel.receive()) != STILL_WORKING:
+                    return answer
+            except (EOFError, OSError):
+                return describe_exit(self._end())
+        self._end()
+        reason = f"gave no answer in {self.timeout:g} s"
+        return {"status": "failed", "reason": reason, "transient": True}
 
     def _end(self) -> int:
         self.is_alive = False

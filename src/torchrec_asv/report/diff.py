@@ -188,7 +188,7 @@ class Diff(Evidence):
 
 
 def _differs(item: Comparison) -> bool:
-    is_uneven = item.breakdown and item.breakdown.why
+    is_uneven = item.breakdown and (item.breakdown.why or item.breakdown.growth)
     notes = item.count_changes or item.uncounted or item.has_new_leak or is_uneven
     return item.verdict != "same" or bool(notes)
 
@@ -273,6 +273,7 @@ def print_diff_json(diff: Diff) -> None:
             "verdict": item.verdict,
             "typical": item.breakdown and item.breakdown.typical,
             "why": item.breakdown.why if item.breakdown else [],
+            "growth": item.breakdown.growth if item.breakdown else 0,
             "leak": item.leak,
             "regression": item.is_regression,
             "unit": item.case.benchmark.unit,

@@ -1,4 +1,4 @@
-"""What a long run shows beside the mean, as text: the typical call, the reasons, and leaks."""
+"""What a long run shows beside the mean, as text: the reasons, growth and leaks."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,13 @@ from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.core.explanations import Breakdown, Habits, Why
 from torchrec_asv.report.numbers import format_from_to, format_ratio
 
+LONG_JOB_CALLS = 100_000
+
 
 def breakdown_notes(breakdown: Breakdown | None) -> Iterator[str]:
+    if breakdown and breakdown.growth:
+        after = f"{format_ratio(1 + breakdown.growth * LONG_JOB_CALLS)} after {LONG_JOB_CALLS:,}"
+        yield f"the cost grows from call to call: at this rate, {after} calls"
     if breakdown and breakdown.habits:
         reasons = "; ".join(_describe(why, *breakdown.habits) for why in breakdown.why)
         yield f"{reasons}. The typical call: {format_ratio(breakdown.typical)}"

@@ -7,13 +7,14 @@ import sys
 from functools import partial
 from typing import Any, NoReturn
 
-from .channel import Channel
+from .channel import Channel, to_controller
 from .failures import reply_of
 from .linux import adopt_orphans, die_with_parent
 
 
 def serve(channel: Channel) -> NoReturn:
     while True:
+        to_controller[:] = [channel]
         try:
             operation, arguments = channel.receive()
             if operation != "fork":

@@ -10,6 +10,16 @@ from typing import Any
 LONGEST_POLL_SECONDS = 2**31 // 1000
 # A channel, and the three standard streams.
 MOST_DESCRIPTORS = 4
+STILL_WORKING = "still working"
+
+# In a worker, its channel.
+to_controller: list["Channel"] = []
+
+
+def keep_alive() -> None:
+    """Starts the timeout anew, which is meant for one call of a case and not for many."""
+    for channel in to_controller:
+        channel.send(STILL_WORKING)
 
 
 class Channel:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.autograd import profiler
 
+from .loop import settle
 from .subject import current, synchronize
 
 
@@ -50,9 +51,7 @@ def first_and_second_call() -> list[dict[str, int]]:
     """Counts of the calls after one `setup`: two, unless the first uses it up."""
     subject = current()
     gc.disable()
-    subject.set_up()
-    subject.call()  # Whatever happens once in a process is no part of the case.
-    subject.set_up()
+    settle(subject)
     calls = [python_calls(subject.call)]
     if not subject.needs_own_setup:
         with subject.second_call():

@@ -69,7 +69,7 @@ def _describe(benchmark: Any) -> dict[str, Any]:
         "needs_own_setup": needs_own_setup(benchmark),
         "all_cores": bool(attribute("all_cores", False)),
         "counts": is_profiled(benchmark),
-        "can_leak": has_counts(benchmark) and (is_script or not attribute("all_cores", False)),
+        "can_leak": has_counts(benchmark),
         "setup_cache": benchmark.setup_cache_key or "",
         "setup_cache_timeout": benchmark.setup_cache_timeout,
         "script": attribute("script", []) if is_script else [],

@@ -19,6 +19,11 @@ RANK_FAILED_SIGNAL = signal.SIGRTMIN
 RANK_FAILED = "a rank failed"
 KILLED = "was killed by"
 OUT_OF_MEMORY_REASON = "ran out of memory"
+USED_UP = "its calls use up what `setup` made"
+RAN_DRY = (
+    "its last calls no longer did the work of its first, as when an iterator has run dry. "
+    "Give it input without an end, such as `itertools.cycle`"
+)
 # No fault in a program raises these.
 FROM_OUTSIDE = signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU
 
@@ -33,6 +38,11 @@ class WrongOutput(Exception):
 
 class Described(Exception):
     """A failure whose traceback is printed already. Its argument is its description."""
+
+
+def refusal(reason: str) -> Described:
+    """Returns the failure of a case that ran, but cannot be measured."""
+    return Described({"status": "failed", "reason": reason})
 
 
 def reply_of(operation: Callable[[], object]) -> dict[str, Any]:

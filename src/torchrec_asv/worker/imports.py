@@ -2,14 +2,34 @@
 
 import importlib
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+from typing import Any
 
 
 def pin_torchrec(tree: str) -> None:
     class Finder:
         def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
             return PathFinder.find_spec(name, [tree]) if name == "torchrec" else None
+
+    sys.meta_path.insert(0, Finder())
+
+
+def after_import(module: str, action: Callable[[], None]) -> None:
+    """Runs the action once something imports that module. A later one takes its place."""
+
+    def load_and_act(load: Callable[[ModuleType], None], loaded: ModuleType) -> None:
+        load(loaded)
+        action()
+
+    class Finder:
+        def find_spec(self, name: str, path: Any, *_: object) -> ModuleSpec | None:
+            spec: Any = PathFinder.find_spec(name, path) if name == module else None
+            if spec:
+                spec.loader.exec_module = partial(load_and_act, spec.loader.exec_module)
+            return spec  # type: ignore[no-any-return]
 
     sys.meta_path.insert(0, Finder())
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from .loop import Loop
 from .stopwatch import Stopwatch
 from .subject import ON_CUDA, current, synchronize
 from .timing import set_up_for_timing
@@ -33,14 +34,14 @@ def cache_flusher() -> Callable[[], None]:
 class Iterations:
     def __init__(self, fresh: bool, flush: bool) -> None:
         self._subject = current()
-        self._fresh = fresh
+        self._loop = Loop(self._subject, fresh)
+        self._loop.outlast_compiling()
         self._flush = cache_flusher() if flush else None
         self._stopwatch = Stopwatch(self._subject)
 
     def time_one(self) -> tuple[float, float]:
         subject = self._subject
-        if self._fresh:
-            subject.set_up()
+        self._loop.prepare()
         if self._flush:
             self._flush()
         watch = self._stopwatch

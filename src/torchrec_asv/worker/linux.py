@@ -17,6 +17,9 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
 _MAPPED, _IN_USE = 4, 7
+# Many training jobs preload it.
+HAS_JEMALLOC = hasattr(_libc, "mallctl")
+_ALL_ARENAS = 4096
 
 
 class _MallocInfo(ctypes.Structure):
@@ -63,25 +66,49 @@ def disable_huge_pages() -> None:
 
 def trim_heap() -> None:
     _libc.malloc_trim(0)
+    if HAS_JEMALLOC:
+        _tell_jemalloc("thread.tcache.flush")
+        _tell_jemalloc(f"arena.{_ALL_ARENAS}.purge")
 
 
 def allocated_bytes() -> int:
-    """All that malloc has handed out, modulo 2**32."""
+    """All that glibc's malloc has handed out, modulo 2**32."""
     _libc.mallinfo.restype = _MallocInfo
     fields = _libc.mallinfo().fields
     return int(fields[_MAPPED] + fields[_IN_USE])
 
 
-def reset_peak_memory() -> None:
+def jemalloc_bytes() -> int:
+    """All that jemalloc has handed out, or 0 if it was built without statistics."""
+    _tell_jemalloc("thread.tcache.flush")
+    epoch, allocated = ctypes.c_uint64(1), ctypes.c_size_t()
+    size = ctypes.c_size_t(ctypes.sizeof(allocated))
+    _libc.mallctl(b"epoch", None, None, ctypes.byref(epoch), size)  # Refreshes the statistics.
+    _libc.mallctl(b"stats.allocated", ctypes.byref(allocated), ctypes.byref(size), None, None)
+    return allocated.value
+
+
+def _tell_jemalloc(command: str) -> None:
+    _libc.mallctl(command.encode(), None, None, None, None)
+
+
+def reset_peak_memory(pid: int | str = "self") -> None:
     try:
-        Path("/proc/self/clear_refs").write_text("5")
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
     except OSError as error:
+        if pid != "self":
+            raise
         raise Skip(f"this kernel cannot reset a process's peak memory ({error.strerror})") from None
 
 
+def status(pid: int | str = "self") -> dict[str, int]:
+    """The sizes that the kernel gives of a process, in bytes."""
+    rows = map(str.split, Path(f"/proc/{pid}/status").read_text().splitlines())
+    return {row[0].rstrip(":"): 1024 * int(row[1]) for row in rows if row[-1] == "kB"}
+
+
 def status_bytes(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
+    return status()[field]
 
 
 def thread_count() -> int:

@@ -7,7 +7,10 @@ from typing import Any
 import torch
 
 from . import linux
-from .subject import ON_CUDA, Call, current, synchronize
+from .children import watching_children
+from .forks import has_children
+from .loop import settle
+from .subject import ON_CUDA, Call, Subject, current, synchronize
 
 
 def make_resident_follow_live() -> None:
@@ -27,13 +30,31 @@ def with_passing_bytes(call: Call) -> tuple[Any, int]:
 def added_peak() -> list[float]:
     make_resident_follow_live()
     subject = current()
-    subject.set_up()
-    if not subject.is_one_shot:
-        subject.call()  # Maps the code that the call runs.
-        subject.set_up()  # Or the next call could be answered from a cache.
+    used = _used_by_children()
+    if subject.is_one_shot:
+        subject.set_up()
+    else:
+        settle(subject)
         gc.collect()
         gc.disable()
-    return [subject.observe(_added_on_gpu if ON_CUDA else _added_on_host)]
+    if ON_CUDA:
+        return [subject.observe(_added_on_gpu)]
+    if has_children() or _used_by_children() != used:
+        return [_added_with_children(subject)]
+    return [subject.observe(_added_on_host)]
+
+
+def _used_by_children() -> int:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
+def _added_with_children(subject: Subject) -> float:
+    """A script's ranks each stand for a host of their own, so the largest counts."""
+    has_ranks = subject.script and subject.script.job.world_size > 1
+    combine: Any = max if has_ranks else sum
+    with watching_children(combine) as peak:
+        own = _added_on_host(subject.call)
+    return float(combine([own, *peak]))
 
 
 def _added_on_gpu(call: Call) -> float:

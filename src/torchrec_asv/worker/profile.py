@@ -75,6 +75,7 @@ class _Session:
             for _ in range(self._number):
                 self._call()
             calls += self._number
+        timing.check_last_call()
         with self._cleanup:
             nodes, files = _nodes(self._timer, Path(self._folder), calls)
         usual = median(plain) if plain else 0

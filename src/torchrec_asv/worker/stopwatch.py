@@ -1,6 +1,5 @@
 """A clock that a rival for the core cannot stretch."""
 
-import gc
 import marshal
 import os
 import resource
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import torch
 
 from .clocks import CoreTimes, RunQueue, core_times, undelayed, usage, work_clock
+from .collector import Collector
 from .subject import ON_CUDA, Subject, synchronize
 
 MOST_WAITING = 0.05
@@ -37,13 +37,14 @@ timeit.default_timer = noting_clock
 
 
 class Lap(NamedTuple):
-    """Seconds, but for the `faults`. The collector's and the kernel's are part of the cost."""
+    """Seconds, and two counts. The collector's and the kernel's seconds are part of the cost."""
 
     cost: float
     wall: float
     collector: float = 0
     kernel: float = 0
     faults: int = 0
+    spared_visits: int = 0
 
 
 class Stopwatch:
@@ -59,15 +60,9 @@ class Stopwatch:
         self._reads_wall = is_parallel or self.work_clock is time.perf_counter
         queue = RunQueue()
         self._queued, self._knows_queue = queue.seconds, queue.is_known
-        self._collecting = 0.0
+        self._collector = Collector(self.work_clock)
         self._are_laps_long = False
         self.is_own_work = False
-
-    def watch_collector(self) -> None:
-        def note(phase: str, _: object) -> None:
-            self._collecting += self.work_clock() * (1 if phase == "stop" else -1)
-
-        gc.callbacks.append(note)
 
     def time(self, call: Callable[[], object], number: int) -> Lap:
         """Of that many calls together."""
@@ -75,13 +70,14 @@ class Stopwatch:
         read_cores = core_times if self._are_laps_long else CoreTimes
         cores = read_cores()
         queued, before, calls = self._queued(), usage(), repeat(None, number)
-        collecting = self._collecting
+        collector = self._collector
+        collecting, spared = collector.seconds, collector.spared_visits
         cpu, wall = time.thread_time(), wall_clock()
         for _ in calls:
             call()
         synchronize()
         wall, cpu = wall_clock() - wall, time.thread_time() - cpu
-        collecting = self._collecting - collecting
+        collecting, spared = collector.seconds - collecting, collector.spared_visits - spared
         after = usage()
         if self._own_timer or self._reads_wall:
             cost = wall
@@ -92,7 +88,7 @@ class Stopwatch:
             cost = self._with_waiting(cpu, undelayed(wall, cpu, queued, cores))
         self._are_laps_long = wall > LONG_LAP_SECONDS
         faults = after.ru_minflt - before.ru_minflt
-        return Lap(cost, wall, collecting, after.ru_stime - before.ru_stime, faults)
+        return Lap(cost, wall, collecting, after.ru_stime - before.ru_stime, faults, spared)
 
     def time_apart(self, subject: Subject) -> Lap:
         """The same for one call whose work is done by other processes."""
@@ -103,7 +99,6 @@ class Stopwatch:
 
     def _time_job(self, call: Callable[[], object]) -> tuple[Lap, bool]:
         """With all its threads and ranks, which share the core."""
-        self.watch_collector()
         queued, cores, before = self._queued(), core_times(), _job_usage()
         wall = time.perf_counter()
         call()
@@ -114,7 +109,7 @@ class Stopwatch:
         # The first misses a sleep while other ranks compute, and the second one beside a rival.
         waited = max(undelayed(wall, cpu, queued, cores), cpu + cores.idle)
         cost = wall if self._reads_wall else self._with_waiting(cpu, min(wall, waited))
-        return Lap(cost, wall, self._collecting, kernel, int(faults)), self.is_own_work
+        return Lap(cost, wall, self._collector.seconds, kernel, int(faults)), self.is_own_work
 
     def _time_raw(self, subject: Subject) -> Lap:
         """asv's timer runs a `timeraw_` benchmark in a new interpreter."""

@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import inspect
 import math
 import os
 import pickle
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,10 @@ import torch
 
 from . import linux, roots
 from .conventions import attribute_of, find_benchmark, kind_of, needs_own_setup, param_reprs
-from .failures import Skip, WrongOutput
+from .failures import Skip, WrongOutput, refusal
 from .forks import in_a_fork
 from .loading import freeze_heap
+from .ports import claim_port
 from .script import OneShot, Script
 
 ON_CUDA = os.environ.get("TORCHREC_ASV_DEVICE") == "cuda"
@@ -31,12 +33,16 @@ Call = Callable[[], Any]
 
 _caches_in_process: dict[str, Any] = {}
 _selected: list["Subject"] = []
+# By process, what holds its port.
+_ports: dict[int, ExitStack] = {}
 
 
 class Subject:
     """`cache` is the folder in which `setup_cache` has run. `is_own` is for a user's benchmark."""
 
     def __init__(self, name: str, params: list[str], cache: str = "", is_own: bool = False) -> None:
+        self.is_own = is_own
+        self._meet_apart()  # Its module may start a group when it is imported.
         self.benchmark = find_benchmark(name)
         self.kind = kind_of(self.benchmark)
         self.operation = name.rsplit(".", 1)[-1].partition("_")[2]
@@ -59,7 +65,8 @@ class Subject:
         self.runs_apart = self.is_raw or self.is_one_shot
         self.call_here: Call = partial(self.benchmark.func, *self.arguments)
         self.call = partial(in_a_fork, self.call_here) if self.is_one_shot else self.call_here
-        self._may_use_up_setup = is_own and bool(self.benchmark._setups) and not self.script
+        self.may_use_up_setup = is_own and bool(self.benchmark._setups) and not self.script
+        self.at_finish: Callable[[], None] = lambda: None
         self._is_set_up = False
 
     @property
@@ -87,22 +94,27 @@ class Subject:
         job = self.script and self.script.job
         return roots.as_program(*([os.path.dirname(job.path), job.folder] if job else []))
 
-    def second_call(self) -> suppress:
+    def second_call(self) -> AbstractContextManager[None]:
         """asv makes none after one `setup`, so a user's benchmark need not survive it."""
-        return suppress(*[Exception] * self._may_use_up_setup)
+        return suppress(Exception) if self.may_use_up_setup else nullcontext()
 
     def set_up(self) -> None:
         """Run `setup`, after the `teardown` of the one before."""
         self.tear_down()
+        self._meet_apart()
         self._is_set_up = True
         try:
             for setup in self.benchmark._setups:
-                setup(*self.arguments)
+                _require_finished(setup(*self.arguments), "its `setup`")
         except NotImplementedError as error:
             if self.script:
                 raise
             raise Skip(error) from None
         synchronize()
+
+    def _meet_apart(self) -> None:
+        if self.is_own and os.getpid() not in _ports:
+            claim_port(_ports.setdefault(os.getpid(), ExitStack()))
 
     def tear_down(self) -> None:
         if self._is_set_up:
@@ -116,6 +128,7 @@ class Subject:
 
     def check(self, output: object) -> bool:
         """Whether there is a check."""
+        _require_finished(output, "it")
         check = self.attribute(f"check_output_{self.operation}") or self.attribute("check_output")
         if check:
             try:
@@ -123,6 +136,21 @@ class Subject:
             except AssertionError as error:
                 raise WrongOutput(str(error) or "an assertion failed") from error
         return bool(check)
+
+
+def _require_finished(returned: object, who: str) -> None:
+    """The call of an `async def`, or of a function with `yield`, runs none of its body."""
+    if inspect.iscoroutine(returned):
+        returned.close()
+        kind, remedy = "a coroutine", "`asyncio.run`"
+    elif inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+        kind, remedy = "a generator", "a loop"
+    else:
+        return
+    raise refusal(
+        f"{who} returned {kind}, whose work was never done. "
+        f"Run it to its end from a plain function, with {remedy}"
+    )
 
 
 def fill_cache(name: str, folder: str) -> bool:
@@ -205,4 +233,7 @@ def track() -> list[float]:
 
 def finish() -> None:
     for subject in _selected:
+        subject.at_finish()
         subject.close()
+    if port := _ports.pop(os.getpid(), None):
+        port.close()

@@ -3,13 +3,16 @@
 import math
 import time
 
-from . import linux
+from . import collector, linux
 from .clocks import usage
 from .loading import shuffle_heap
+from .loop import Loop
 from .stopwatch import Lap, Stopwatch
 from .subject import ON_CUDA, Subject, current
 
 SLICE_SECONDS = 0.002
+# With the `setup` of each of its calls.
+LONGEST_SLICE_SECONDS = 0.025
 MOST_WARM_UP_SLICES = 16
 LONGEST_WARM_UP_SECONDS = 0.25
 STRAY_FAULTS = 8
@@ -22,7 +25,9 @@ class Sampler:
     def __init__(self, subject: Subject, fresh: bool) -> None:
         self._subject = subject
         self._fresh = fresh
+        self.loop = Loop(subject, fresh)
         self.stopwatch = Stopwatch(subject)
+        self.calls = self.spared_visits = 0
         self.number = 1
         # From one call to the next, with any `setup` between them.
         self.seconds_per_call = 0.0
@@ -34,9 +39,11 @@ class Sampler:
             before, faults = clock(), usage().ru_minflt
             cost, _ = self.take_slice()
             self.seconds_per_call = max(cost, (clock() - before) / self.number, 1e-8)
-            number = max(1, round(SLICE_SECONDS / self.seconds_per_call))
+            # A slice's first call finds the caches cold, so `setup` must not decide their number.
+            number = round(min(SLICE_SECONDS / cost, LONGEST_SLICE_SECONDS / self.seconds_per_call))
+            number = max(1, number)
             is_steady = usage().ru_minflt - faults <= STRAY_FAULTS and number < 1.5 * self.number
-            self.number = number
+            self.number, self.calls, self.spared_visits = number, 0, 0
             if (done > 2 and is_steady) or time.perf_counter() - started > LONGEST_WARM_UP_SECONDS:
                 return
 
@@ -46,14 +53,15 @@ class Sampler:
             laps = [self.time_one() for _ in range(self.number)]
         else:
             laps = [self.stopwatch.time(self._subject.call, self.number)]
+        self.calls += self.number
+        self.spared_visits += sum(lap.spared_visits for lap in laps)
         cost, wall = (math.fsum(lap[field] for lap in laps) / self.number for field in (0, 1))
         return max(cost, 1e-12), wall
 
     def time_one(self) -> Lap:
         if self._subject.runs_apart:
             return self.stopwatch.time_apart(self._subject)
-        if self._fresh:
-            self._subject.set_up()
+        self.loop.prepare()
         return self.stopwatch.time(self._subject.call, 1)
 
 
@@ -70,14 +78,16 @@ def set_up_for_timing() -> None:
 def start(fresh: bool) -> tuple[int, float]:
     """The calls in a slice, and the seconds from one call to the next."""
     set_up_for_timing()
-    # These are not primed, and their first call loads the kernels or compiles.
-    if (ON_CUDA or current().script) and not current().runs_apart:
+    # It is not primed, and its first call loads the kernels.
+    if ON_CUDA and not current().runs_apart:
         current().call()
         current().set_up()
     sampler = Sampler(current(), fresh)
     _sampler[:] = [sampler]
     if not current().runs_apart:
         sampler.warm_up()
+        if sampler.loop.outlast_compiling():
+            sampler.warm_up()
     return sampler.number, sampler.seconds_per_call
 
 
@@ -89,10 +99,22 @@ def is_own_work() -> bool:
     return _sampler[0].stopwatch.is_own_work
 
 
+def spared_visits() -> float:
+    """For each call, the visits to objects that the frozen imports have spared the collector."""
+    return _sampler[0].spared_visits / max(1, _sampler[0].calls)
+
+
+def seconds_per_visit() -> float:
+    return collector.seconds_per_visit(_sampler[0].stopwatch.work_clock)
+
+
+def check_last_call() -> None:
+    _sampler[0].loop.check_last_call()
+
+
 def observe(seconds: float) -> list[list[float]]:
     """The laps of single calls, without the stopwatch's own cost, as one list for each field."""
     sampler = _sampler[0]
-    sampler.stopwatch.watch_collector()
     idle = min(sampler.stopwatch.time(int, 1).cost for _ in range(20))
     # Lists of numbers give the collector nothing to do, where a list of laps would.
     columns: list[list[float]] = [[] for _ in Lap._fields]

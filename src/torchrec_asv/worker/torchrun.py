@@ -1,26 +1,21 @@
 """What `torchrun` gives a script: ranks, their variables, and a port to meet on."""
 
-import importlib
 import os
-import random
 import signal
-import socket
 import sys
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import cache, partial
+from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from . import roots
 from .failures import RANK_FAILED_SIGNAL, Described, reply_of
 from .forks import exit_status, fork_for, outside_kill
+from .ports import LOOPBACK, claim_port
 
-LOOPBACK = "127.0.0.1"
-# Below those that the kernel hands out by itself, as it does to gloo.
-PORTS = range(20_000, 32_000)
 # Where every rank fails alike, rank 0's own report comes first.
 FAILURE_DELAY_SECONDS = 1
 
@@ -34,9 +29,8 @@ class Ranks:
         self._pids: list[int] = []
         self._cleanup = ExitStack()
         scratch = self._cleanup.enter_context(roots.temporary_folder())
-        port = _claim_port(self._cleanup)
+        port = claim_port(self._cleanup)
         os.environ.update(_variables(world_size, port), TORCHREC_ASV_SCRATCH=scratch)
-        _meet_on(port)
         # Or gloo's thread interrupts the holder of a lock, and spins on that lock.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         for rank in range(1, world_size):
@@ -106,31 +100,3 @@ def _become(rank: int, world_size: int) -> None:
     os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)))
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[rank % len(cores) :: world_size])
-
-
-def _claim_port(cleanup: ExitStack) -> int:
-    """It stays free for the script. A socket that is named after it keeps other runs off it."""
-    claim = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-    for port in random.SystemRandom().sample(PORTS, 100):
-        with suppress(OSError), socket.socket() as probe:
-            probe.bind((LOOPBACK, port))
-            claim.bind(f"\0torchrec-asv-port-{port}")
-            return port
-    raise RuntimeError(f"no port from {PORTS.start} to {PORTS.stop} is free")
-
-
-def _meet_on(port: int) -> None:
-    """Many scripts name a port of their own, for which two runs at once would fight."""
-    rendezvous: Any = importlib.import_module("torch.distributed.rendezvous")
-    plain = rendezvous.TCPStore
-    # By itself, the store would listen on every interface.
-    listener = cache(partial(socket.create_server, (LOOPBACK, port)))
-
-    def store(*arguments: Any, **keywords: Any) -> Any:
-        names = "host_name", "port", "world_size", "is_master", "timeout"
-        keywords |= dict(zip(names, arguments, strict=False), host_name=LOOPBACK, port=port)
-        if keywords.get("is_master"):
-            keywords["master_listen_fd"] = os.dup(listener().fileno())
-        return plain(**keywords)
-
-    rendezvous.TCPStore = store
