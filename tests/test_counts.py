@@ -53,7 +53,7 @@ def bench(clone):
     [
         ("Reads.track_seven_host_reads", [7]),
         ("Reads.track_none_(host|collective|graph|recompiles)", [0] * 6),
-        ("TwoRanks.track", [2, 2 * 3, 2 * (40 + 32)]),
+        ("TwoRanks.track", [2, 2 * 3, 2 * (40 + 32), 0]),
         ("Simulated.track_it_(host|collective)", [1, 3, 40 + 32]),
         ("Compiled.track_it_graphs", [1, 2, 2]),
         ("Compiled.track_it_graph_breaks", [0, 1, 0]),

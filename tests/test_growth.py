@@ -11,8 +11,8 @@ from simulated import SimulatedLane
 
 from torchrec_asv.analysis.rising import rise_per_turn
 from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.core.records import Case
-from torchrec_asv.engine.jobs import _read_leaks
+from torchrec_asv.core.records import Case, Side
+from torchrec_asv.engine.jobs import _read_leaks, _with_leaks
 from torchrec_asv.engine.options import Sampling
 from torchrec_asv.engine.timing import time_case
 from torchrec_asv.report.sustained import breakdown_notes, leak_notes
@@ -81,6 +81,12 @@ def test_a_leak_is_not_mended_by_a_slower_step_whose_first_window_misses_it():
 
     assert leaks_of([(uneven, 0.012), (uneven, 0.031)], False) == [pytest.approx(1300, rel=0.1)] * 2
     assert leaks_of([(uneven, 0.012), (lambda _: 0, 0.031)], False)[1] == 0
+
+
+def test_a_head_that_breaks_only_in_the_long_watch_for_leaks_is_a_regression():
+    crashed, sound = Side(status="failed", reason="crashed"), Side(values=[0])
+    rounds = (_with_leaks(paired([1.0] * 10), crashed, base) for base in (sound, crashed))
+    assert [Rule(0.03).judge(TIMED, [one]).is_regression for one in rounds] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -112,9 +112,9 @@ def test_a_coarse_clock_hides_nothing(cases):
 
 
 @pytest.mark.stack
-def test_a_crash_in_one_round_is_reported(cases):
+def test_a_crash_in_one_round_is_a_regression(cases):
     case = cases["Flaky.time_it"]
-    assert (case["verdict"], "SIGABRT" in case["reason"]) == ("inconclusive", True)
+    assert (case["regression"], "SIGABRT" in case["reason"]) == (True, True)
 
 
 @pytest.mark.stack

@@ -12,6 +12,7 @@ from torchrec_asv.engine.options import Sampling, Target
 from torchrec_asv.engine.stack_server import callgrind_dumps
 from torchrec_asv.engine.timing import time_case
 from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.worker.failures import RAN_DRY
 
 MEMORY_PROCESSES = 3
 # A user's `track_` value is exact if the first of these agree. The range of all is its interval.
@@ -53,30 +54,34 @@ def measure_both(
         measured = time_case(lane, case, head, base, sampling)
         measured.base = measured.base or check_side(lane, case, base)
         if measured.ratios and in_detail:
-            sides = [(measured.head, head), (measured.base, base)]
-            _add_details(sides, lane, case, sampling.sees_rare_calls(case))
+            for side, target in ((measured.head, head), (measured.base, base)):
+                _add_counts(side, lane, case, target)
+            if case.benchmark.can_leak:
+                leaks = _read_leaks(lane, case, [head, base], sampling.sees_rare_calls(case))
+                return _with_leaks(measured, *leaks)
         return measured
     after, before = _read_sides(lane, case, [head, base])
     return Measurement(head=after, base=before)
 
 
-def _add_details(
-    sides: Sequence[tuple[Side, Target]], lane: Lane, case: Case, sees_rare_calls: bool
-) -> None:
+def _add_counts(side: Side, lane: Lane, case: Case, target: Target) -> None:
     """A case that breaks under the hooks keeps its time."""
-    for side, target in sides:
-        try:
-            side.counts = all_counts(lane, case, target)
-            side.sites = count_sites(lane, case, target)
-        except CaseError as error:
-            side.reason = f"it could not be counted: {error.reason}"
-    if case.benchmark.can_leak:
-        leaks = _read_leaks(lane, case, [target for _, target in sides], sees_rare_calls)
-        for (side, _), leak in zip(sides, leaks, strict=True):
-            if leak.status == "ok":
-                (side.leak,) = leak.values
-            else:
-                side.reason = side.reason or f"it could not be watched for leaks: {leak.reason}"
+    try:
+        side.counts, side.sites = all_counts(lane, case, target), count_sites(lane, case, target)
+    except CaseError as error:
+        side.reason = f"it could not be counted: {error.reason}"
+
+
+def _with_leaks(timed: Measurement, head: Side, base: Side) -> Measurement:
+    """No hook is on while a leak is followed, so a break on the head alone is the head's own."""
+    if base.status == "ok" != head.status and head.reason != RAN_DRY:
+        return Measurement(head=head, base=timed.base)
+    for side, leak in ((timed.head, head), (timed.base or Side(), base)):
+        if leak.status == "ok":
+            (side.leak,) = leak.values
+        else:
+            side.reason = side.reason or f"it could not be watched for leaks: {leak.reason}"
+    return timed
 
 
 def _read_leaks(

@@ -108,11 +108,12 @@ def _warm_worker(
     lane: Lane, case: Case, target: Target, fresh: bool, method: Method
 ) -> Iterator[Worker]:
     with lane.worker(target, case) as worker:
-        worker.call("iterations.start", fresh=fresh, flush=method.flush)
+        left = worker.call(
+            "iterations.start", fresh=fresh, flush=method.flush, warmup=method.warmup
+        )
         if method.warmup is None:
             worker.call("iterations.take", most=1, seconds=0)  # Copies the fork's pages.
             worker.call("iterations.take", most=MOST_ITERATIONS, seconds=WARM_UP_SECONDS)
-        left = method.warmup or 0
         while left:
             left -= len(worker.call("iterations.take", most=left, seconds=TIMING_SECONDS))
         yield worker

@@ -32,16 +32,17 @@ def cache_flusher() -> Callable[[], None]:
 
 
 class Iterations:
-    def __init__(self, fresh: bool, flush: bool) -> None:
+    def __init__(self, fresh: bool, flush: bool, warmup: int | None) -> None:
         self._subject = current()
-        self._loop = Loop(self._subject, fresh)
-        self._loop.outlast_compiling()
+        self.loop = Loop(self._subject, fresh, may_look=warmup is None or warmup >= 2)
+        if warmup is None:
+            self.loop.outlast_compiling()
         self._flush = cache_flusher() if flush else None
         self._stopwatch = Stopwatch(self._subject)
 
     def time_one(self) -> tuple[float, float]:
         subject = self._subject
-        self._loop.prepare()
+        self.loop.prepare()
         if self._flush:
             self._flush()
         watch = self._stopwatch
@@ -52,9 +53,11 @@ class Iterations:
 _started: list[Iterations] = []
 
 
-def start(fresh: bool, flush: bool) -> None:
+def start(fresh: bool, flush: bool, warmup: int | None) -> int:
+    """`warmup` is the calls that the user wants made first. Returns how many are still to make."""
     set_up_for_timing()
-    _started[:] = [Iterations(fresh, flush)]
+    _started[:] = [Iterations(fresh, flush, warmup)]
+    return max(0, (warmup or 0) - _started[0].loop.looked_at)
 
 
 def take(most: int, seconds: float) -> list[tuple[float, float]]:

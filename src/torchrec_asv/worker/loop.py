@@ -31,14 +31,16 @@ class Loop:
     """The calls after `setup`. With `fresh`, each gets a `setup` of its own.
 
     A user's loop is checked when its process finishes. The installed suite has no input to use up.
+    That needs a look at its first calls, which are `looked_at` and not timed.
     """
 
-    def __init__(self, subject: Subject, fresh: bool) -> None:
+    def __init__(self, subject: Subject, fresh: bool, may_look: bool = True) -> None:
         self._subject = subject
         self._fresh = fresh
         self._graphs = 0 if subject.is_own else _graphs()
         self._first: Work | None = None
-        if subject.is_own and not subject.runs_apart:
+        self.looked_at = 0
+        if may_look and subject.is_own and not subject.runs_apart:
             self._first = self._first_work()
             subject.at_finish = self.check_last_call
 
@@ -91,6 +93,7 @@ class Loop:
 
     def _next_work(self) -> Work:
         self.prepare()
+        self.looked_at += 1
         return work_of(self._subject.call)
 
 
