@@ -61,6 +61,7 @@ def scaled(times):
 @scaled(1)
 def repeated():
     spend(1)
+repeated.address = id(repeated)
 def typed(amount: int = 4):
     pass
 os.environ["MADE_UP_§"] = "1"

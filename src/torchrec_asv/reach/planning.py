@@ -106,7 +106,8 @@ class _Planner:
             if edit.kind != "function":
                 return edit.kind == "class" and edit.file in trace.files
             is_new_method = owner and not edit.is_on_both_sides
-            return bool(is_new_method and (method in ran or edit.file in trace.files))
+            is_near = edit.file in trace.files or (method in ran and edit.file in trace.loaded)
+            return bool(is_new_method and is_near)
 
         return (
             trace.status != "ok"

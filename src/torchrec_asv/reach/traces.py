@@ -28,7 +28,7 @@ from torchrec_asv.worker.tracer import Place
 from torchrec_asv.workspace.bench import Bench
 
 # Raise this when the tracer sees other things than before.
-TRACE_VERSION = 3
+TRACE_VERSION = 4
 TREES_KEPT = 200
 # A trace is two `setup`s and three calls, each slowed by the hook.
 TRACE_SLOWDOWN = 5

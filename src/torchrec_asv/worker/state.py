@@ -62,8 +62,10 @@ class _Describer:
 
     def text(self, value: Any, depth: int) -> str:
         kind = type(value)
-        if value is None or kind in (bool, int, float, complex, str):
-            return hex(value) if kind is int else repr(value)
+        if kind is int:  # torch notes a wrapper's own address on it.
+            return "address" if value in self._seen else hex(value)
+        if value is None or kind in (bool, float, complex, str):
+            return repr(value)
         if kind in (bytes, bytearray):
             return hashlib.sha256(value).hexdigest()
         if issubclass(kind, type | BuiltinFunctionType):
