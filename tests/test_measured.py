@@ -95,7 +95,7 @@ def slow_down(clone, name):
 )
 def test_an_annotation_or_a_helper_of_tests_can_break_the_head(clone, path, old, new, error):
     clone.replace(path, old, new)
-    found = diff(clone, status=1)
+    found = diff(clone, "--minutes", "0", status=1)
     assert found["outcome"] == "regression"
     assert error in next(case["reason"] for case in found["cases"] if case["regression"])
 

@@ -66,7 +66,8 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
         pair.closest = {case.name for case in plan.closest(offered)}
         if not choice.only_reached:
             cases += [c for c in offered if c.name not in plan.contacts and c.name not in optional]
-        names = optional.intersection(plan.contacts)
+        # A case that may no longer run is tried whatever the time.
+        names = optional.intersection(plan.contacts).difference(plan.broken)
         extras = Extras(names, replace(rule, comparisons=len(names)), 60 * choice.minutes)
         found.comparisons = compare_all(pair, cases, rule, Policy.GATE, extras)
         changed = [item for item in found.comparisons if item.has_changed]

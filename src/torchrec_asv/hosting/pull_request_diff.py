@@ -9,6 +9,7 @@ from torchrec_asv.core.files import write_atomically
 from torchrec_asv.diff.run import Choice, run_diff
 from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.hosting.handover import REPORT_FILE, Report, encode_report
+from torchrec_asv.reach.edited import is_library
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.report.diff import as_markdown
 from torchrec_asv.workspace.workspace import Workspace
@@ -29,11 +30,13 @@ def measure_pull_request(workspace: Workspace, check: Check, folder: Path, has_s
     """Prints the result as Markdown, and writes the report into the folder."""
     merge = workspace.history.resolve(check.merge)
     sides = resolve_sides(workspace, f"{merge}^1", merge, (None, None))
-    is_touched = bool(Tree(sides[0].source).edits_to(Tree(sides[1].source)))
-    if is_touched and not has_stack:
+    edits = Tree(sides[0].source).edits_to(Tree(sides[1].source))
+    if edits and not has_stack:
         say("Code changed, so there is something to measure.")
         return
-    choice = Choice(check.patterns, not is_touched, check.minutes, check.require_coverage)
+    # Tests and examples matter only to the cases that load them.
+    only_reached = not any(is_library(edit, loaded=()) for edit in edits)
+    choice = Choice(check.patterns, only_reached, check.minutes, check.require_coverage)
     found = run_diff(workspace, sides, choice)
     print(as_markdown(found))
     parents = workspace.history.commit(merge).parents

@@ -22,7 +22,7 @@ class Plan:
     """The edits, and how the cases meet them.
 
     `contacts` has every case that the edits can affect, by name. The base skips the `new`.
-    `broken` has the reason for each case whose trace failed on the head alone.
+    `broken` has the reason for each case whose trace broke off on the head alone.
     """
 
     edits: list[Edit]

@@ -56,9 +56,13 @@ class _Planner:
                 plan.contacts[case.name] = met
         plan.new = {name for name in plan.contacts if before[name].status != "ok"}
         self._look_longer(plan)
-        failing = {name: trace.reason for name, trace in after.items() if trace.status == "failed"}
-        plan.broken = {name: failing[name] for name in failing.keys() - plan.new & {*plan.contacts}}
-        if unknown := [name for name in failing if name not in plan.contacts]:
+        plan.broken = {
+            name: after[name].reason
+            for name in plan.contacts
+            if before[name].status == "ok" != after[name].status
+        }
+        failed = (name for name, trace in after.items() if trace.status == "failed")
+        if unknown := [name for name in failed if name not in plan.contacts]:
             warn(
                 f"{len(unknown)} of the cases failed under the trace, so they may reach more than "
                 f"is known. One is {unknown[0]}."

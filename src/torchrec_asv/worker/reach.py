@@ -16,12 +16,14 @@ from . import inputs, roots, state
 from .as_python import run_as_python
 from .conventions import is_profiled
 from .failures import describe_failure
+from .long_job import MOST_FOLLOWED_SECONDS, calls_to_follow
 from .subject import Subject
 from .tracer import MODULE, SETUP, Fact, Facts, Place, Questions, Tracer
 
 # The call after `setup`, those after it, one after another `setup`, and what fx turns into a graph.
 FIRST, LOOPED, AFRESH, GRAPH = range(1, 5)
-MOST_CALLS, MOST_SECONDS = 300, 5
+# About how much the hook slows a call, and how many are followed of those that take too long.
+HOOK_SLOWDOWN, SLOW_CALLS = 3, 12
 TABLE_SUFFIXES = (
     *(".parquet", ".arrow", ".feather", ".orc", ".csv", ".tsv"),
     *(".h5", ".hdf5", ".db", ".sqlite", ".safetensors"),
@@ -37,12 +39,12 @@ def trace(watched: list[Place], names: list[str], is_long: bool, **naming: Any) 
     run_as_python(roots.tree())
     with roots.temporary_folder() as folder:
         run = _Run(Tracer.create(Path(folder), Questions(watched, names)))
-        status = "ok"
+        ending = {"status": "ok"}
         try:
             run.follow(naming, is_long)
         except (Exception, SystemExit) as error:
-            status = describe_failure(error)["status"]
-        return [run.report(phase) | {"status": status} for phase in run.timed]
+            ending = describe_failure(error)
+        return [run.report(phase) | ending for phase in run.timed]
 
 
 def trace_import(files: list[str], watched: list[Place]) -> list[Any]:
@@ -122,9 +124,10 @@ class _Run:
     def _go_on(self, subject: Subject) -> None:
         """Timing finds a later call that fails, and says what that means."""
         self._early = self._tracer.facts()
-        deadline = time.monotonic() + MOST_SECONDS
+        deadline = time.monotonic() + MOST_FOLLOWED_SECONDS
+        calls = calls_to_follow(self._seconds[LOOPED] / HOOK_SLOWDOWN) or SLOW_CALLS
         with suppress(Exception):
-            for _ in range(MOST_CALLS):
+            for _ in range(calls):
                 self._call(subject, LOOPED)
                 if time.monotonic() > deadline:
                     break
