@@ -77,7 +77,7 @@ def outline(source: bytes) -> Outline:
 
 def first_line(node: Any) -> int:
     """With its decorators. A `case` has no line but that of its pattern."""
-    parts = getattr(node, "pattern", node), *getattr(node, "decorator_list", [])
+    parts = getattr(node, "pattern", None) or node, *getattr(node, "decorator_list", [])
     return int(min(part.lineno for part in parts))
 
 
