@@ -14,7 +14,8 @@ from torchrec_asv.history.releases import RELEASES
 
 UP_TO_FIRST_LINE = re.compile(rb'def to_dict\(self, compute_offsets.*?""".*?"""\n', re.DOTALL)
 STATE = b"\nimport itertools\ncalls, kept = itertools.count(), []\n"
-LOOP_SECONDS = 8
+# Several full collections must fall in it.
+LOOP_SECONDS = 30
 # Nothing of ours is in this but the benchmark: the collector is on, and glibc is as it comes.
 PLAIN_LOOP = """
 import json, os, resource, time
@@ -51,6 +52,7 @@ class Plant(NamedTuple):
 
 PLANTS = (
     Plant("next(calls) % 50 or sum(range(6_000_000))", "rare_calls"),
+    Plant("next(calls) % 280 or sum(range(30_000_000))", "rare_calls"),
     Plant("self._owner = self", "collector", "kjt_construction.Construction.time_then_to_dict"),
     Plant("torch.empty(10_000_000)[::1024].zero_()", "page_faults"),
     Plant("kept.append(torch.ones(4096))", "leak"),
@@ -58,7 +60,7 @@ PLANTS = (
 
 
 def plants(rig: Rig, count: int) -> None:
-    """Four lines at the top of `to_dict`: a rare slow call, a cycle, page faults and a leak."""
+    """Lines at the top of `to_dict`: rare slow calls, a cycle, page faults and a leak."""
     base = rig.commit_release(NEAR)
     for plant in PLANTS:
         pattern = TO_DICT if plant.benchmark.endswith(".time_to_dict") else plant.benchmark

@@ -1,5 +1,6 @@
 """Lanes whose workers are imagined, on a fake clock. All above the workers is the real engine."""
 
+import itertools
 import math
 import os
 import random
@@ -33,6 +34,8 @@ class SimulatedLane:
         self.swing = 1
         # By target, the collector's visits that each call is spared.
         self.visits = {}
+        # The factor on a process's call, from its target and its number.
+        self.habit = lambda target, call: 1
         # For each slice that ran beside another: when it began.
         self.begun = []
 
@@ -56,9 +59,16 @@ class SimulatedLane:
         self.processes.append((self.generation, target, case.name))
         cost = self.cost(self, target, case) * math.exp(self.draw.gauss(0, self.spread))
 
+        calls = itertools.count(1)
+
         def slice_from(start):
             host = 1 + self.swing * (int(start / 0.37) % 2)
-            spent = cost * host * math.exp(self.draw.gauss(0, self.spread))
+            spent = (
+                cost
+                * self.habit(target, next(calls))
+                * host
+                * math.exp(self.draw.gauss(0, self.spread))
+            )
             self.now += spent
             return spent, spent
 
@@ -68,7 +78,7 @@ class SimulatedLane:
             answers = {
                 "timing.start": (1, cost),
                 "timing.is_own_work": self.is_own_work,
-                "timing.spared_visits": self.visits.get(target, 0) if self.visits else 0,
+                "timing.spared_visits": self.visits.get(target, 0),
                 "timing.seconds_per_visit": 3e-7,
                 "timing.observe": [[cost], [cost], [0], [0], [0], [0]],
             }

@@ -119,6 +119,29 @@ def test_only_a_steady_rise_is_growth(seed):
     assert rise(lambda turn: 1 + min(turn, 60) / 300) == 0
 
 
+def closest(seconds, habit, spread):
+    lane = SimulatedLane(lambda *_: seconds, spread, seed=0, cores={0})
+    lane.habit = lambda target, call: habit(lane, call) if target == "head" else 1
+    lane.is_own_work, lane.swing = True, 0
+    return time_case(lane, TIMED, "head", "base", Sampling(is_closest=True)), lane
+
+
+@pytest.mark.parametrize("every", [100, 300])
+def test_every_pair_of_the_closest_case_meets_a_stall(every):
+    measured, _ = closest(0.012, lambda _, call: 1 if call % every else 1 + every / 10, 0.002)
+    assert measured.ratios == pytest.approx([1.1] * len(measured.ratios), rel=0.02)
+
+
+def test_one_blow_of_the_host_does_not_make_every_pair_that_long():
+    _, lane = closest(0.012, lambda lane, call: 10 if call == 9 and lane.now < 1 else 1, 0.002)
+    assert lane.now < 3 * 300 * 2 * 0.012
+
+
+def test_a_rise_that_the_first_run_only_hints_at_is_followed():
+    measured, _ = closest(0.002, lambda _, call: 1 + 1.2e-4 * call, 0.04)
+    assert measured.growth == pytest.approx(1.2e-4, rel=0.3)
+
+
 def test_growth_is_named_with_what_a_long_job_would_pay():
     measured = replace(paired([1.02] * 10), typical=[1.02] * 10, growth=3e-5)
     (note,) = breakdown_notes(Rule(0.03).judge(TIMED, [measured]).breakdown)

@@ -9,7 +9,7 @@ from itertools import chain
 from statistics import fmean, median
 
 from torchrec_asv.analysis.estimate import estimate_ratio, pairs_needed
-from torchrec_asv.analysis.rising import rise_per_turn
+from torchrec_asv.analysis.rising import may_rise, rise_per_turn
 from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.engine.options import Sampling
 
@@ -45,11 +45,17 @@ class Sample:
     walls: list[float]
     typical: float = 1.0
     rise: float = 0
+    may_rise: bool = False
 
     @property
     def ratio(self) -> float:
         """The first side over the last."""
         return self.costs[0] / self.costs[-1]
+
+    @property
+    def gap(self) -> float:
+        """The logarithm of the mean call's ratio over the typical one's."""
+        return math.log(self.ratio / self.typical)
 
 
 def take_turns(
@@ -95,7 +101,7 @@ def run_at_once(
 def _summed(slices: _Slices, typical: float) -> Sample:
     costs, walls = ([fmean(item[field] for item in side) for side in slices] for field in (0, 1))
     ratios = [head[0] / base[0] for head, base in zip(slices[0], slices[-1], strict=True)]
-    return Sample(costs, walls, typical, rise_per_turn(ratios))
+    return Sample(costs, walls, typical, rise_per_turn(ratios), may_rise(ratios))
 
 
 def _log_ratios(costs: list[list[float]], starter: int) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from torchrec_asv.core.console import say
@@ -123,7 +123,8 @@ def _on(target: Target, action: Callable[[], Any]) -> Any:
 class _Pairs:
     """`numbers` has the calls in each head's slice. `are_busy`: no side was seen to wait.
 
-    `stretched` is the seconds of a long run, where a rising cost has made it longer.
+    `stretched` is the seconds of a long run, where a rising cost has made it longer. `gaps` has
+    the `gap` of each pair that followed rare calls.
     """
 
     lane: Lane
@@ -134,20 +135,21 @@ class _Pairs:
     numbers: list[int] = field(default_factory=list)
     are_busy: bool = True
     stretched: float = 0
+    gaps: list[float] = field(default_factory=list)
     counts_garbage: bool | None = None
 
     def take_all(self) -> list[Sample]:
         """The first pair is a long run in turns, and shows how the others must be taken."""
         clock = self.lane.clock
         first = self._take(0, is_long=True)
-        if first.rise:
+        if first.rise or (first.may_rise and self.sampling.sees_rare_calls(self.case)):
             usual = len(self.targets) * long_run_seconds(max(first.walls))
             self.stretched = min(RISING_STRETCH * usual, MOST_FOLLOWED_SECONDS)
+            self.gaps.clear()
             first = self._take(0, is_long=True)
             self.stretched = self.stretched if first.rise else 0
         # Short runs would miss whatever has set its mean call apart from its typical one.
-        gap = abs(math.log(first.ratio / first.typical))
-        is_long = bool(first.rise) or gap > max(MOST_UNEVEN, self.sampling.precision)
+        is_long = bool(first.rise) or self._is_uneven(first.gap)
         take = partial(self._take, is_long=is_long)
         if len(self.targets) > 1 and self.are_busy and min(first.costs) > AT_ONCE_SECONDS:
             at_once = partial(take, is_at_once=True)
@@ -159,6 +161,14 @@ class _Pairs:
         return sample_adaptively(
             lambda i: take(i) if i else first, self.sampling, clock, are_steady
         )
+
+    def _is_uneven(self, gap: float) -> bool:
+        return abs(gap) > max(MOST_UNEVEN, self.sampling.precision)
+
+    def _follows_rare_calls(self) -> bool:
+        """A rare call shows in every pair that is long enough, where the host's blows even out."""
+        is_open = not self.gaps or self._is_uneven(fmean(self.gaps))
+        return is_open and self.sampling.sees_rare_calls(self.case)
 
     def _take(self, index: int, is_long: bool, is_at_once: bool = False) -> Sample:
         with ExitStack() as on_error:
@@ -179,13 +189,15 @@ class _Pairs:
             if is_long:
                 slowest = max(pace.seconds_per_call for pace in paces)
                 shortest = longest = self.stretched or len(sides) * long_run_seconds(slowest)
-                turns = _turns_to_follow(paces) if self.sampling.sees_rare_calls(self.case) else 0
+                turns = _turns_to_follow(paces) if self._follows_rare_calls() else 0
             elif not is_at_once and self.sampling.threshold:
                 # Up to what another pair would cost, more calls are the cheaper way to precision.
                 longest = max(longest, min(self.lane.clock() - started, LONG_RUN_SECONDS[1]))
             sampling = replace(self.sampling, seconds_per_pair=(shortest, longest))
             sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling, turns)
             sample = self._with_garbage(sample, sides)
+            if turns:
+                self.gaps.append(sample.gap)
             if min(sample.costs) > AT_ONCE_SECONDS or is_at_once:
                 for target, worker in sides:
                     self.are_busy &= _on(target, partial(worker.call, "timing.is_own_work"))
