@@ -138,7 +138,7 @@ def test_one_blow_of_the_host_does_not_make_every_pair_that_long():
 
 
 def test_a_rise_that_the_first_run_only_hints_at_is_followed():
-    measured, _ = closest(0.002, lambda _, call: 1 + 1.2e-4 * call, 0.04)
+    measured, _ = closest(0.002, lambda _, call: 1 + 1.2e-4 * call, 0.02)
     assert measured.growth == pytest.approx(1.2e-4, rel=0.3)
 
 

@@ -22,7 +22,7 @@ from torchrec_asv.engine.sampling import (
 )
 from torchrec_asv.engine.workers import CaseError, Worker
 from torchrec_asv.worker.failures import KILLED
-from torchrec_asv.worker.long_job import MOST_FOLLOWED_SECONDS, calls_to_follow
+from torchrec_asv.worker.long_job import MOST_FOLLOWED_SECONDS, calls_to_follow, most_in_a_slice
 
 # The host changes state between two calls this slow, so they run at once where they can.
 AT_ONCE_SECONDS = 0.01
@@ -172,18 +172,18 @@ class _Pairs:
 
     def _take(self, index: int, is_long: bool, is_at_once: bool = False) -> Sample:
         with ExitStack() as on_error:
-            workers, closers, paces, started = {}, [], [], self.lane.clock()
+            workers, closers, by_side, started = {}, [], {}, self.lane.clock()
             # The process that sets up second reads faster on memory-bound cases.
             for side, target in list(enumerate(self.targets))[:: -1 if index % 2 else 1]:
                 closer = on_error.enter_context(ExitStack())
                 forked = self.lane.worker(target, self.case)
                 workers[side] = worker = _on(target, partial(closer.enter_context, forked))
                 start = partial(worker.call, "timing.start", fresh=self.fresh)
-                number, seconds_per_call = _on(target, start)
-                self.numbers += [number] * (side == 0)
-                paces.append(_Pace(number, seconds_per_call))
+                by_side[side] = _Pace(*_on(target, start))
                 closers.append(partial(_on, target, closer.close))
             sides = [(target, workers[side]) for side, target in enumerate(self.targets)]
+            paces = self._even_out(sides, [by_side[side] for side in range(len(sides))])
+            self.numbers.append(paces[0].calls_in_a_slice)
             shortest, longest = self.sampling.seconds_per_pair
             turns = 0
             if is_long:
@@ -206,6 +206,17 @@ class _Pairs:
             if (seconds := self.lane.clock() - started) > SLOW_PAIR_SECONDS:
                 say(f"{self.case.name}: pair {len(self.numbers)} took {seconds:.0f} s")
             return sample
+
+    def _even_out(self, sides: _Sides, paces: list[_Pace]) -> list[_Pace]:
+        """A slice's first call finds the caches cold, so a dear `setup` shortens both sides'."""
+        if not self.fresh:
+            return paces
+        dearest = max(_on(t, partial(worker.call, "timing.setup_seconds")) for t, worker in sides)
+        most = most_in_a_slice(dearest)
+        for (target, worker), pace in zip(sides, paces, strict=True):
+            if pace.calls_in_a_slice > most:
+                _on(target, partial(worker.call, "timing.shorten_slices", calls=most))
+        return [_Pace(min(calls, most), seconds) for calls, seconds in paces]
 
     def _with_garbage(self, sample: Sample, sides: _Sides) -> Sample:
         """Adds the full collections that frozen imports spare, where the sides differ in them."""

@@ -50,7 +50,10 @@ def installed_versions() -> dict[str, str]:
 
 @inputs.watching_variables()
 def load_stack(threads: int, device: str, memory_limit: int) -> None:
-    gc.disable()  # Imports make little garbage, and much to search through.
+    # Imports make little garbage, so full collections are wasted. The young ones put the objects
+    # in the order that they have in a job, without which a full one later takes half again as long.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 2**30)
     import torch
 
     torch.set_num_threads(threads)
@@ -66,6 +69,7 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
             importlib.import_module(name)
     if memory_limit:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
+    gc.set_threshold(*thresholds)
     freeze_heap()
 
 

@@ -6,13 +6,12 @@ import time
 from . import collector, linux
 from .clocks import usage
 from .loading import shuffle_heap
+from .long_job import most_in_a_slice
 from .loop import Loop
 from .stopwatch import Lap, Stopwatch
 from .subject import ON_CUDA, Subject, current
 
 SLICE_SECONDS = 0.002
-# With the `setup` of each of its calls.
-LONGEST_SLICE_SECONDS = 0.025
 MOST_WARM_UP_SLICES = 16
 LONGEST_WARM_UP_SECONDS = 0.25
 STRAY_FAULTS = 8
@@ -31,6 +30,7 @@ class Sampler:
         self.number = 1
         # From one call to the next, with any `setup` between them.
         self.seconds_per_call = 0.0
+        self.setup_seconds = 0.0
 
     def warm_up(self) -> None:
         """Until a slice has its length, and the fork has copied or mapped the pages it uses."""
@@ -39,9 +39,8 @@ class Sampler:
             before, faults = clock(), usage().ru_minflt
             cost, _ = self.take_slice()
             self.seconds_per_call = max(cost, (clock() - before) / self.number, 1e-8)
-            # A slice's first call finds the caches cold, so `setup` must not decide their number.
-            number = round(min(SLICE_SECONDS / cost, LONGEST_SLICE_SECONDS / self.seconds_per_call))
-            number = max(1, number)
+            self.setup_seconds = self.seconds_per_call - cost
+            number = min(max(1, round(SLICE_SECONDS / cost)), most_in_a_slice(self.setup_seconds))
             is_steady = usage().ru_minflt - faults <= STRAY_FAULTS and number < 1.5 * self.number
             self.number, self.calls, self.spared_visits = number, 0, 0
             if (done > 2 and is_steady) or time.perf_counter() - started > LONGEST_WARM_UP_SECONDS:
@@ -89,6 +88,14 @@ def start(fresh: bool) -> tuple[int, float]:
         if sampler.loop.outlast_compiling():
             sampler.warm_up()
     return sampler.number, sampler.seconds_per_call
+
+
+def setup_seconds() -> float:
+    return _sampler[0].setup_seconds
+
+
+def shorten_slices(calls: int) -> None:
+    _sampler[0].number = calls
 
 
 def take_slice() -> tuple[float, float]:
