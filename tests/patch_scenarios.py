@@ -101,6 +101,13 @@ def compare_knows_that_a_higher_score_is_better(scene):
         names = rate.name, BUILD.benchmark.name
         assert "".join(row[2] for name in names for row in rows if name in row) == marks
         assert "higher_is_better" not in shown.err
+    conf = config.Config.load("asv.conf.json")
+    conf.workspace = scene.project.workspace
+    low, high = ([(rate.name, [], [n], [None], [None], "v", "machine", "env")] for n in (1, 2))
+    for before, after, has_fallen in ((low, high, False), (high, low, True)):
+        sides = {"resultset_1": before, "resultset_2": after}
+        for_continuous = Compare.print_table(conf, "a", "b", factor=1.1, split=False, **sides)
+        assert for_continuous == (has_fallen, not has_fallen)
 
 
 def a_read_more_is_shown_and_does_not_fail_continuous(scene):
