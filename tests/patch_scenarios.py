@@ -170,11 +170,6 @@ def publish_asks_git_nothing_twice_and_runs_no_python_in_a_fork(scene):
     assert len(questions) == len(set(questions)) > 0
 
 
-def a_refused_push_is_one_line(scene):
-    own_repository(scene)
-    refuses("Could not run `git push` .*: fatal: 'origin' does not appear", "gh-pages")
-
-
 def own_repository(scene):
     git(scene.root, "init", "-q")
     for name in ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"):
@@ -249,7 +244,6 @@ SCENARIOS = [
         publish_adds_our_pages_to_asvs_graphs,
     ),
     (["check_output"], publish_asks_git_nothing_twice_and_runs_no_python_in_a_fork),
-    (["check_output"], a_refused_push_is_one_line),
     (["GithubPages.run"], gh_pages_spares_a_repository_in_the_site),
     (["GithubPages.run"], gh_pages_commits_the_whole_site),
     (["detect_steps"], a_long_series_is_fitted_on_a_sample),

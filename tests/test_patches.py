@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import helpers
 import pytest
 from asv_runner.discovery import disc_benchmarks
-from patch_scenarios import SCENARIOS, asv, refuses
+from patch_scenarios import SCENARIOS, asv, own_repository, refuses
 from site_fixtures import BUILD, Project, git
 
 from torchrec_asv.plugin import patches
@@ -83,6 +83,11 @@ def test_every_patch_has_a_scenario():
 
 def test_continuous_refuses_to_be_quick(scene):
     refuses("could decide nothing", "continuous", "--quick", "HEAD")
+
+
+def test_a_refused_push_is_one_line(scene):
+    own_repository(scene)
+    refuses("Could not run `git push` .*: fatal: 'origin' does not appear", "gh-pages")
 
 
 def test_only_a_command_that_needs_new_commits_fetches(scene, tmp_path):
