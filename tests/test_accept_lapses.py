@@ -85,6 +85,5 @@ def test_with_no_results_diff_measures_whether_the_base_has_it(tmp_path):
     intended, later = clone.turn_dial(150), clone.turn_dial(225)
     workspace = make_workspace(tmp_path / "perf", clone.path, {"own.py": BENCHMARK})
     (workspace / "accepted.toml").write_text(entry("own.track_spins"))
-    # No timed case runs the dial, so the change is otherwise not judged.
-    assert "larger (accepted)" in diff(intended, 3).stdout
+    assert "larger (accepted)" in diff(intended, 0).stdout
     assert "has lapsed" in diff(later, 1).stderr

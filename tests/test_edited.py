@@ -8,7 +8,7 @@ from fakes import benchmark
 from torchrec_asv.core.edits import CommitReach, Edit, join_reach
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
-from torchrec_asv.reach.edited import edits_in, is_code, is_library
+from torchrec_asv.reach.edited import edits_in, is_code, is_library_edit
 from torchrec_asv.reach.plan import Plan
 
 SOURCE = dedent("""\
@@ -64,7 +64,7 @@ LOAD = "row.load()"
         ("gpu):\n        for row in self.", "gpu, n):\n        for row in n.", [(*READ, [7], [7])]),
         (
             "register(Table)",
-            "match LIMIT:\n    case 3: go()",
+            "match LIMIT:\n    case _: go()",
             [("module", "<module>", [19], [20])],
         ),
         ("return 2", "return 3", [(*READ, [15], [15])]),
@@ -129,7 +129,7 @@ def test_comments_and_formatting_are_no_edit(old, new):
 def test_what_a_case_loads_is_library_whatever_its_path():
     def is_listed(path, loaded):
         found = edits_in(path, b"X = 1", b"X = 2") if is_code(path) else []
-        return any(is_library(edit, [path] if loaded else []) for edit in found)
+        return any(is_library_edit(edit, [path] if loaded else []) for edit in found)
 
     always = ["sparse/jagged_tensor.py", "distributed/contest.py", "metrics/config.yaml"]
     if_loaded = [

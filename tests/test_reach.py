@@ -123,7 +123,7 @@ def test_a_removed_line_is_measured_on_the_base(dirty):
     slow_down(dirty, "unused")
     text = diff(dirty, "--tier", "reached", "--require-coverage", status=2).stdout
     assert "coverage is required, and 1 edit went unmeasured. Cases: 1 the same" in text
-    assert f"Measured in part:\n  branching ({PLANTED}:15): line 17 of the base did not run" in text
+    assert f"Measured in part:\n  branching ({PLANTED}:16): line 17 of the base did not run" in text
     assert f"Not measured:\n  unused ({PLANTED}:11): no case runs it." in text
 
 
@@ -165,10 +165,12 @@ def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
     fix = dirty.commit("Revert")
     slow_down(dirty, "unused", "src/")
     unseen.append(dirty.commit("Edit it again"))
+    dirty.append(f"src/{PLANTED}", "def added():\n    pass\n")
+    dirty.commit("Add what nothing runs")
     arguments = f"{dirty.start}..HEAD", "-b", "own.time_thread", "--format", "json"
 
     assert json.loads(invoke("coverage", *arguments, cwd=dirty.workspace).stdout) == {
-        "commits": 5,
+        "commits": 6,
         "edited": 4,
         "reached": 2,
         "not_run": [{"name": "unused", "file": PLANTED, "line": 11, "commits": unseen}],
@@ -176,6 +178,8 @@ def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
     found = json.loads(invoke("sweep", *arguments, *WIDE, cwd=dirty.workspace).stdout)
     assert [change["commit"] for change in found["changes"]] == [culprit, fix]
     assert found["commits_not_run"] == 2
+    said = invoke("sweep", *arguments[:3], *WIDE, cwd=dirty.workspace).stdout
+    assert "Not judged: 4 commits edited only code that no timed case runs" in said
     asv("publish", cwd=dirty.workspace)
     front_page = (dirty.workspace / "html" / "index.html").read_text()
     assert "Of 4 swept commits that edited a library function, 2 edited code that no" in front_page

@@ -108,8 +108,12 @@ class History:
     commits: list[Commit]
     series: list[Series] = field(default_factory=list)
     merged: dict[str, Commit] = field(default_factory=dict)
-    # Of the swept commits that edit a library function.
     reach: dict[str, CommitReach] = field(default_factory=dict)
+
+    @property
+    def editing(self) -> list[CommitReach]:
+        """The swept commits that edit a library function."""
+        return [item for item in self.reach.values() if item.edited]
 
     @cached_property
     def position(self) -> Mapping[str, int]:

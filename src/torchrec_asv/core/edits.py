@@ -48,6 +48,11 @@ class Edit(Struct, frozen=True):
         return self.file, self.name
 
     @property
+    def is_support(self) -> bool:
+        """An import or a new constant is there for other edits, and does not stand for them."""
+        return self.kind == "imports" or (self.kind == "value" and not self.is_on_both_sides)
+
+    @property
     def work(self) -> frozenset[tuple[int, Span]]:
         """The statements that must run for it to be measured, each with its side, 0 or 1."""
         sides = enumerate(self.statements)
@@ -90,7 +95,10 @@ class EditReach:
 
 
 class CommitReach(Struct, frozen=True):
-    """The existing library functions that a commit edits, and those that no timed call enters."""
+    """The existing library functions that a commit edits, and those that no timed call enters.
+
+    With none, the commit edits only other code, of which no case runs any.
+    """
 
     commit: str
     edited: frozenset[Place]
@@ -116,6 +124,8 @@ class Coverage:
 
     commits: int
     editing: list[CommitReach]
+    # The commits that edit only other code, of which no case runs any.
+    unseen: list[CommitReach] = field(default_factory=list)
     # Where each function was when it was last edited.
     lines: dict[Place, int] = field(default_factory=dict)
 

@@ -1,15 +1,15 @@
 """Which of the functions that a range of commits edits are entered by a timed call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from torchrec_asv.core.console import say
-from torchrec_asv.core.edits import CommitReach, Coverage
+from torchrec_asv.core.edits import CommitReach, Coverage, Edit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.history.edits import Edits
 from torchrec_asv.reach.edited import edits_in, is_code, is_library
 from torchrec_asv.reach.traces import traces_on
-from torchrec_asv.worker.tracer import Place
+from torchrec_asv.worker.tracer import MODULE
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -36,26 +36,39 @@ def find_coverage(
     `line` starts with the parent of the range. The `known` commits need no reading again.
     `files` may be those of a longer line.
     """
-    timed = [case for case in cases if case.metric == "time"]
-    entered: set[Place] = set()
-    loaded: set[str] = set()
-    for end in (line[0], line[-1]):
-        traces = traces_on(bench, bench.workspace.target_at(end)).of(timed)
-        entered.update(*(trace.timed for trace in traces.values()))
-        loaded.update(*(trace.loaded for trace in traces.values()))
+    # Whoever selects no time has asked about memory or a score alone.
+    timed = [case for case in cases if case.metric == "time"] or [c for c in cases if c.decides]
+    ends = (traces_on(bench, bench.workspace.target_at(end)) for end in (line[0], line[-1]))
+    traces = [trace for end in ends for trace in end.of(timed).values()]
+    entered = frozenset().union(*(trace.timed for trace in traces))
+    named = frozenset().union(*(trace.names for trace in traces))
+    loaded = frozenset().union(*(trace.loaded for trace in traces))
     coverage, files = Coverage(len(line) - 1, []), files or Edits(bench.workspace.history, line)
+
+    def is_felt(edit: Edit) -> bool:
+        if edit.kind == "function":
+            return edit.place in entered
+        return edit.file in loaded if edit.name == MODULE else edit.place in named
+
     with progress("Reading the edits", coverage.commits) as advance:
         for commit in line[1:]:
-            index = files.position[commit.id]
-            lines = {
-                edit.place: edit.line
-                for path in filter(is_code, files.files_of(index))
-                if commit.id not in known
-                for edit in edits_in(path, files.read(index - 1, path), files.read(index, path))
-                if edit.kind == "function" and edit.is_on_both_sides and is_library(edit, loaded)
-            }
+            edits = [] if commit.id in known else _edits_of(files, commit, loaded)
+            lines = {e.place: e.line for e in edits if e.kind == "function" and e.is_on_both_sides}
+            others = [edit for edit in edits if not edit.is_support] or edits
             if places := known[commit.id].edited if commit.id in known else frozenset(lines):
                 coverage.editing.append(CommitReach(commit.id, places, places - entered))
                 coverage.lines |= lines
+            elif others and not any(map(is_felt, others)):
+                coverage.unseen.append(CommitReach(commit.id, places, places))
             advance(1)
     return coverage
+
+
+def _edits_of(files: Edits, commit: Commit, loaded: Collection[str]) -> list[Edit]:
+    index = files.position[commit.id]
+    return [
+        edit
+        for path in files.files_of(index)
+        if is_code(path) and is_library(path, loaded)
+        for edit in edits_in(path, files.read(index - 1, path), files.read(index, path))
+    ]

@@ -36,11 +36,15 @@ def is_code(path: str) -> bool:
     return not _DOCUMENT.search(path)
 
 
-def is_library(edit: Edit, loaded: Collection[str]) -> bool:
+def is_library(path: str, loaded: Collection[str]) -> bool:
     """What a case has `loaded` is library. Of the rest, tests, examples and the like are not."""
-    # A working tree also holds what was built in it.
+    return path in loaded or not _BESIDE_THE_LIBRARY.search(path)
+
+
+def is_library_edit(edit: Edit, loaded: Collection[str]) -> bool:
+    """A working tree also holds what was built in it, so other files than Python may be strays."""
     is_stray = edit.kind == "file" and not (edit.is_on_both_sides or edit.file.endswith(".py"))
-    return edit.file in loaded or not (is_stray or _BESIDE_THE_LIBRARY.search(edit.file))
+    return edit.file in loaded if is_stray else is_library(edit.file, loaded)
 
 
 def edits_in(path: str, before: bytes | None, after: bytes | None) -> list[Edit]:

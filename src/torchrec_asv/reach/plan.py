@@ -100,11 +100,6 @@ class Plan:
 
 
 def _without_measured_support(reach: list[EditReach]) -> list[EditReach]:
-    """An import or a new constant serves other edits, and must not pass for having judged them."""
-
-    def is_support(edit: Edit) -> bool:
-        return edit.kind == "imports" or (edit.kind == "value" and not edit.is_on_both_sides)
-
-    if all(is_support(item.edit) for item in reach):
+    if all(item.edit.is_support for item in reach):
         return reach
-    return [item for item in reach if item.miss or not is_support(item.edit)]
+    return [item for item in reach if item.miss or not item.edit.is_support]

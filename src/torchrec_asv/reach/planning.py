@@ -7,7 +7,7 @@ from torchrec_asv.core.console import warn
 from torchrec_asv.core.edits import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Approach, Contact
-from torchrec_asv.reach.edited import is_library
+from torchrec_asv.reach.edited import is_library_edit
 from torchrec_asv.reach.import_effects import import_effects
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.trace import Questions, Trace
@@ -68,7 +68,7 @@ class _Planner:
                 f"is known. One is {unknown[0]}."
             )
         loaded = self._effects.loaded.union(*(trace.loaded for trace in plan.traces))
-        library = [edit for edit in self._edits if is_library(edit, loaded)]
+        library = [edit for edit in self._edits if is_library_edit(edit, loaded)]
         plan.edits = _worth_naming(library, {e for met in plan.contacts.values() for e in met})
         return plan
 

@@ -17,7 +17,12 @@ _REPORTS = re.compile(
     re.IGNORECASE,
 )
 _Chooses = ast.If | ast.While | ast.For | ast.AsyncFor | ast.Match | ast.match_case
-_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp
+_OPTIONAL_FIELDS: dict[type, tuple[str, ...]] = {
+    ast.Lambda: ("body",),
+    ast.IfExp: ("body", "orelse"),
+    ast.DictComp: ("value",),
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.GeneratorExp), ("elt",)),
+}
 # These have no instruction of their own that shows whether they ran.
 _Structure = Function | ast.ClassDef | ast.Try | ast.TryStar | ast.ExceptHandler
 _Declaration = ast.Global | ast.Nonlocal
@@ -78,7 +83,7 @@ def _rows(node: ast.AST, inside: str, is_in_function: bool, only_raises: bool) -
     is_silent = only_raises or _is_silent(node)
     if is_silent or not is_in_function:
         role = Role.SILENT if is_silent else Role.WORKS
-        yield Row(inside + ast.dump(head), Statement(_own_span(node), role), _prepared_by(node))
+        yield Row(inside + _text(head), Statement(_own_span(node), role), _prepared_by(node))
     else:
         yield from _with_branches(head, _own_span(node), _prepared_by(node), inside)
     for name, block in blocks.items():
@@ -91,40 +96,33 @@ def _rows(node: ast.AST, inside: str, is_in_function: bool, only_raises: bool) -
 
 
 def _with_branches(node: ast.AST, span: Span, prepares: Span | None, inside: str) -> Iterator[Row]:
-    cutter = _BranchCutter()
-    rest = cutter.visit(copy.deepcopy(node))
-    yield Row(inside + ast.dump(rest), Statement(span, Role.WORKS), prepares)
-    for branch in cutter.branches:
+    branches: list[ast.expr] = []
+    yield Row(inside + _text(node, branches), Statement(span, Role.WORKS), prepares)
+    for branch in branches:
         chooses = span_of(branch) if _only_chooses(branch) else None
         yield from _with_branches(branch, span_of(branch), chooses, f"{inside}branch ")
 
 
-class _BranchCutter(ast.NodeTransformer):
-    """Takes out the parts of an expression that call something, and may be passed over."""
-
-    def __init__(self) -> None:
-        self.branches: list[ast.expr] = []
-
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        if isinstance(node, ast.Assert) and node.msg:
-            node.msg = ast.Constant(ast.dump(node.msg))  # It only raises.
-        elif isinstance(node, ast.Lambda):
-            node.body = self._cut(node.body)
-        elif isinstance(node, ast.IfExp):
-            node.body, node.orelse = self._cut(node.body), self._cut(node.orelse)
-        elif isinstance(node, ast.BoolOp):
-            node.values[1:] = map(self._cut, node.values[1:])
-        elif isinstance(node, _Comprehension):
-            node.elt = self._cut(node.elt)
-        elif isinstance(node, ast.DictComp):
-            node.value = self._cut(node.value)
-        return super().generic_visit(node)
-
-    def _cut(self, branch: ast.expr) -> ast.expr:
-        if not any(isinstance(part, ast.Call) for part in ast.walk(branch)):
-            return branch
-        self.branches.append(branch)
-        return ast.Constant(...)
+def _text(node: Any, branches: list[ast.expr] | None = None, is_optional: bool = False) -> str:
+    """Writes a node out. Parts that call something and may be passed over go to `branches`."""
+    if isinstance(node, list):
+        return f"[{','.join([_text(item, branches) for item in node])}]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    if is_optional and branches is not None and any(type(n) is ast.Call for n in ast.walk(node)):
+        branches.append(node)  # type: ignore[arg-type]
+        return "..."
+    if isinstance(node, ast.BoolOp):
+        parts = [_text(value, branches, index > 0) for index, value in enumerate(node.values)]
+        return f"{type(node.op).__name__}({','.join(parts)})"
+    optional = _OPTIONAL_FIELDS.get(type(node), ())
+    parts = [
+        # An assertion's message only raises.
+        _text(getattr(node, name), None if name == "msg" else branches, name in optional)
+        for name in node._fields
+        if name not in ("ctx", "kind")
+    ]
+    return f"{type(node).__name__}({','.join(parts)})"
 
 
 def _is_silent(node: ast.AST) -> bool:
@@ -153,4 +151,4 @@ def _prepared_by(node: ast.AST) -> Span | None:
 
 
 def _only_chooses(value: object) -> bool:
-    return isinstance(value, ast.Lambda | ast.IfExp | ast.BoolOp | _Comprehension | ast.DictComp)
+    return isinstance(value, (ast.BoolOp, *_OPTIONAL_FIELDS))

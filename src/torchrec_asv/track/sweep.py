@@ -120,7 +120,7 @@ class Sweep:
             return None
         line, cases = self._line[self._start :], [c for c in self._cases.values() if c.decides]
         coverage = find_coverage(self._recorder.bench, line, cases, self._history.reach, edits)
-        self._recorder.store.save_reach(coverage.editing)
+        self._recorder.store.save_reach([*coverage.editing, *coverage.unseen])
         return coverage
 
     def _walk(

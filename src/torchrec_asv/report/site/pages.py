@@ -83,7 +83,7 @@ def _front_page(site: Site) -> Iterator[File]:
         trends=trends,
         trend_data=trend_data(site, trends),
         failing=[series for series in history.series if _is_failing(history, series)],
-        coverage=describe_coverage(list(history.reach.values())) if history.reach else "",
+        coverage=describe_coverage(history.editing) if history.reach else "",
         drifted=sorted(_drifted(site), key=lambda drift: -drift[1].value),
         swept_at=max((span.threshold for s in history.series for span in s.spans), default=0),
     )
@@ -103,7 +103,7 @@ def _lists(site: Site) -> Iterator[File]:
     rows = [row for group in groups.values() for row in group]
     yield _page(site, "cases.html", columns=columns, groups=groups, rows=rows)
     yield _sheet("cases.csv", grid_csv(site, rows))
-    editing = list(site.history.reach.values())
+    editing = site.history.editing
     functions = functions_not_run(editing)
     commits, position = site.history.commits, site.history.position
     yield _page(
