@@ -65,6 +65,7 @@ def disable_huge_pages() -> None:
 
 
 def trim_heap() -> None:
+    """Gives freed memory back to the kernel, from glibc and from jemalloc."""
     _libc.malloc_trim(0)
     if HAS_JEMALLOC:
         _tell_jemalloc("thread.tcache.flush")
