@@ -28,12 +28,12 @@ BENCHMARK = Benchmark(
 EPOCH = Epoch(name="e", stack="s", python="3.11", device="cpu", threads=1, reference="r", method=1)
 
 
-def propose_slowdown(github, sha, branch="topic", ratio=2.0, case=CASE):
+def propose_slowdown(github, sha, branch="topic", ratio=2.0, case=CASE, beside=()):
     """A pull request whose check has found the case slower."""
     pull = github.propose(sha, branch=branch)
     interval = Interval(ratio, ratio * 0.99, ratio * 1.01)
     slower = Comparison(case, "slower", values=(1, ratio), ratio=interval)
-    found = Diff("base", "head", 3, comparisons=[slower])
+    found = Diff("base", "head", 3, comparisons=[slower, *beside])
     report = Report(number=pull["number"], base=BASE, head=sha, found=found)
     github.run(pull, report=encode_report(report))
     return pull
@@ -75,6 +75,16 @@ class Fork(Clone):
         change = Change(commit=commit, name=NAME, metric="time", version="1", **sizes | fields)
         self.measured(commit, machine=machine)
         self.store(machine).save_findings([change], [])
+        return commit
+
+    def broke(self, commit, case=CASE):
+        write_catalog(self.results, [case.benchmark], {case.name})
+        failed = Reading(benchmark=case.name, params=(), version="1", status="failed")
+        self.store().save(self.workspace.history.commit(commit), [(case, failed)])
+        ends = {"kind": "commit", "since": self.git("rev-parse", f"{commit}^"), "commit": commit}
+        sizes = {"ratio": None, "low": None, "high": None, "confirmed": True, "status": "failed"}
+        change = Change(name=case.name, metric="time", version="1", **ends | sizes)
+        self.store().save_findings([change], [])
         return commit
 
     def followed_up(self, culprit, ratio=1.0):

@@ -7,6 +7,7 @@ from helpers import Clone, make_workspace
 from in_process import invoke, one_engine  # noqa: F401
 from site_fixtures import BUILD, FORWARD, TO_DICT, Project
 from test_accept import accept, entry, written
+from test_earlier_versions import edited
 
 from torchrec_asv.analysis.accepted import parse_accepted
 from torchrec_asv.analysis.comparison import Comparison
@@ -51,6 +52,33 @@ def test_diff_knows_from_stored_results_that_the_base_has_it(project, head, is_r
     slower = Comparison(BUILD, "slower", values=(1, 1.5), ratio=Interval(1.5, 1.4, 1.6))
     excuse_accepted(workspace, sides, [slower], [BUILD.benchmark])
     assert slower.is_regression == is_regression
+
+
+@pytest.mark.parametrize("is_fixed", [True, False], ids=["fixed", "earlier version"])
+def test_a_slowdown_of_the_past_does_not_use_it_up(tmp_path, is_fixed):
+    def accepted():
+        culprits = reviewed_culprits(project.workspace, project.workspace.load_history())
+        return [c.effects[0].stretch[-1] for c in culprits if c.state == "accepted"]
+
+    project = Project(tmp_path, 5)
+    project.accept(BUILD, 1.6, "Meant")
+    line, case = project.line(), BUILD
+    line.record(case, [1, 1.1])
+    line.found(case, 1, 1.1)
+    if is_fixed:
+        line.record(case, {2: 1})
+        line.found(case, 2, 1 / 1.1)
+    else:
+        case = edited(project, BUILD)
+        assert accepted() == [1]
+    line.record(case, {3: 1, 4: 1.5})
+    line.found(case, 4, 1.5)
+    assert accepted() == [4]
+
+    sides = tuple(map(project.workspace.target_at, project.commits[3:]))
+    slower = Comparison(case, "slower", values=(1, 1.5), ratio=Interval(1.5, 1.4, 1.6))
+    excuse_accepted(project.workspace, sides, [slower], [case.benchmark])
+    assert not slower.is_regression
 
 
 @pytest.mark.parametrize("home", ["clone/perf", "untracked", "own"])

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from site_fixtures import BUILD, TO_DICT, Project
 
 from torchrec_asv.analysis.culprits import find_culprits
+from torchrec_asv.core.records import Calibration
 from torchrec_asv.hosting.merge import merge_results
 from torchrec_asv.hosting.plan import start_of_case
 from torchrec_asv.report.site.pages import write_pages
@@ -75,7 +76,7 @@ def test_measuring_a_commit_again_keeps_every_version_and_invents_no_step(projec
     line.record(BUILD, [1, 2, 2])
     line.found(BUILD, 1, 2)
     second = edited(project, BUILD)
-    assert start_of_case(project.workspace.load_history(), BUILD.name, first=3) == 3
+    assert start_of_case(project.workspace.load_history(), BUILD.name, first=3) == 2
     line.record(second, {2: 7, 3: 7})
     assert measured(project.workspace) == [(1, [0, 1, 2]), (0, [2, 3])]
     assert states(project.workspace) == [(1, "open")]
@@ -121,3 +122,46 @@ def test_asv_rm_removes_every_version_for_good(project):
     assert measured(project.workspace) == []
     line.record(second, [2])
     assert measured(project.workspace) == [(0, [0])]
+
+
+def test_a_merge_keeps_an_earlier_version_where_only_the_other_copy_has_it(project, tmp_path):
+    results, theirs = project.root / "results", tmp_path / "theirs"
+    project.line().record(BUILD, [1, 1])
+    shutil.move(results, theirs)
+    second = edited(project, BUILD, unit="bytes")
+    project.line().record(edited(project, TO_DICT), [1, 1])
+    merge_results(theirs, results)
+    project.line().record(second, {1: 3})
+    assert measured(project.workspace) == [(1, [0, 1]), (0, [1]), (0, [0, 1])]
+    assert project.workspace.load_history().series[0].case.benchmark.unit == "seconds"
+
+
+def test_a_merge_keeps_what_the_other_list_knows_of_earlier_versions(project, tmp_path):
+    results, theirs = project.root / "results", tmp_path / "theirs"
+    project.line().record(BUILD, [1, 1])
+    edited(project, BUILD, unit="bytes")
+    shutil.move(results, theirs)
+    edited(project, BUILD, unit="bytes")
+    merge_results(theirs, results)
+    assert [row["unit"] for row in exported(project.root)] == ["seconds"] * 2
+
+
+def test_a_new_calibration_moves_an_earlier_version_too(project):
+    line = project.line()
+    line.record(BUILD, [1, 1])
+    line.record(edited(project, BUILD), {1: 3})
+    line.store.recalibrate([Calibration(BUILD.name, BUILD.benchmark.version, 2e-4)])
+    points = project.workspace.load_history().series[0].points
+    assert [point.value for point in points.values()] == pytest.approx([2e-4] * 2, rel=0.01)
+
+
+def test_going_back_to_a_version_keeps_the_cases_that_are_not_measured_again(project):
+    grid = {"params": [["1", "2"]]}
+    first = edited(project, TO_DICT, **grid).benchmark.cases
+    for case in first:
+        project.line().record(case, [1, 1])
+    project.line().record(edited(project, TO_DICT, version="other", **grid), [2, 2])
+    project.line().record(edited(project, TO_DICT, **grid), [3, 3])
+    history = project.workspace.load_history()
+    values = [p.value for c in first for p in history.current(c.name)[0].points.values()]
+    assert values == pytest.approx([3e-4, 3e-4, 1e-4, 1e-4], rel=0.01)

@@ -5,7 +5,8 @@ from hosted_fork import BENCHMARK, CASE, fork, propose_slowdown
 from msgspec.structs import replace
 from proposals import github
 
-from torchrec_asv.hosting.journal import Journal, Reported
+from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.hosting.journal import JOURNAL_FILE, Journal, Reported
 
 __all__ = ["fork", "github"]  # Fixtures.
 
@@ -45,3 +46,31 @@ def test_a_label_that_was_stored_with_no_bounds_closes_its_issue(fork, github):
     Journal(fork.results).add([Reported("commit", fork.first, culprit, "", (), accepted="By Ada")])
     fork.report(github)
     assert github.issues[0]["state"] == "closed"
+
+
+def test_a_label_that_could_not_turn_the_check_green_accepts_nothing(fork, github):
+    fork.night()
+    culprit = fork.changed(fork.commit("Slow"))
+    merge_labelled(fork, github, culprit, beside=[Comparison(OTHER, "failed", ("ok", "failed"))])
+    assert fork.report(github) == [culprit[:8]]
+
+
+def test_a_label_that_was_stored_with_no_bounds_hides_no_failure(fork, github):
+    fork.night()
+    culprit = fork.broke(fork.commit("Break"))
+    Journal(fork.results).add([Reported("commit", fork.first, culprit, "", (), accepted="By Ada")])
+    fork.report(github)
+    assert ["it breaks" in issue["title"] for issue in github.issues] == [True]
+
+
+def test_a_commit_whose_cost_is_accepted_gets_one_issue_for_what_it_breaks(fork, github):
+    fork.night()
+    journal = (fork.results / JOURNAL_FILE).read_bytes()
+    culprit = fork.changed(fork.commit("Slow"))
+    fork.report(github)
+    fork.accept(fork.broke(culprit, OTHER))
+    for _ in range(2):
+        fork.report(github)
+        (fork.results / JOURNAL_FILE).write_bytes(journal)
+    found = [("it breaks" in issue["title"], issue["state"]) for issue in github.issues]
+    assert found == [(False, "closed"), (True, "open")]

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import pytest
 from fakes import TIMED
 from github_stand_in import stand_in_without_waits
+from msgspec.structs import replace
 from simulated import simulated_engine
 from site_fixtures import Project, git
 
@@ -25,13 +26,14 @@ CRASH = CaseError("failed", "was killed by SIGSEGV in /home/someone/lib/ops.so")
 HANG = CaseError("failed", "gave no answer in 60 s", transient=True)
 NEEDS_STACK = CaseError("needs_stack", "needs a newer stack: No module named 'tomorrow'")
 SKIP = CaseError("skipped", "there is no module 'tomorrow'")
+STEADY = replace(TIMED.benchmark, name="other.Steady.time_it", method="other.Steady.time_it")
 
 
 class Watched(Project):
     """`levels` has each commit's true cost, or its error. Every commit edits what the case runs.
 
     Pairing the two positions of an item in `noisy` decides nothing. Once `cut_at` is to be
-    measured, time is up.
+    measured, time is up. The benchmark's version "faulty" runs nowhere, and `STEADY` never changes.
     """
 
     def __init__(self, folder, github, capsys):
@@ -39,6 +41,13 @@ class Watched(Project):
         self.github, self.capsys = github, capsys
         self.levels, self.noisy, self.cut_at, self.suite_key = [1], set(), None, "first"
         self.position = {self.commits[0].id: 0}
+        self.suite = [TIMED.benchmark]
+
+    def edit_benchmark(self, version="edited", **fields):
+        self.suite[0], self.suite_key = replace(TIMED.benchmark, version=version, **fields), version
+
+    def issues(self):
+        return [("it breaks" in item["title"], item["state"]) for item in self.github.issues]
 
     def add(self, *levels):
         """Returns the id of the first."""
@@ -50,6 +59,10 @@ class Watched(Project):
         return list(self.position)[-len(levels)]
 
     def cost(self, lane, target, case):
+        if case.benchmark.name == STEADY.name:
+            return 5e-3
+        if case.benchmark.version == "faulty":
+            raise CRASH
         level = self.levels[self.position.get(target.commit, 0)]
         level = level() if callable(level) else level
         if isinstance(level, CaseError):
@@ -60,7 +73,7 @@ class Watched(Project):
     def open_recorder(self, workspace):
         with simulated_engine(self.cost, spread=0.001) as engine:
             versions = {"python": "3.11.0"}
-            bench = Bench(workspace, engine, [TIMED.benchmark], versions, self.suite_key)
+            bench = Bench(workspace, engine, self.suite, versions, self.suite_key)
             yield Recorder(bench, is_dry=False)
 
     def night(self):
@@ -140,9 +153,59 @@ def test_a_failure_that_does_not_repeat_blames_nobody_and_is_tried_again(watched
     assert watched.github.issues == []
 
 
-def test_another_processor_that_never_failed_closes_nothing(watched, monkeypatch):
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_slowdown_that_comes_with_the_mend_has_its_own_issue(watched, is_edited):
     watched.add(CRASH)
     watched.night()
+    if is_edited:
+        watched.edit_benchmark()
+    watched.add(2)
+    assert "Regression: 1 change" in watched.night()
+    assert watched.issues() == [(True, "closed"), (False, "open")]
+
+
+def test_a_case_that_ran_before_is_missed_once_its_new_version_fails(watched):
+    watched.suite.append(STEADY)
+    watched.edit_benchmark("faulty")
+    culprit = watched.add(2, 2)
+    assert "Undecided: 1 case that ran before cannot run" in watched.night()
+    watched.edit_benchmark("mended")
+    watched.add(2)
+    assert "Regression: 1 change" in watched.night()
+    assert [culprit[:8] in issue["title"] for issue in watched.github.issues] == [True]
+
+
+def test_an_open_stretch_outlasts_an_edit_and_is_tried_with_the_new_version(watched):
+    culprit = watched.add(1.5, 1.5)
+    watched.noisy = {(1, 2)}
+    watched.night()
+    watched.edit_benchmark()
+    watched.add(1.5)
+    assert "Undecided: a stretch of commits stays open" in watched.night()
+    watched.edit_benchmark("again")
+    watched.noisy = set()
+    assert "Regression: 1 change" in watched.night()
+    assert [culprit[:8] in issue["title"] for issue in watched.github.issues] == [True]
+    watched.edit_benchmark("once more")
+    watched.add(1.5)
+    assert "No new regression" in watched.night()
+
+
+def test_an_open_stretch_ends_with_its_case(watched):
+    watched.add(1.5)
+    watched.noisy = {(1, 2)}
+    watched.night()
+    watched.edit_benchmark(params=[["7"]], param_names=["size"])
+    watched.add(1.5)
+    assert "No new regression" in watched.night()
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_another_processor_that_never_failed_closes_nothing(watched, monkeypatch, is_edited):
+    watched.add(CRASH)
+    watched.night()
+    if is_edited:
+        watched.edit_benchmark()
     watched.levels[-1] = 1
     watched.add(1)
     with monkeypatch.context() as patch:

@@ -104,10 +104,14 @@ def undecided_in(
 
 
 def _ending(history: History, name: str, last: int) -> str | None:
-    """The case's status at `last`, if it was tried there and had a value before."""
-    lines = history.current(name)
-    if not any(series.valued and series.valued[0] < last for series in lines):
-        return None
+    """The case's status at `last`, if it was tried there and had a value before.
+
+    A value of any version shows that it once ran. Only one of the current version compares.
+    """
+    lines, status = history.current(name), None
     if tried := [series.points[last] for series in lines if last in series.points]:
-        return max(tried, key=lambda point: point.measured_at).status
-    return "ok" if last in history.settled(s for series in lines for s in series.spans) else None
+        status = max(tried, key=lambda point: point.measured_at).status
+    elif last in history.settled(span for series in lines for span in series.spans):
+        status = "ok"
+    before = lines if status == "ok" else history.by_case[name]
+    return status if any(series.valued and series.valued[0] < last for series in before) else None

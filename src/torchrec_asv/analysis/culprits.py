@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -155,7 +155,10 @@ def find_culprits(
     for name, case in history.cases.items():
         if case.can_regress:
             effects += _effects_of_case(history, history.by_case[name], rule.for_case(case))
-    entries = list(pinned(accepted, [(e.stretch, e.regression) for e in effects if e.is_slower]))
+    entries = list(accepted)
+    # An earlier version's slowdown gets an entry with no commit only if no later one's takes it.
+    for age in sorted({effect.series.line.age for effect in effects}):
+        entries = list(pinned(entries, open_slowdowns(effects, age)))
     for effect in effects:
         if effect.state == "open":
             _hold_against(entries, effect)
@@ -172,6 +175,12 @@ def find_culprits(
         for id_ in {effect.fixed_by.culprit_id for effect in culprit.effects if effect.fixed_by}:
             culprits[id_].fixes.append(culprit)
     return list(culprits.values())
+
+
+def open_slowdowns(effects: Iterable[Effect], age: int = 0) -> list[tuple[range, Regression]]:
+    """Those of one version that are still there, as `pinned` takes them."""
+    lasting = (e for e in effects if e.state == "open" and e.series.line.age == age)
+    return [(effect.stretch, effect.regression) for effect in lasting]
 
 
 def _effects_of_case(history: History, lines: Sequence[Series], rule: Rule) -> list[Effect]:

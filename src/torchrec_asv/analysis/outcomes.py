@@ -40,16 +40,19 @@ def runs_again_at(history: History, failed: Series, position: int) -> Commit | N
 
     Another processor may never have failed, and an earlier epoch or version says nothing of today.
     """
-    line, found = failed.line, []
-    for series in history.by_case[failed.case.name]:
-        since = position
+    line, lines, found = failed.line, history.by_case[failed.case.name], []
+    failed_at = {line.machine.name: position}
+    for series in lines:
+        for at, point in series.points.items():
+            if point.value is None and at >= position:
+                machine = series.line.machine.name
+                failed_at[machine] = min(at, failed_at.get(machine, at))
+    for series in lines:
         if series.line.era != line.era:
             is_later = series.line.epoch.started_at >= line.epoch.started_at
             if not is_later or series.line.age > line.age:
                 continue
-        elif series.line.machine.name != line.machine.name:
-            failures = (at for at, point in series.points.items() if point.value is None)
-            since = next((at for at in failures if at >= position), len(history.commits))
+        since = failed_at.get(series.line.machine.name, len(history.commits))
         found += [at for at in series.valued if at >= since][:1]
     return history.commits[min(found)] if found else None
 

@@ -90,27 +90,33 @@ def suggested_steps(
 
 
 def open_steps(history: History, name: str, rule: Rule) -> set[int]:
-    """The positions whose step a search left undecided, and none on any line has settled."""
-    left = {at for low, high in _tried(history, name) for at in range(low + 1, high + 1)}
-    for series in history.current(name) if left else ():
-        left -= history.settled(spans_for(series, rule.for_case(series.case)))
-        left -= {step.stretch[-1] for step in placed(history, series.failures)}
+    """The positions whose step a search left undecided, and none on any line has settled.
+
+    A later version of the benchmark settles them for an earlier one, but not the other way round.
+    """
+    lines, left = history.by_case.get(name, []), set[int]()
+    for age in sorted({series.line.age for series in lines}, reverse=True):
+        version = [series for series in lines if series.line.age == age]
+        left |= {at for low, high in _tried(history, version) for at in range(low + 1, high + 1)}
+        for series in version if left else ():
+            left -= history.settled(spans_for(series, rule.for_case(series.case)))
+            left -= {step.stretch[-1] for step in placed(history, series.failures)}
     return left
 
 
 def open_stretches(history: History, name: str, rule: Rule) -> list[tuple[int, int]]:
     """The ends of each undecided stretch that still holds an open step."""
-    steps, tried = open_steps(history, name, rule), _tried(history, name)
+    steps, tried = open_steps(history, name, rule), _tried(history, history.by_case.get(name, []))
     left = [(low, high) for low, high in tried if not steps.isdisjoint(range(low + 1, high + 1))]
     return sorted(ends for ends in left if not any(_lies_in(ends, other) for other in left))
 
 
-def _tried(history: History, name: str) -> set[tuple[int, int]]:
+def _tried(history: History, lines: Iterable[Series]) -> set[tuple[int, int]]:
     """Without those that a rebase dropped."""
     position = history.position
     return {
         (position[item.first], position[item.last])
-        for series in history.current(name)
+        for series in lines
         for item in series.undecided
         if item.first in position and item.last in position
     }

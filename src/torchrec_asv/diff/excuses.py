@@ -9,7 +9,7 @@ from copy import copy
 
 from torchrec_asv.analysis.accepted import ACCEPTED_FILE, Accepted, pinned
 from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.culprits import find_culprits
+from torchrec_asv.analysis.culprits import find_culprits, open_slowdowns
 from torchrec_asv.analysis.rules import Policy, Rule
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.programs import ProgramError
@@ -70,7 +70,7 @@ def _why_lapsed(workspace: Workspace, entry: Accepted, base: Target, cases: Sequ
     if not (base.commit and holder):
         return ""
     culprits = find_culprits(workspace.load_history(), workspace.threshold)
-    slower = [(e.stretch, e.regression) for c in culprits for e in c.effects if e.is_slower]
+    slower = open_slowdowns(effect for culprit in culprits for effect in culprit.effects)
     for taken in pinned([entry], slower):
         if taken.commit and _leads_to(holder, taken.commit, base.commit):
             return f"its slowdown came with {taken.commit[:8]}, which the base has"

@@ -26,14 +26,23 @@ MOST_ROWS = 25
 LONGEST_TEXT = 300
 
 CLOSING_MARKER = "<!-- torchrec-asv closes this -->"
-_MARKER = re.compile(r"<!-- torchrec-asv (\w+) (\w+) (\w+) (\w+) ([\w,]+) -->")
+_MARKER = re.compile(r"<!-- torchrec-asv (\w+) (\w+) (\w+) (\w+) ([\w,]+)( failure)? -->")
 
 
 def read_marker(body: str, issue: int) -> Reported | None:
     """Finds an issue's record. It must start a line, where no commit's subject can stand."""
     for found in filter(None, map(_MARKER.match, body.splitlines())):
-        return Reported(found[1], found[2], found[3], found[4], tuple(found[5].split(",")), issue)
+        kind, since, commit, fingerprint, cases, failure = found.groups()
+        digests = tuple(cases.split(","))
+        return Reported(kind, since, commit, fingerprint, digests, issue, is_failure=bool(failure))
     return None
+
+
+def _marker(record: Reported) -> str:
+    words = [record.kind, record.since, record.commit, record.fingerprint, ",".join(record.cases)]
+    if record.is_failure:
+        words.append("failure")
+    return f"<!-- torchrec-asv {' '.join(words)} -->"
 
 
 def issue_title(culprit: Culprit) -> str:
@@ -52,9 +61,8 @@ def issue_title(culprit: Culprit) -> str:
 def issue_body(culprit: Culprit, record: Reported, commit_url: str) -> str:
     effects = open_effects(culprit)
     ends = [culprit.commit] if culprit.kind == "commit" else [culprit.since, culprit.commit]
-    marker = record.kind, record.since, record.commit, record.fingerprint, ",".join(record.cases)
     blocks = [
-        f"<!-- torchrec-asv {' '.join(marker)} -->",
+        _marker(record),
         _lead(culprit, commit_url),
         markdown_table(
             ["Commit", "Subject", "Author"],
@@ -65,24 +73,22 @@ def issue_body(culprit: Culprit, record: Reported, commit_url: str) -> str:
     if causes := why_changed(effects[0].change):
         rows = ([_text(without_paths(cause))] for cause in causes)
         blocks.append(markdown_table(["What differs in the first case"], rows))
-    failures = [effect for effect in effects if effect.change.is_failure]
-    if reasons := dict.fromkeys(_text(without_paths(e.change.reason)) for e in failures):
+    if record.is_failure:
+        reasons = dict.fromkeys(_text(without_paths(e.change.reason)) for e in effects)
         blocks += _table(["Why it no longer runs"], [[reason] for reason in reasons])
     blocks += [
         "To measure it again, in the workspace's folder:",
         f"    {printable(culprit.command)}",
     ]
-    if failures:
-        debug = debug_command(failures[0].series.case, culprit.commit.id[:12])
+    if record.is_failure:
+        debug = debug_command(effects[0].series.case, culprit.commit.id[:12])
         blocks += ["To see the failure in full:", f"    {printable(without_paths(debug))}"]
-    if culprit.can_be_accepted:
+    else:
         blocks += [
             "If the cost is intended, run this there and commit `accepted.toml`:",
             f"    {printable(culprit.accept_command)}",
         ]
-    until = "the regression is fixed or accepted"
-    if failures:
-        until = f"each case runs again{f', and {until}' if culprit.can_be_accepted else ''}"
+    until = "each case runs again" if record.is_failure else "the regression is fixed or accepted"
     blocks.append(
         f"The nightly job closes this issue once {until}. No other is opened for this change."
     )

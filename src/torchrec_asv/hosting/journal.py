@@ -39,6 +39,7 @@ class Reported(Struct, frozen=True, tag="reported"):
 
     `since` and `commit` are its ends on the main line, and `cases` are digests of case names.
     `accepted` says whose label accepted all of it, before labels had bounds.
+    `is_failure` tells the cases that it broke from its cost, which is reported apart.
     """
 
     kind: str
@@ -48,6 +49,7 @@ class Reported(Struct, frozen=True, tag="reported"):
     cases: tuple[str, ...]
     issue: int = 0
     accepted: str = ""
+    is_failure: bool = False
 
 
 class Labelled(Struct, frozen=True, tag="labelled"):

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from torchrec_asv.core.files import write_atomically
 from torchrec_asv.hosting.journal import Journal
-from torchrec_asv.store.asv_format import read_json, read_result_file, write_json
+from torchrec_asv.store.asv_format import read_result_file
 from torchrec_asv.store.calibration import joined
+from torchrec_asv.store.catalog import merge_catalog
 from torchrec_asv.store.results import Store, all_stores
-
-CATALOG_FILE = "benchmarks.json"
 
 
 def is_result_name(name: str) -> bool:
@@ -36,9 +35,7 @@ def merge_results(theirs: Path, ours: Path) -> None:
     if not differing:
         return
     Journal(ours).add(Journal(theirs).entries)
-    if listed := read_json(theirs / CATALOG_FILE, "version"):
-        own = read_json(ours / CATALOG_FILE, "version") or {}
-        write_json(ours / CATALOG_FILE, {**listed, **own}, indent=1)
+    merge_catalog(theirs, ours)
     for other in all_stores(theirs.resolve()):
         store = Store(ours, other.machine, other.epoch)
         _take_findings(other, store)
@@ -62,7 +59,8 @@ def _take_findings(other: Store, store: Store) -> None:
 
 def _take_later_readings(other: Store, store: Store, differing: Collection[Path]) -> None:
     for path in other.folder.glob(f"*-{other.epoch.env_name}.json"):
-        if path in differing and (content := read_result_file(path)):
+        differs = path in differing or path.with_suffix(".jsonl") in differing
+        if differs and (content := read_result_file(path)):
             commit = content["commit_hash"]
             own = store.versions_at(commit)
             later = [

@@ -10,7 +10,7 @@ from torchrec_asv.diff.accept import entry_for
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import PullRequest
 from torchrec_asv.hosting.journal import Journal, Labelled
-from torchrec_asv.hosting.label import LABEL, find_labelling, has_label
+from torchrec_asv.hosting.label import LABEL, can_accept, find_labelling, has_label
 from torchrec_asv.hosting.regressions import find_regressions, open_effects
 from torchrec_asv.hosting.vetting import find_measured
 from torchrec_asv.workspace.workspace import Workspace
@@ -22,7 +22,7 @@ def note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
     noted = [entry for entry in journal.entries if isinstance(entry, Labelled)]
     rebased = {old.fingerprint: old.entries for old in noted if old.commit not in history.position}
     for culprit, record in find_regressions(workspace, journal, history):
-        if not open_effects(culprit):
+        if record.is_failure or not open_effects(culprit):
             continue
         entries = rebased.get(record.fingerprint, ())
         if not entries and (pull := merged_by(record.commit)) and has_label(pull):
@@ -47,7 +47,7 @@ def _accepted_by_label(
         return ()
     folder = str(workspace.root.relative_to(workspace.history.path))
     measured = find_measured(github, pull, folder)
-    if not (measured and measured.report):
+    if not (measured and measured.report and can_accept(measured.report.found)):
         return ()
     reason = f"{labelling.by} set the label '{LABEL}' on pull request {pull.number}"
     return tuple(

@@ -151,8 +151,8 @@ def _sweep(recorder: Recorder, first_id: str, tip_id: str, cases: Sequence[Case]
 def _retry(
     recorder: Recorder, history: History, undecided: Sequence[Undecided], cases: Sequence[Case]
 ) -> None:
-    selected = {(case.name, case.benchmark.version) for case in cases}
-    if due := [item for item in undecided if (item.name, item.version) in selected]:
+    selected = {case.name for case in cases}
+    if due := [item for item in undecided if item.name in selected]:
         say("Trying again what earlier nights could not decide.")
         start = min(history.position[item.first] for item in due)
         names = {item.name for item in due}

@@ -51,12 +51,12 @@ def backfill_end(journal: Journal, history: History) -> int:
 def start_of_case(history: History, name: str, first: int) -> int:
     """Asks every machine's line, since each night may run on another model.
 
-    Where the case could not run at `first`, it goes back to its last value. What an unfinished
-    night has settled is passed over.
+    Where the case could not run at `first`, it goes back to its last value in any version. What
+    an unfinished night has settled is passed over.
     """
-    lines = history.current(name)
+    lines = history.by_case.get(name, [])
     valued = (position for series in lines for position in series.valued if position <= first)
-    settled = history.settled(span for series in lines for span in series.spans)
+    settled = history.settled(span for series in history.current(name) for span in series.spans)
     start = max(valued, default=first)
     while start + 1 in settled:
         start += 1

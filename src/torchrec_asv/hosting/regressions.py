@@ -1,7 +1,8 @@
 """A history's regressions as the journal records them, and when two records mean the same one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from torchrec_asv.analysis.accepted import Accepted
 from torchrec_asv.analysis.culprits import Culprit, Effect, find_culprits
@@ -14,10 +15,19 @@ Regression = tuple[Culprit, Reported]
 
 
 def find_regressions(workspace: Workspace, journal: Journal, history: History) -> list[Regression]:
-    """Each culprit with a confirmed regression in any state, and its record."""
+    """Each culprit with a confirmed regression in any state, and its record.
+
+    One that both breaks cases and costs more comes twice, with the effects of each kind.
+    """
     accepted = [*workspace.accepted, *accepted_by_labels(journal)]
     culprits = find_culprits(history, workspace.threshold, accepted)
-    return [(item, _record(item, history)) for item in culprits if confirmed_effects(item)]
+    parts = (part for culprit in culprits for part in _failures_and_costs(culprit))
+    return [(part, _record(part, history)) for part in parts if confirmed_effects(part)]
+
+
+def _failures_and_costs(culprit: Culprit) -> Iterator[Culprit]:
+    yield replace(culprit, effects=[e for e in culprit.effects if e.change.is_failure])
+    yield replace(culprit, effects=[e for e in culprit.effects if not e.change.is_failure])
 
 
 def accepted_by_labels(journal: Journal) -> list[Accepted]:
@@ -50,10 +60,13 @@ def _record(culprit: Culprit, history: History) -> Reported:
         commit=(culprit.merge or culprit.commit).id,
         fingerprint=fingerprint(culprit.commit),
         cases=tuple(sorted({digest(effect.change.name)[:8] for effect in culprit.leading})),
+        is_failure=culprit.effects[0].change.is_failure,
     )
 
 
 def is_same(new: Reported, old: Reported, history: History) -> bool:
+    if new.is_failure != old.is_failure:
+        return False
     position = history.position
     if old.since not in position or old.commit not in position:
         return new.fingerprint == old.fingerprint  # It was rebased.

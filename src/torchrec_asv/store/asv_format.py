@@ -10,7 +10,7 @@ from typing import Any
 from asv_runner.statistics import compute_stats
 
 from torchrec_asv.core.files import write_atomically
-from torchrec_asv.core.records import Benchmark, Reading
+from torchrec_asv.core.records import Reading
 from torchrec_asv.store.files import set_aside
 
 API_VERSION = 2
@@ -58,19 +58,33 @@ def read_cells(content: dict[str, Any]) -> Iterator[Reading]:
             yield reading
 
 
-def put_cell(content: dict[str, Any], benchmark: Benchmark, reading: Reading) -> None:
-    """Keeps the row's other cells, also those of parameter values that are no longer tracked."""
-    row = named_row(content, benchmark.name) if benchmark.name in content["results"] else {}
-    cells, grid = {}, benchmark.params
-    if row.get("version") == benchmark.version and len(row["params"]) == len(grid):
-        cells, grid = _cells(row), widest_grid(grid, row["params"])
+def has_room_for(content: dict[str, Any], reading: Reading) -> bool:
+    """Whether its benchmark has no row, or one of its version."""
+    if reading.benchmark not in content["results"]:
+        return True
+    row = named_row(content, reading.benchmark)
+    return (row.get("version"), len(row["params"])) == (reading.version, len(reading.params))
+
+
+def put_cell(
+    content: dict[str, Any], reading: Reading, grid: list[list[str]] | None = None
+) -> None:
+    """Keeps the row's other cells, also those of parameter values that are no longer tracked.
+
+    `grid` has the values that are tracked. A row of another version is started anew.
+    """
+    cells, needed = {}, [[value] for value in reading.params]
+    if reading.benchmark in content["results"] and has_room_for(content, reading):
+        row = named_row(content, reading.benchmark)
+        cells, needed = _cells(row), widest_grid(row["params"], needed)
+    grid = widest_grid(grid or needed, needed)
     cells[reading.params] = _cell(reading)
     ordered = [cells.get(params, {"result": math.nan}) for params in product(*grid)]
-    row = {"params": grid, "version": benchmark.version, "started_at": reading.measured_at * 1000}
+    row = {"params": grid, "version": reading.version, "started_at": reading.measured_at * 1000}
     for column in PER_CASE:
         values = [cell.get(column) for cell in ordered]
         row[column] = values if any(value is not None for value in values) else None
-    content["results"][benchmark.name] = [row.get(name) for name in content["result_columns"]]
+    content["results"][reading.benchmark] = [row.get(name) for name in content["result_columns"]]
 
 
 def widest_grid(grid: list[list[str]], earlier: list[list[str]]) -> list[list[str]]:

@@ -24,7 +24,11 @@ class Earlier(msgspec.Struct):
     version: str
     unit: str
     param_names: list[str]
-    higher_is_better: bool
+    higher_is_better: bool = False
+
+    @classmethod
+    def of(cls, old: Benchmark) -> "Earlier":
+        return cls(old.version, old.unit, old.param_names, old.higher_is_better)
 
 
 def as_asv_entry(benchmark: Benchmark) -> dict[str, Any]:
@@ -59,14 +63,28 @@ def write_catalog(results: Path, suite: Sequence[Benchmark], selected: set[str])
             grid = widest_grid(benchmark.params, old.params)
             benchmark = msgspec.structs.replace(benchmark, params=grid)
         elif old:
-            described = Earlier(old.version, old.unit, old.param_names, old.higher_is_better)
-            earlier.setdefault(old.name, []).append(described)
+            earlier.setdefault(old.name, []).append(Earlier.of(old))
         if benchmark.name in listed:
             entries[benchmark.name] = benchmark
     content = {name: as_asv_entry(benchmark) for name, benchmark in entries.items()}
     for name, versions in earlier.items():
         content[name]["earlier"] = msgspec.to_builtins(versions)
     write_json(results / "benchmarks.json", {**content, "version": API_VERSION}, indent=1)
+
+
+def merge_catalog(theirs: Path, ours: Path) -> None:
+    """Our entry of a benchmark stands, and gains as earlier every other version that they know."""
+    if not (listed := read_json(theirs / "benchmarks.json", "version")):
+        return
+    content = listed | (read_json(ours / "benchmarks.json", "version") or {})
+    known, offered = read_earlier(ours), read_earlier(theirs)
+    for benchmark in read_catalog(theirs):
+        entry, versions = content[benchmark.name], known.get(benchmark.name, [])
+        for version in [*offered.get(benchmark.name, []), Earlier.of(benchmark)]:
+            if version not in versions and version != msgspec.convert(entry, Earlier):
+                versions.append(version)
+                entry["earlier"] = msgspec.to_builtins(versions)
+    write_json(ours / "benchmarks.json", content, indent=1)
 
 
 def as_it_was(

@@ -23,6 +23,7 @@ class _Catalog:
         self._earlier = read_earlier(results)
         cases = (case for entry in self._benchmarks.values() for case in entry.cases)
         self.listed = {(case.name, case.benchmark.version): case for case in cases}
+        self.names = {name for name, _ in self.listed}
 
     def earlier_case(self, reading: Reading) -> Case | None:
         """None, where the benchmark was taken off the list."""
@@ -84,7 +85,9 @@ def _read_series(store: Store, catalog: _Catalog, shown: Mapping[str, int]) -> d
                 found[key] = Series(case, line)
             if series := found.get(key):
                 series.points[position] = Point.of(series.case, reading)
-    findings: list[_Finding] = [*store.changes(), *store.searched(), *store.follow_ups()]
+    # Nothing could ever decide a stretch of a case that its benchmark no longer has.
+    searched = (s for s in store.searched() if isinstance(s, Span) or s.name in catalog.names)
+    findings: list[_Finding] = [*store.changes(), *searched, *store.follow_ups()]
     for finding in findings:
         if series := found.get((finding.name, finding.version)):
             _attach(series, finding, shown)

@@ -74,16 +74,21 @@ class Store:
             kept = [
                 r for r in self._details(content) if not stored or r.benchmark in stored["results"]
             ]
-            details = {(r.name, r.version): r for r in [*superseded, *kept]}
+            unplaced = [*_superseded(content, kept), *superseded]
+            details = {(r.name, r.version): r for r in [*kept, *unplaced]}
             for case, reading in measured:
-                asv_format.put_cell(content, case.benchmark, reading)
+                asv_format.put_cell(content, reading, case.benchmark.params)
                 details[case.name, reading.version] = reading
+            # A benchmark with no row counts as removed, and so does a case that its row lacks.
+            for reading in unplaced:
+                if asv_format.has_room_for(content, reading):
+                    asv_format.put_cell(content, details[reading.name, reading.version])
             # Ours first: a reading counts only once asv's file has it too.
             write_records(path.with_suffix(".jsonl"), "readings", details.values())
             asv_format.write_json(path, content)
 
     def amend(self, commit: str, readings: Sequence[Reading]) -> None:
-        """For a commit that has a file. Only the listed version of a case goes into asv's."""
+        """For a commit that has a file. Only the listed version displaces another in asv's."""
         if readings:
             cases = self._listed_cases
             current = [(cases[key], r) for r in readings if (key := (r.name, r.version)) in cases]
@@ -107,9 +112,8 @@ class Store:
         """The readings move first, so that a second call finishes an interrupted one."""
         seconds = {item.key: item.seconds for item in calibrations}
         with self._lock:
-            for commit, readings in self.all_readings():
-                moved = [rescaled(reading, seconds) for reading in readings.values()]
-                self.amend(commit, [item for item in moved if item != readings[item.name]])
+            for commit, readings in self.every_version():
+                self.amend(commit, [new for r in readings if (new := rescaled(r, seconds)) != r])
             self.write_calibrations(calibrations)
 
     def restore_calibrations(self) -> None:
@@ -168,7 +172,7 @@ class Store:
         if stored := read_records(self._path("calibration"), Calibration):
             return stored
         # A new calibration would put a step into every series, and the readings hold the old.
-        return used_by(reading for _, found in self.all_readings() for reading in found.values())
+        return used_by(reading for _, found in self.every_version() for reading in found)
 
     @cached_property
     def _listed_cases(self) -> dict[tuple[str, str], Case]:
@@ -226,13 +230,7 @@ class Store:
 
 
 def _superseded(content: dict[str, Any], details: Iterable[Reading]) -> list[Reading]:
-    rows = {name: asv_format.named_row(content, name) for name in content["results"]}
-    held = {name: (row.get("version"), len(row["params"])) for name, row in rows.items()}
-    return [
-        migrated(reading)
-        for reading in details
-        if held.get(reading.benchmark) not in (None, (reading.version, len(reading.params)))
-    ]
+    return [migrated(r) for r in details if not asv_format.has_room_for(content, r)]
 
 
 def _identity(finding: Change | Span | Undecided) -> object:
