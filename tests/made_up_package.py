@@ -28,10 +28,12 @@ COPY = EARLY
 EARLY = 7
 DISTANT = 1
 TABLE = {"size": 1}
+STEPS = {False: lambda: abs(1), True: lambda: abs(2)}
 """
 _STATE = """\
 import dataclasses
 import os
+import random
 from torchrec.meter import spend
 class Holder:
     def __init__(self):
@@ -39,10 +41,12 @@ class Holder:
 HOLD = Holder()
 class Sizes:
     width = 1
+    spare = 1
 @dataclasses.dataclass
 class Options:
     depth: int = 1
 HOOKS = []
+SEED = random.Random().random()
 def hook(function):
     HOOKS.append(function)
     return function
@@ -77,6 +81,9 @@ from torchrec.tests import helper_§
 class Base:
     def size(self):
         return 1
+class Large:
+    def size(self):
+        return 70
 class Part(Base):
     pass
 def inner(amount=consts.DEFAULT):
@@ -88,7 +95,8 @@ def call(flag):
     spend(12)
     if flag:
         spend(13)
-        spend(consts.BEHIND_FLAG)
+        spend(consts.BEHIND_FLAG + state.Sizes.spare)
+    spend(consts.STEPS[flag]() + int(state.SEED))
     spend(14) if flag else spend(15)
     later = lambda: spend(16)
     flag and later()
@@ -141,6 +149,16 @@ EDITS = {
     "new branch": ("calls", _END, f"{_END}    if flag:\n        spend(#)\n"),
     "new branch in one line": ("calls", _END, f"{_END}    if flag: spend(#)\n"),
     "new branch that is taken": ("calls", _END, f"{_END}    if not flag:\n        spend(#)\n"),
+    "named flag": ("calls", _END, f"{_END}    on = bool(flag)\n    if on:\n        spend(#)\n"),
+    "flag in a function": (
+        "calls",
+        _END,
+        f"{_END}    if is_on(flag):\n        spend(#)\ndef is_on(flag):\n    return flag\n",
+    ),
+    "base class": ("calls", "Part(Base)", "Part(Large)"),
+    "lambda in a table": ("consts", "abs(1)", "abs(#)"),
+    "spare lambda in a table": ("consts", "abs(2)", "abs(#)"),
+    "spare class attribute": ("state", "spare = 1", "spare = #"),
     "condition": ("calls", "    if flag:\n        spend(13", "    if not flag:\n        spend(13"),
     "choice": ("calls", "spend(14)", "spend(#)"),
     "lambda": ("calls", "spend(16)", "spend(#)"),

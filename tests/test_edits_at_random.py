@@ -69,9 +69,26 @@ def test_one_edit_is_a_regression_where_a_case_feels_it_and_else_not_judged(judg
     assert_nothing_is_passed_over(changed, found)
 
 
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [("set from afar", "a"), ("set from afar", "z")],
+        [("filled from afar", "z")],
+        [("class attribute", "a"), ("spare class attribute", "a")],
+    ],
+)
+def test_an_edit_is_not_measured_by_what_another_one_left_or_by_a_random_value(judge, edits):
+    files = FILES
+    for name, site in edits:
+        files = edited(files, name, site)
+    changed, found = judge(files)
+    assert_nothing_is_passed_over(changed, found)
+    assert any(item.miss for item in found.reach)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_of_several_edits_each_one_that_changes_a_call_is_timed_or_listed(judge, seed):
     draw, files = random.Random(seed), FILES
-    for name in draw.sample(sorted(EDITS), draw.randint(2, 4)):
+    for name in draw.choices(draw.sample(sorted(EDITS), 3), k=draw.randint(2, 4)):
         files = edited(files, name, draw.choice([*SITES, "z"]), draw.randint(20, 999))
     assert_nothing_is_passed_over(*judge(files))

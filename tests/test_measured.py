@@ -8,6 +8,8 @@ from helpers import Clone, cli, make_workspace
 from in_process import invoke, one_engine  # noqa: F401
 from made_up_package import FILES, edited
 
+from torchrec_asv.reach.surroundings import with_values, without_values
+from torchrec_asv.reach.trace import Trace
 from torchrec_asv.track.recorder import open_recorder
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -15,16 +17,27 @@ pytestmark = pytest.mark.stack
 
 CALLS, END = "torchrec/a/calls.py", "    state.repeated()\n"
 EXTRA = """\
+import torch
 def in_pool():
     return 1
 def every_100th():
     return 1
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.times = 1
+    def forward(self, x):
+        if self.training:
+            return x + 1
+        return x + 2
 def with_package():
     import made_up_requirement
     return 1
 """
 BENCHMARKS = """\
 import itertools
+import sys
+import torch
 from concurrent.futures import ThreadPoolExecutor
 from torchrec import extra
 from torchrec.a import calls
@@ -38,6 +51,17 @@ def time_pool():
 def time_steps():
     if next(STEPS) % 100 == 0:
         extra.every_100th()
+NET = extra.Net()
+class Modes:
+    params = ["script", "compile"]
+    def setup(self, mode):
+        sys.modules["blocked"] = None
+        if mode == "script":
+            self.net = torch.jit.freeze(torch.jit.script(NET).eval())
+        else:
+            self.net = torch.compile(NET, backend="eager").eval()
+    def time_it(self, mode):
+        self.net(torch.ones(1))
 def time_package():
     extra.with_package()
 """
@@ -137,6 +161,17 @@ def test_work_in_a_pool_from_the_import_and_in_every_100th_call_is_seen(clone):
     assert set(reasons(found).values()) == {"its cases did not fit in the time"}
 
 
+def test_a_module_is_traced_in_its_mode_and_what_a_benchmark_builds_on_import_is_setup(clone):
+    clone.replace("torchrec/extra.py", "x + 1", "x + 3")
+    clone.replace("torchrec/extra.py", "self.times = 1", "self.times = 2")
+    assert reasons(diff(clone, "--minutes", "0", status=3)) == {
+        "Net.__init__": "only in `setup`",
+        "Net.forward": "entered, but the edited lines did not run",
+    }
+    clone.replace("torchrec/extra.py", "x + 2", "x + 4")
+    assert "did not fit" in reasons(diff(clone, "--minutes", "0", status=2))["Net.forward"]
+
+
 def test_a_variable_that_is_read_renews_the_trace_and_is_named_without_its_value(clone, tmp_path):
     clone.replace(CALLS, END, f"{END}    if os.environ.get('CHECK_ALL'):\n        other()\n")
     clone.replace(CALLS, "spend(50)", "spend(51)")
@@ -171,3 +206,12 @@ def test_a_scripts_series_starts_anew_with_its_data_and_not_with_its_output(clon
     assert version() == first
     (data / "part-1.txt").write_text("Other rows")
     assert version() != first
+
+
+def test_a_stored_path_holds_the_name_of_a_variable_in_place_of_its_value(monkeypatch):
+    monkeypatch.setenv("DATA", "/s3cret")
+    monkeypatch.setenv("PART", "A")
+    trace = Trace(inputs=("/s3cret/A.csv",), variables={"DATA": False, "PART": False})
+    (stored,) = without_values(trace).inputs
+    assert "s3cret" not in stored
+    assert with_values(stored) == "/s3cret/A.csv"

@@ -34,7 +34,10 @@ def encloses(outer: Span, inner: Span) -> bool:
 
 
 class Edit(Struct, frozen=True):
-    """`statements` are the removed and the added ones. `line` is on the head, if it is there."""
+    """`statements` are the removed and the added ones. `line` is on the head, if it is there.
+
+    `conditions_call` has the names that the conditions of its new branches call.
+    """
 
     kind: Kind
     name: str
@@ -42,6 +45,7 @@ class Edit(Struct, frozen=True):
     line: int
     statements: tuple[frozenset[Statement], frozenset[Statement]] = (frozenset(), frozenset())
     is_on_both_sides: bool = True
+    conditions_call: frozenset[str] = frozenset()
 
     @property
     def place(self) -> Place:

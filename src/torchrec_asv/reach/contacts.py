@@ -11,7 +11,7 @@ from torchrec_asv.reach.import_effects import ImportEffects, Ran, statements_run
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.worker.state import ENVIRONMENT
-from torchrec_asv.worker.tracer import ANYWHERE, MODULE, Place
+from torchrec_asv.worker.tracer import ANYWHERE, LAMBDA, MODULE, Place
 
 
 class Depth(IntEnum):
@@ -70,23 +70,38 @@ class Approach:
         return Depth.SETUP if is_read else None
 
     def _by_running(self, edit: Edit) -> Contact | None:
-        if edit.kind != "function" or not (watched := self._trace.by_place.get(edit.place)):
+        place = edit.place if edit.kind == "function" else (edit.file, LAMBDA)
+        if not (watched := self._trace.by_place.get(place)):
             return None
         ran = statements_run(edit, self._trace, self._side)
-        depth = Depth.ENTERED if ran is None else Depth.RUN
-        return Contact(depth, watched.share, ran or frozenset())
+        if edit.kind != "function":
+            return Contact(Depth.RUN, watched.share, ran) if ran else None
+        return Contact(
+            Depth.ENTERED if ran is None else Depth.RUN, watched.share, ran or frozenset()
+        )
 
     def _by_reading(self, edit: Edit) -> Contact | None:
-        depths = filter(None, map(self.reading, self._effects.carriers(edit)))
-        if not (depth := max(depths, default=None)):
+        effects = self._effects
+        depths = list(map(self.reading, effects.carriers(edit)))
+        if edit in effects.suspects and effects.unexplained:
+            others = list(map(self.reading, effects.unexplained))
+            # Of several edits, it is not known which made what, so a case must read it all.
+            if len(effects.suspects) > 1 and set(others) != {Depth.RUN}:
+                others = [depth and min(depth, Depth.ENTERED) for depth in others]
+            depths += others
+        if not (depth := max(filter(None, depths), default=None)):
             return None
-        return Contact(depth, ran=self._effects.ran.get(edit, frozenset()))
+        if edit not in effects.ran:
+            return Contact(min(depth, Depth.ENTERED))
+        return Contact(depth, ran=effects.ran[edit])
 
     def _by_importing(self, edit: Edit) -> Contact | None:
-        if edit not in self._effects.ran or not self._is_in_the_timed_import(edit):
+        effects = self._effects
+        if edit not in effects.ran or not self._is_in_the_timed_import(edit):
             return None
-        is_felt_later = self._effects.left_by.get(edit)
-        return Contact(Depth.IMPORT if is_felt_later else Depth.RUN, ran=self._effects.ran[edit])
+        is_suspect = effects.unexplained and edit in effects.suspects
+        is_felt_later = is_suspect or edit in effects.left_by or edit.kind == "class"
+        return Contact(Depth.IMPORT if is_felt_later else Depth.RUN, ran=effects.ran[edit])
 
     def _is_in_the_timed_import(self, edit: Edit) -> bool:
         """A plain constant or a class takes an import no time."""

@@ -48,7 +48,11 @@ def find_coverage(
     def is_felt(edit: Edit) -> bool:
         if edit.kind == "function":
             return edit.place in entered
-        return edit.file in loaded if edit.name == MODULE else edit.place in named
+        return (
+            edit.file in loaded
+            if edit.name == MODULE
+            else (edit.file, edit.name.partition(".")[0]) in named
+        )
 
     with progress("Reading the edits", coverage.commits) as advance:
         for commit in line[1:]:

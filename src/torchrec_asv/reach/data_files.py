@@ -13,7 +13,7 @@ from torchrec_asv.core.files import write_atomically
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case
 from torchrec_asv.engine.options import Target
-from torchrec_asv.reach.surroundings import stamp_of
+from torchrec_asv.reach.surroundings import stamp_of, with_values
 from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.workspace.bench import Bench
 
@@ -28,7 +28,8 @@ def with_data_in_version(bench: Bench, script: Benchmark, targets: Sequence[Targ
     case, paths = Case(replace(plain, name=plain.method), ()), set[Path]()
     for target in targets:
         trace = traces_on(bench, target).of([case])[case.name]
-        paths.update(shard for path in trace.data for shard in _with_its_shards(Path(path)))
+        for path in map(with_values, trace.data):
+            paths.update(_with_its_shards(Path(path)))
         if trace.status == "ok":
             break
     if not paths:

@@ -17,7 +17,7 @@ from torchrec_asv.analysis.outline import (
     is_docstring,
 )
 from torchrec_asv.core.edits import Edit, Kind, Role, Statement
-from torchrec_asv.reach.statements import BLOCKS, Row, differing, rows_of, span_of
+from torchrec_asv.reach.statements import BLOCKS, Difference, Row, differing, rows_of, span_of
 from torchrec_asv.worker.tracer import MODULE
 
 _BESIDE_THE_LIBRARY = re.compile(
@@ -63,9 +63,12 @@ def edits_in(path: str, before: bytes | None, after: bytes | None) -> list[Edit]
     except (SyntaxError, ValueError):
         return [whole]
 
-    changed: dict[_Key, tuple[frozenset[Statement], frozenset[Statement]]] = {}
+    changed: dict[_Key, Difference] = {}
     for key in dict.fromkeys([*new.nodes, *old.nodes]):
-        is_news = (key in old.nodes and key in new.nodes) or any(
+        owner: _Key = "class", key[1].rpartition(".")[0]
+        # The values of a class that comes or goes are no news of their own.
+        homes = (key, owner) if key[0] == "value" else (key,)
+        is_news = any(home in old.nodes and home in new.nodes for home in homes) or any(
             side.stands_alone(key) for side in (old, new)
         )
         if is_news and old.text(key) != new.text(key):
@@ -74,14 +77,14 @@ def edits_in(path: str, before: bytes | None, after: bytes | None) -> list[Edit]
         changed["module", MODULE] = differing(old.order(new), new.order(old))
 
     edits = []
-    for key, (removed, added) in changed.items():
+    for key, (removed, added, calls) in changed.items():
         if removed or added:
             if key[1] == MODULE:
                 line = min(statement.span[0] for statement in added or removed)
             else:
                 line = (new if key in new.nodes else old).nodes[key][0].lineno
             is_on_both = key[1] == MODULE or (key in old.nodes and key in new.nodes)
-            edits.append(Edit(*key, path, line, (removed, added), is_on_both))
+            edits.append(Edit(*key, path, line, (removed, added), is_on_both, calls))
     return sorted(edits, key=lambda edit: edit.line)
 
 
@@ -102,9 +105,11 @@ class _Definitions:
         """Whether its coming or going is news. A class's is told by its methods, if it has any."""
         kind, name = key
         if kind == "value":
-            return not all(isinstance(node, _Imports) for node in self.nodes.get(key, []))
-        has_members = kind == "class" and any(n.startswith(f"{name}.") for _, n in self.nodes)
-        return key in self.nodes and not has_members
+            is_imported = all(isinstance(node, _Imports) for node in self.nodes.get(key, []))
+            return not is_imported and "." not in name
+        functions = (other for what, other in self.nodes if what == "function")
+        has_methods = kind == "class" and any(other.startswith(f"{name}.") for other in functions)
+        return key in self.nodes and not has_methods
 
     def rows(self, key: _Key) -> list[Row]:
         kind, name = key
@@ -135,14 +140,14 @@ class _Definitions:
             elif isinstance(node, ast.ClassDef):
                 self.nodes["class", owner + node.name].append(node)
                 self._add(node.body, f"{owner}{node.name}.")
+            elif names := bound_names(node):
+                for name in names:
+                    self.nodes["value", owner + name].append(node)
             elif owner or is_docstring(node):
                 self._add_inner(node, owner)
             elif isinstance(node, _Imports):
                 self.nodes["imports", MODULE].append(node)
                 for name in dict(bound_imports(node)):
-                    self.nodes["value", name].append(node)
-            elif names := bound_names(node):
-                for name in names:
                     self.nodes["value", name].append(node)
             else:
                 self.nodes["module", MODULE].append(node)

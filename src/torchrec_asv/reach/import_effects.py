@@ -12,7 +12,7 @@ from torchrec_asv.reach.trace import Trace
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.worker.instruction_watch import Span
-from torchrec_asv.worker.tracer import MODULE, Place
+from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
 
 # The statements of an edit that ran, each with its side.
 Ran = frozenset[tuple[int, Span]]
@@ -24,9 +24,12 @@ class ImportEffects:
 
     # The edits that run on import.
     ran: dict[Edit, Ran] = field(default_factory=dict)
-    # The values that differ after the import, and those of them that each edit may have made.
+    # The values that differ after the import, and those of them that each edit has made.
     changed: set[Place] = field(default_factory=set)
     left_by: dict[Edit, set[Place]] = field(default_factory=dict)
+    # Values that any of several edits may have made, and those edits.
+    unexplained: set[Place] = field(default_factory=set)
+    suspects: Collection[Edit] = ()
     # The files that the head loads, and those that only the base can import.
     loaded: frozenset[str] = frozenset()
     broken: frozenset[str] = frozenset()
@@ -34,8 +37,7 @@ class ImportEffects:
     def carriers(self, edit: Edit) -> set[Place]:
         """Gives the values through which a call can feel the edit."""
         left = self.left_by.get(edit, set())
-        is_own = edit.kind == "value" or (edit.kind == "class" and not left)
-        return left | {edit.place} if is_own else left
+        return left | {_as_read(edit.place)} if edit.kind in ("value", "class") else left
 
     @cached_property
     def acting(self) -> list[Edit]:
@@ -46,27 +48,31 @@ class ImportEffects:
         return any(edit.file in trace.loaded for edit in self.acting)
 
 
+def places_of(edit: Edit) -> set[Place]:
+    """Gives the places in which the edit's statements run."""
+    return {edit.place} if edit.kind == "function" else {(edit.file, MODULE), (edit.file, LAMBDA)}
+
+
 def statements_run(edit: Edit, trace: Trace, side: int) -> Ran | None:
     """None, where the trace did not run the edit. One without statements needs only be entered."""
-    watched = trace.by_place.get(_runs_in(edit))
+    watched = [trace.by_place[place] for place in places_of(edit) if place in trace.by_place]
     if not (watched and edit.work):
         return frozenset() if watched else None
     own = (span for at, span in edit.work if at == side)
-    return frozenset((side, span) for span in own if watched.ran(span)) or None
+    return frozenset((side, span) for span in own if any(w.ran(span) for w in watched)) or None
 
 
 def import_effects(
     base: Traces, head: Traces, loaded: Collection[str], edits: Sequence[Edit]
 ) -> ImportEffects:
     """`loaded` has the files that any case imports on the base."""
-    if not edits:
+    watched = frozenset().union(*map(places_of, edits))
+    if not edits or (
+        all(map(_is_inside_a_function, edits)) and watched.isdisjoint(base.run_on_import(loaded))
+    ):
         return ImportEffects()
-    watched = frozenset(map(_runs_in, edits))
-    waiting = [base.of_import(loaded, watched)]
-    if all(map(_is_inside_a_function, edits)) and waiting[0]().timed.isdisjoint(watched):
-        return ImportEffects()
-    waiting.append(head.of_import(loaded, watched))
-    before, after = (wait() for wait in waiting)
+    jobs = [side.start_import(loaded, watched) for side in (base, head)]
+    before, after = (job.result() for job in jobs)
     effects = ImportEffects(loaded=before.loaded | after.loaded)
     effects.broken = frozenset(before.state.keys() - after.state.keys())
     for edit in edits:
@@ -75,12 +81,14 @@ def import_effects(
             effects.ran[edit] = frozenset().union(*filter(None, runs))
     trees = base.tree, head.tree
     effects.changed = _changed((before, after), trees, edits)
-    effects.left_by = _attribute(effects, trees)
+    effects.left_by = _made_by_name(effects, trees)
+    if rest := effects.changed.difference(*effects.left_by.values()):
+        # A random number or a reading of the clock differs with no edit at all.
+        again = base.start_import(loaded, frozenset()).result()
+        noise = rest & _changed((before, again), trees, ())
+        effects.changed -= noise
+        effects.unexplained, effects.suspects = rest - noise, effects.acting or list(effects.ran)
     return effects
-
-
-def _runs_in(edit: Edit) -> Place:
-    return edit.place if edit.kind == "function" else (edit.file, MODULE)
 
 
 def _is_inside_a_function(edit: Edit) -> bool:
@@ -113,8 +121,8 @@ def _as_read(place: Place) -> Place:
     return (place[0], owner) if owner and member.startswith("__") else place
 
 
-def _attribute(effects: ImportEffects, trees: tuple[Tree, Tree]) -> dict[Edit, set[Place]]:
-    """A value comes from the edits that its definition names or, with none, from any that acts."""
+def _made_by_name(effects: ImportEffects, trees: tuple[Tree, Tree]) -> dict[Edit, set[Place]]:
+    """A value comes from the edits that its definition names, but not from a fellow attribute."""
     by_name = defaultdict(list)
     for edit in effects.ran:
         by_name[edit.file, edit.name.partition(".")[0]].append(edit)
@@ -122,6 +130,12 @@ def _attribute(effects: ImportEffects, trees: tuple[Tree, Tree]) -> dict[Edit, s
     for place in effects.changed:
         names = {name for tree in trees for name in names_behind(tree.read, place)}
         named = [edit for name in names for edit in by_name.get(name, ())]
-        for edit in named or effects.acting or effects.ran:
-            left_by[edit].add(place)
+        for edit in named:
+            is_sibling = edit.kind == "value" and _owner(edit.place) == _owner(place) != ""
+            if edit.place == place or not is_sibling:
+                left_by[edit].add(place)
     return dict(left_by)
+
+
+def _owner(place: Place) -> str:
+    return place[1].rpartition(".")[0]

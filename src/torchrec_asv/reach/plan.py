@@ -100,6 +100,13 @@ class Plan:
 
 
 def _without_measured_support(reach: list[EditReach]) -> list[EditReach]:
-    if all(item.edit.is_support for item in reach):
+    """What only serves other edits must not pass for having judged them."""
+    asked = {name for item in reach for name in item.edit.conditions_call}
+
+    def is_support(edit: Edit) -> bool:
+        is_asked = edit.name.rpartition(".")[2] in asked and not edit.is_on_both_sides
+        return edit.is_support or is_asked
+
+    if all(is_support(item.edit) for item in reach):
         return reach
-    return [item for item in reach if item.miss or not item.edit.is_support]
+    return [item for item in reach if item.miss or not is_support(item.edit)]

@@ -1,6 +1,6 @@
 """Tracing both sides of a change, as far as it takes to find the cases that reach its edits."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from torchrec_asv.analysis.fingerprint import executed_code
 from torchrec_asv.core.console import warn
@@ -12,7 +12,7 @@ from torchrec_asv.reach.import_effects import import_effects
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.trace import Questions, Trace
 from torchrec_asv.reach.traces import Traces
-from torchrec_asv.worker.tracer import MODULE
+from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
 
 
 def plan_reach(base: Traces, head: Traces, cases: Sequence[Case], edits: Sequence[Edit]) -> Plan:
@@ -28,8 +28,8 @@ class _Planner:
         self._sides = base, head
         self._cases = cases
         self._edits = edits
-        self._functions = frozenset(edit.place for edit in edits if edit.kind == "function")
-        removed = frozenset(e.place for e in edits if e.kind == "function" and e.statements[0])
+        self._functions = _called_places(edits)
+        removed = _called_places(edit for edit in edits if edit.statements[0])
         self._questions = [Questions(removed)]
         self._before = base.of(cases, self._questions[0])
         self._after: dict[str, Trace] = {}
@@ -96,6 +96,8 @@ class _Planner:
         return (
             before.status == "ok" != after.status
             or bool(met)
+            # It may have failed through the trace alone, and then nothing is known of it.
+            or (case.benchmark.is_own and after.status == "failed")
             or (is_witness and self._effects.may_be_felt_by(after))
             or any(map(self._approach(after, 1).reading, self._effects.changed))
             or self._is_affected(after)
@@ -134,6 +136,13 @@ class _Planner:
         ):
             return False
         return len({executed_code(s.tree.read, trace.places).digest for s in self._sides}) > 1
+
+
+def _called_places(edits: Iterable[Edit]) -> frozenset[Place]:
+    """Gives the functions that hold the edits. Outside a function, only a lambda is called."""
+    return frozenset(
+        edit.place if edit.kind == "function" else (edit.file, LAMBDA) for edit in edits
+    )
 
 
 def _left_some_out(plan: Plan, case: Case, side: int) -> bool:

@@ -3,11 +3,11 @@
 import ast
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from torchrec_asv.analysis.outline import Function, first_line, is_docstring
+from torchrec_asv.analysis.outline import Function, bound_names, first_line, is_docstring
 from torchrec_asv.core.edits import Role, Statement, encloses
 from torchrec_asv.worker.instruction_watch import Span
 
@@ -17,8 +17,13 @@ _REPORTS = re.compile(
     re.IGNORECASE,
 )
 _Chooses = ast.If | ast.While | ast.For | ast.AsyncFor | ast.Match | ast.match_case
-_OPTIONAL_FIELDS: dict[type, tuple[str, ...]] = {
-    ast.Lambda: ("body",),
+_Computes = ast.Call | ast.BinOp | ast.comprehension
+_Fields = Mapping[type, tuple[str, ...]]
+_NOWHERE: _Fields = {}
+_IN_A_LAMBDA: _Fields = {ast.Lambda: ("body",)}
+_OPTIONAL_FIELDS: _Fields = {
+    **_IN_A_LAMBDA,
+    ast.BoolOp: ("values",),
     ast.IfExp: ("body", "orelse"),
     ast.DictComp: ("value",),
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.GeneratorExp), ("elt",)),
@@ -37,29 +42,57 @@ class Row(NamedTuple):
     text: str
     statement: Statement
     prepares: Span | None = None
+    node: ast.AST | None = None
 
 
 def rows_of(nodes: Sequence[ast.AST]) -> list[Row]:
     return [row for node in nodes for row in _rows(node, "", isinstance(node, Function), False)]
 
 
-def differing(
-    old: Sequence[Row], new: Sequence[Row]
-) -> tuple[frozenset[Statement], frozenset[Statement]]:
-    """Gives the removed statements and the added ones."""
+class Difference(NamedTuple):
+    removed: frozenset[Statement] = frozenset()
+    added: frozenset[Statement] = frozenset()
+    conditions_call: frozenset[str] = frozenset()
+
+
+def differing(old: Sequence[Row], new: Sequence[Row]) -> Difference:
     matcher = SequenceMatcher(None, [r.text for r in old], [r.text for r in new], autojunk=False)
     changes = [change for change in matcher.get_opcodes() if change[0] != "equal"]
     removed = [row for _, low, high, _, _ in changes for row in old[low:high]]
     added = [row for _, _, _, low, high in changes for row in new[low:high]]
     working = [row for row in added if row.statement.role is Role.WORKS]
 
-    def as_added(row: Row) -> Statement:
+    def has_work_below(row: Row) -> bool:
         others = (other.statement.span for other in working if other is not row)
-        if row.prepares and row in working and any(encloses(row.prepares, o) for o in others):
-            return row.statement._replace(role=Role.PREPARES)
-        return row.statement
+        return bool(row.prepares and any(encloses(row.prepares, other) for other in others))
 
-    return frozenset(row.statement for row in removed), frozenset(map(as_added, added))
+    preparing = list(filter(has_work_below, working))
+    branches = [row for row in preparing if not isinstance(row.node, ast.Import | ast.ImportFrom)]
+    preparing += [row for row in working if branches and _names_a_flag(row, branches, new)]
+    demoted = {row.statement: row.statement._replace(role=Role.PREPARES) for row in preparing}
+    calls = (n.func for row in preparing for n in _parts_of(row) if isinstance(n, ast.Call))
+    return Difference(
+        frozenset(row.statement for row in removed),
+        frozenset(demoted.get(row.statement, row.statement) for row in added),
+        frozenset(ast.unparse(function).rpartition(".")[2] for function in calls),
+    )
+
+
+def _names_a_flag(row: Row, branches: Sequence[Row], rows: Sequence[Row]) -> bool:
+    """Whether it sets a variable that nothing reads but the new branches."""
+    names = bound_names(row.node) if isinstance(row.node, ast.Assign | ast.AnnAssign) else []
+    reads = [
+        span_of(part)
+        for other in (rows if names else ())
+        for part in _parts_of(other)
+        if isinstance(part, ast.Name) and part.id in names and isinstance(part.ctx, ast.Load)
+    ]
+    spans = [branch.prepares for branch in branches if branch.prepares]
+    return bool(reads) and all(any(encloses(span, read) for span in spans) for read in reads)
+
+
+def _parts_of(row: Row) -> Iterable[ast.AST]:
+    return ast.walk(row.node) if row.node else ()
 
 
 def span_of(node: Any) -> Span:
@@ -71,21 +104,24 @@ def span_of(node: Any) -> Span:
 def _rows(node: ast.AST, inside: str, is_in_function: bool, only_raises: bool) -> Iterator[Row]:
     if is_docstring(node) or isinstance(node, ast.Pass):
         return
-    if inside and not is_in_function and isinstance(node, Function | ast.ClassDef):
+    is_member = (
+        inside.endswith("ClassDef.body ") and isinstance(node, ast.stmt) and bound_names(node)
+    )
+    if inside and not is_in_function and (is_member or isinstance(node, Function | ast.ClassDef)):
         # It is an edit of its own. Here it only matters under which condition it is defined.
-        if not inside.endswith("ClassDef.body "):
+        if not is_member and isinstance(node, Function | ast.ClassDef):
             yield Row(inside + node.name, Statement(span_of(node), Role.SILENT))
         return
     fields = dict(ast.iter_fields(node))
     blocks = {name: fields.pop(name) for name in BLOCKS if name in fields}
     head = copy.copy(node)
     vars(head).update({name: [] for name in blocks})
-    is_silent = only_raises or _is_silent(node)
-    if is_silent or not is_in_function:
-        role = Role.SILENT if is_silent else Role.WORKS
-        yield Row(inside + _text(head), Statement(_own_span(node), role), _prepared_by(node))
+    if only_raises or _is_silent(node):
+        yield Row(inside + _text(head), Statement(_own_span(node), Role.SILENT), node=head)
     else:
-        yield from _with_branches(head, _own_span(node), _prepared_by(node), inside)
+        # Outside a function, all but a lambda has run or not by the end of the import.
+        optional = _OPTIONAL_FIELDS if is_in_function else _IN_A_LAMBDA
+        yield from _with_branches(head, _own_span(node), _prepared_by(node), inside, optional)
     for name, block in blocks.items():
         is_branch = isinstance(node, ast.If | ast.ExceptHandler | ast.match_case)
         raises = only_raises or bool(is_branch and block and isinstance(block[-1], ast.Raise))
@@ -95,33 +131,42 @@ def _rows(node: ast.AST, inside: str, is_in_function: bool, only_raises: bool) -
             )
 
 
-def _with_branches(node: ast.AST, span: Span, prepares: Span | None, inside: str) -> Iterator[Row]:
-    branches: list[ast.expr] = []
-    yield Row(inside + _text(node, branches), Statement(span, Role.WORKS), prepares)
+def _with_branches(
+    node: ast.AST, span: Span, prepares: Span | None, inside: str, optional: _Fields
+) -> Iterator[Row]:
+    branches: list[ast.AST] = []
+    text = _text(node, optional, branches)
+    yield Row(inside + text, Statement(span, Role.WORKS), prepares, node)
     for branch in branches:
-        chooses = span_of(branch) if _only_chooses(branch) else None
-        yield from _with_branches(branch, span_of(branch), chooses, f"{inside}branch ")
+        own, where = span_of(branch), f"{inside}branch "
+        chooses = own if _only_chooses(branch) else None
+        yield from _with_branches(branch, own, chooses, where, _OPTIONAL_FIELDS)
 
 
-def _text(node: Any, branches: list[ast.expr] | None = None, is_optional: bool = False) -> str:
-    """Writes a node out. Parts that call something and may be passed over go to `branches`."""
+def _text(node: Any, optional: _Fields = _NOWHERE, branches: list[ast.AST] | None = None) -> str:
+    """Writes a node out. What stands in an `optional` field and computes goes to `branches`."""
     if isinstance(node, list):
-        return f"[{','.join([_text(item, branches) for item in node])}]"
+        return f"[{','.join([_text(item, optional, branches) for item in node])}]"
     if not isinstance(node, ast.AST):
         return repr(node)
-    if is_optional and branches is not None and any(type(n) is ast.Call for n in ast.walk(node)):
-        branches.append(node)  # type: ignore[arg-type]
+
+    def cut(part: ast.AST) -> str:
+        if branches is None or not any(isinstance(n, _Computes) for n in ast.walk(part)):
+            return _text(part)
+        branches.append(part)
         return "..."
-    if isinstance(node, ast.BoolOp):
-        parts = [_text(value, branches, index > 0) for index, value in enumerate(node.values)]
-        return f"{type(node.op).__name__}({','.join(parts)})"
-    optional = _OPTIONAL_FIELDS.get(type(node), ())
-    parts = [
-        # An assertion's message only raises.
-        _text(getattr(node, name), None if name == "msg" else branches, name in optional)
-        for name in node._fields
-        if name not in ("ctx", "kind")
-    ]
+
+    parts = []
+    for name in node._fields:
+        value: Any = getattr(node, name, None)
+        if name in optional.get(type(node), ()):
+            # Of `a and b`, the first part always runs.
+            is_row = isinstance(value, list)
+            parts += [_text(value[0], optional, branches)] if is_row else []
+            parts += map(cut, value[1:] if is_row else [value])
+        elif name not in ("ctx", "kind"):
+            # An assertion's message only raises.
+            parts.append(_text(value) if name == "msg" else _text(value, optional, branches))
     return f"{type(node).__name__}({','.join(parts)})"
 
 
@@ -151,4 +196,4 @@ def _prepared_by(node: ast.AST) -> Span | None:
 
 
 def _only_chooses(value: object) -> bool:
-    return isinstance(value, (ast.BoolOp, *_OPTIONAL_FIELDS))
+    return isinstance(value, tuple(_OPTIONAL_FIELDS))

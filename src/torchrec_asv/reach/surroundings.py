@@ -4,8 +4,11 @@ A variable may hold a secret, so no value leaves its machine, and none is stored
 """
 
 import os
+import re
 from collections.abc import Iterable
 from functools import lru_cache, partial
+
+from msgspec.structs import replace
 
 from torchrec_asv.core.cache import digest
 from torchrec_asv.engine.lane import Lane
@@ -16,6 +19,9 @@ from torchrec_asv.stacks.table import Stack
 from torchrec_asv.worker.inputs import STACK_VARIABLE
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.settings import PREFIX
+
+# No path holds it, so it can stand around the name of a variable.
+_MARK = "\0"
 
 
 class Surroundings:
@@ -33,7 +39,9 @@ class Surroundings:
 
     def around(self, trace: Trace) -> str:
         """Names how the variables and files stand that the trace has read."""
-        return digest(self._values(trace.variables), list(map(stamp_of, trace.inputs)))
+        return digest(
+            self._values(trace.variables), [stamp_of(with_values(p)) for p in trace.inputs]
+        )
 
     def set_and_read(self, traces: Iterable[Trace], targets: Iterable[Target]) -> list[str]:
         """Lists the variables of the libraries that a report should name."""
@@ -49,6 +57,24 @@ class Surroundings:
 
 
 surroundings_of = lru_cache(maxsize=1)(Surroundings)
+
+
+def without_values(trace: Trace) -> Trace:
+    """Where a path holds the value of a variable that was read, puts its name there."""
+
+    def masked(path: str) -> str:
+        for name in filter(os.environ.get, trace.variables):
+            parts = path.split(_MARK)
+            parts[::2] = (p.replace(os.environ[name], _MARK + name + _MARK) for p in parts[::2])
+            path = _MARK.join(parts)
+        return path
+
+    inputs, data = (tuple(map(masked, paths)) for paths in (trace.inputs, trace.data))
+    return replace(trace, inputs=inputs, data=data)
+
+
+def with_values(path: str) -> str:
+    return re.sub(f"{_MARK}(.*?){_MARK}", lambda found: os.environ.get(found[1], ""), path)
 
 
 def stamp_of(path: str) -> tuple[int, int] | None:

@@ -21,14 +21,14 @@ from torchrec_asv.engine.counts import is_fresh
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.workers import CaseError
-from torchrec_asv.reach.surroundings import surroundings_of
+from torchrec_asv.reach.surroundings import surroundings_of, without_values
 from torchrec_asv.reach.trace import Questions, Trace
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.worker.tracer import Place
 from torchrec_asv.workspace.bench import Bench
 
 # Raise this when the tracer sees other things than before.
-TRACE_VERSION = 4
+TRACE_VERSION = 5
 TREES_KEPT = 200
 # A trace is two `setup`s and three calls, each slowed by the hook.
 TRACE_SLOWDOWN = 5
@@ -69,18 +69,18 @@ class Traces:
         self._keep(taken)
         return {case.name: taken.get(key := self._key(case)) or self._known[key] for case in cases}
 
-    def of_import(self, files: Collection[str], watched: frozenset[Place]) -> Callable[[], Trace]:
-        """Starts to trace the import of these modules, and returns what waits for that."""
-        modules, asked = sorted(file for file in files if file.endswith(".py")), Questions(watched)
-        if self._knows(key := digest(modules), asked):
-            return lambda: self._known[key]
-        job = self._start(partial(_trace_import, files=modules), asked)
+    def run_on_import(self, files: Collection[str]) -> frozenset[Place]:
+        """Gives the functions that importing these modules runs."""
+        if self._knows(key := digest(sorted(files)), NOTHING_MORE):
+            return self._known[key].timed
+        trace = self.start_import(files, frozenset()).result()
+        self._keep({key: replace(trace, state={})})
+        return trace.timed
 
-        def wait() -> Trace:
-            self._keep({key: job.result()})
-            return job.result()
-
-        return wait
+    def start_import(self, files: Collection[str], watched: frozenset[Place]) -> Future[Trace]:
+        """The state that it finds is never stored, since a module may hold a secret."""
+        modules = sorted(file for file in files if file.endswith(".py"))
+        return self._start(partial(_trace_import, files=modules), Questions(watched))
 
     def inherit(self, cases: Sequence[Case], traces: dict[str, Trace]) -> None:
         """Takes over traces from a tree in which these cases run the same, but for line numbers."""
@@ -146,7 +146,7 @@ def _answer(lane: Lane, take: Callable[..., Trace], target: Target, questions: Q
         trace = take(lane, target=target, questions=questions)
     except CaseError as error:
         return Trace(status=error.status, reason=error.reason, asked=Questions(is_long=True))
-    return replace(trace, asked=trace.concerning(questions))
+    return without_values(replace(trace, asked=trace.concerning(questions)))
 
 
 def _trace(lane: Lane, case: Case, target: Target, questions: Questions) -> Trace:

@@ -8,9 +8,12 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
+
+from .state import tree_modules
 
 _inside: Counter[str] = Counter()
 
@@ -18,19 +21,34 @@ _inside: Counter[str] = Counter()
 def run_as_python(tree: str) -> None:
     torch.jit._state.disable()
     torch.jit.script = lambda code, *_, **__: _pretending("script", code)
+    torch.jit.freeze = torch.jit.optimize_for_inference = lambda module, *_, **__: module
     torch.compile = _compile
     _answer(torch.jit.is_scripting, "script", tree)
     _answer(torch.compiler.is_compiling, "compile", tree)
     _answer(torch.compiler.is_dynamo_compiling, "compile", tree)
-    for module in list(sys.modules.values()):
-        if str(vars(module).get("__file__")).startswith(f"{tree}/"):
-            for name, value in vars(module).items():
-                if isinstance(value, torch.jit.ScriptFunction):  # Scripted on import.
-                    original = getattr(value, "_torchdynamo_inline", value)
-                    setattr(module, name, _pretending("script", original))
+    for module in tree_modules().values():
+        for name, value in vars(module).items():
+            if isinstance(value, torch.jit.ScriptFunction):  # Scripted on import.
+                original = getattr(value, "_torchdynamo_inline", value)
+                setattr(module, name, _pretending("script", original))
+
+
+class _Compiled(torch.nn.Module):
+    """As torch's own wrapper does, it shares the original's state."""
+
+    def __init__(self, original: torch.nn.Module) -> None:
+        super().__init__()
+        self._orig_mod = original
+        self.forward = _pretending("compile", original.__call__)
+
+    def __getattr__(self, name: str) -> Any:
+        original = self._modules["_orig_mod"]
+        return original if name == "_orig_mod" else getattr(original, name)
 
 
 def _compile(code: Any = None, **_: Any) -> Any:
+    if isinstance(code, torch.nn.Module):
+        return _Compiled(code)
     return _compile if code is None else _pretending("compile", code)
 
 
@@ -38,8 +56,11 @@ def _pretending(mode: str, code: Any) -> Any:
     if isinstance(code, type):
         return code
     if isinstance(code, torch.nn.Module):
-        module = copy.copy(code)
-        module.forward = _pretending(mode, code.forward)
+        # A scripted module is a copy, with a mode of its own.
+        module, forward = copy.copy(code), code.forward
+        if isinstance(forward, MethodType):
+            forward = MethodType(forward.__func__, module)
+        module.forward = _pretending(mode, forward)
         return module
 
     @functools.wraps(code)

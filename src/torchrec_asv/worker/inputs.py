@@ -76,8 +76,10 @@ def watch_files(note: Callable[[str, bool], None]) -> None:
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(arguments[0], int):
-            path = os.path.abspath(os.fsdecode(arguments[0]))
-            with suppress(ValueError):  # Only the source shows an edit.
+            path = os.fsdecode(arguments[0])
+            # Of compiled Python, only the source shows an edit.
+            with suppress(OSError, ValueError):
+                path = os.path.abspath(path)
                 path = source_from_cache(path)
             if not (is_installed(path) or _is_ours(sys._getframe().f_back)):
                 note(path, arguments[2] & os.O_ACCMODE != os.O_RDONLY)

@@ -195,7 +195,7 @@ class _Run:
         outside = (
             path
             for path in read
-            if roots.rank_of(path) not in (0, 1) and not inputs.is_installed(path)
+            if not (roots.is_temporary(path) or inputs.is_installed(path))
             if os.path.getmtime(path) < self._started
         )
         return own, sorted(outside)

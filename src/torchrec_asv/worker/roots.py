@@ -30,6 +30,11 @@ def relative(path: str) -> str | None:
     return None if rank is None else os.path.relpath(path, ALL[rank])
 
 
+def is_temporary(path: str) -> bool:
+    """Whether a file lies in the folder of this lane or of another, which one command owns."""
+    return path.startswith(f"{os.path.dirname(_HOME)}/")
+
+
 def temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(dir=_HOME, ignore_cleanup_errors=True)
 

@@ -25,7 +25,8 @@ DEEPEST = 40
 def tree_modules() -> dict[str, ModuleType]:
     """Gives the imported modules of the tree, by their files."""
     prefix = f"{roots.tree()}/"
-    files = ((str(vars(module).get("__file__")), module) for module in list(sys.modules.values()))
+    modules = (item for item in list(sys.modules.values()) if issubclass(type(item), ModuleType))
+    files = ((str(vars(module).get("__file__")), module) for module in modules)
     return {file.removeprefix(prefix): module for file, module in files if file.startswith(prefix)}
 
 
@@ -68,7 +69,9 @@ class _Describer:
             return repr(value)
         if kind in (bytes, bytearray):
             return hashlib.sha256(value).hexdigest()
-        if issubclass(kind, type | BuiltinFunctionType):
+        if issubclass(kind, type):
+            return " ".join(f"{base.__module__}.{base.__qualname__}" for base in value.__mro__)
+        if kind is BuiltinFunctionType:
             return f"{value.__module__}.{value.__qualname__}"
         if id(value) in self._seen or depth > DEEPEST:
             return kind.__name__
@@ -101,7 +104,12 @@ def _parts(value: Any) -> list[Any]:
     if issubclass(kind, logging.Logger):
         return [value.name, value.level, len(value.handlers)]
     if issubclass(kind, sys.modules["torch"].Tensor):
-        return [str(value.dtype), tuple(value.shape), value.stride(), value.tolist()]
+        return [
+            str(value.dtype),
+            tuple(value.shape),
+            value.stride(),
+            value.double().numpy(force=True),
+        ]
     try:
         # What pickle would store: the way to make it, its state, and its items.
         recipe = value.__reduce_ex__(4)

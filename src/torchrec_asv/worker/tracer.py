@@ -21,6 +21,8 @@ SETUP = 0
 # Objects lie at least this far apart, so an object's id plus a phase is unique.
 PHASES = 8
 MODULE = "<module>"
+# The lambdas of a file that stand in no function.
+LAMBDA = "<lambda>"
 # In place of a file, for a name that was read from something unknown.
 ANYWHERE = ""
 
@@ -177,6 +179,7 @@ def _place_of(code: CodeType) -> Place:
     """A closure counts as the function that it stands in, and a class's body as its module."""
     name, is_inner, _ = code.co_qualname.partition(".<locals>")
     is_function = is_inner or code.co_flags & CO_OPTIMIZED
+    name = LAMBDA if name.endswith(LAMBDA) else name
     return code.co_filename.removeprefix(f"{roots.tree()}/"), name if is_function else MODULE
 
 
@@ -187,6 +190,9 @@ def _file_of(module: dict[str, Any] | None) -> str:
 
 
 def _is_importing(frame: FrameType | None) -> bool:
+    """Whether a library is being imported. What a benchmark's module builds is its `setup`."""
+    module = ""
     while frame and frame.f_code.co_name != "_find_and_load":
+        module = frame.f_code.co_filename if frame.f_code.co_name == MODULE else module
         frame = frame.f_back
-    return frame is not None
+    return frame is not None and not roots.rank_of(module)
