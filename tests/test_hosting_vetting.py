@@ -15,7 +15,9 @@ from torchrec_asv.analysis.accepted import Accepted
 from torchrec_asv.analysis.comparison import Failure
 from torchrec_asv.analysis.counts import CountChange
 from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.core.edits import Miss
+from torchrec_asv.core.records import Measurement, Side
 from torchrec_asv.hosting.handover import LARGEST_REPORT
 from torchrec_asv.report.diff import Diff, as_markdown
 
@@ -68,6 +70,16 @@ def test_the_numbers_decide_and_no_status_or_text_of_the_report_does(proposal):
     assert proposal.report() == "failure"
     assert proposal.check["output"]["title"] == "Regression: 1 slower."
     assert "Accepted" not in proposal.comment
+
+
+@pytest.mark.parametrize(("after", "conclusion"), [(1100, "success"), (2000, "failure")])
+def test_a_leak_keeps_its_own_threshold(proposal, after, conclusion):
+    leak = msgspec.structs.replace(
+        compared("same").case.benchmark, metric="leaked_bytes", unit="bytes"
+    )
+    measured = Measurement(base=Side(values=[1000.0]), head=Side(values=[after]))
+    proposal.measured(diff_of(Rule(0.03).judge(leak.cases[0], [measured])))
+    assert proposal.report() == conclusion
 
 
 def test_the_command_of_a_failure_is_ours(proposal):

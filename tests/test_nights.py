@@ -191,6 +191,24 @@ def test_an_open_stretch_outlasts_an_edit_and_is_tried_with_the_new_version(watc
     assert "No new regression" in watched.night()
 
 
+@pytest.mark.parametrize("command", [Watched.sweep, Watched.run])
+def test_a_range_is_not_fine_where_the_new_version_of_a_case_fails(watched, command):
+    watched.suite.append(STEADY)
+    watched.add(1)
+    watched.edit_benchmark("faulty")
+    assert "Undecided: 1 case that ran before cannot run" in command(watched).headline
+
+
+@pytest.mark.parametrize("command", [Watched.sweep, Watched.run])
+def test_a_range_is_judged_by_the_changes_that_it_lists(watched, command):
+    watched.add(2)
+    assert command(watched).outcome is Outcome.REGRESSION
+    watched.edit_benchmark()
+    watched.levels[-1] = 1
+    found = command(watched)
+    assert (found.changes, found.outcome) == ([], Outcome.FINE)
+
+
 def test_an_open_stretch_ends_with_its_case(watched):
     watched.add(1.5)
     watched.noisy = {(1, 2)}

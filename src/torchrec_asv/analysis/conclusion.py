@@ -65,18 +65,22 @@ def conclude(
     threshold: float,
     accepted: Sequence[Accepted],
 ) -> Conclusion:
-    """Judges the named cases from one position to another. The first is only the baseline."""
+    """Judges the named cases from one position to another. The first is only the baseline.
+
+    Only the changes of their current versions count.
+    """
     first, last = ends
     inside = range(first + 1, last + 1)
+    current = {series for name in names for series in history.current(name)}
     effects = [
         effect
         for culprit in find_culprits(history, threshold, accepted)
         for effect in culprit.effects
-        if effect.state == "open" and effect.change.name in names and effect.stretch[-1] in inside
+        if effect.state == "open" and effect.series in current and effect.stretch[-1] in inside
     ]
     deciding = [name for name in names if name in history.cases and history.cases[name].decides]
     endings = [_ending(history, name, last) for name in deciding]
-    measured = {at for name in names for series in history.current(name) for at in series.points}
+    measured = {at for series in current for at in series.points}
     ids = (history.commits[position].id for position in inside)
     return Conclusion(
         commits=len(inside),

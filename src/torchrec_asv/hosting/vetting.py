@@ -77,7 +77,8 @@ def _judged(
 ) -> Comparison:
     """Decides anew what is a regression. Only an entry of the base's accepted.toml excuses one."""
     item = replace(claimed, accepted=None, accepted_counts={})
-    is_cleared = item.verdict in ("same", "faster")
+    # A leak is not held to the threshold.
+    is_cleared = item.case.decides and item.verdict in ("same", "faster")
     if is_cleared and item.cost and rule.for_case(item.case).verdict(item.cost) == "slower":
         item.verdict = "slower"
     item.count_changes = [

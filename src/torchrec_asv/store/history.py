@@ -42,8 +42,8 @@ def load_history(
 ) -> History:
     """The line that leads to `tip`. `only` keeps its results to the commits with these ids.
 
-    With `writing_to`, it has that store's epoch and the current versions alone, and that store's
-    series come first: one for every listed case.
+    With `writing_to`, it has that store's epoch alone. That store has a series for every listed
+    case, which comes first among the current ones.
     """
     history = History(repository.log(repository.resolve(tip)))
     shown = {id_: index for id_, index in history.position.items() if only is None or id_ in only}
@@ -57,7 +57,7 @@ def load_history(
         for key, series in _read_series(store, catalog, shown).items():
             has_results = series.points or series.changes or series.failures or series.follow_ups
             if key not in catalog.listed:
-                earlier += [series] if has_results and not writing_to else []
+                earlier += [series] if has_results else []
             elif has_results or store is writing_to:
                 history.series.append(series)
     history.series[:0] = _on_earlier_lines(earlier)

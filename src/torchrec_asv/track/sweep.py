@@ -108,9 +108,9 @@ class Sweep:
         own, position = self._recorder.store.machine.name, self._history.position
         models = {
             series.line.machine.name
-            for series in self._history.series
-            if series.case.name in self._cases
-            and any(position.get(span.last, 0) > self._start for span in series.spans)
+            for name in self._cases
+            for series in self._history.current(name)
+            if any(position.get(span.last, 0) > self._start for span in series.spans)
         }
         if others := sorted(models - {own}):
             say(f"What was settled on {', '.join(others)} is not searched again.")
@@ -215,7 +215,7 @@ class Sweep:
             return load_history(workspace.results, workspace.history, tip.id, writing_to=store)
 
     def _series(self, history: History) -> list[Series]:
-        return [history.by_case[name][0] for name in self._cases]
+        return [history.current(name)[0] for name in self._cases]
 
     def findings(self) -> Findings:
         """All that is stored for the range, from this run or from earlier ones."""
