@@ -86,6 +86,7 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
         if item.values and (reason := plan.broken.get(item.case.name)):
             failure = Failure(1, debug=sides[1].debug_command(item.case))
             item.note_break(f"it broke while it was traced, only on the head: {reason}", failure)
+            item.breaks_at_times |= item.case.name in plan.flaky
     excuse_accepted(workspace, sides, found.comparisons, bench.benchmarks)
     found.reach = plan.reach(offered, found.comparisons, absent)
     if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in found.comparisons):

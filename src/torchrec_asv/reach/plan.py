@@ -22,13 +22,15 @@ class Plan:
     """The edits, and how the cases meet them.
 
     `contacts` has every case that the edits can affect, by name. The base skips the `new`.
-    `broken` has the reason for each case whose trace broke off on the head alone.
+    `broken` has the reason for each case whose trace broke off on the head alone. The `flaky`
+    of them ran at the next try, so the trace was not to blame.
     """
 
     edits: list[Edit]
     contacts: dict[str, dict[Edit, Contact]] = field(default_factory=dict)
     new: Collection[str] = ()
     broken: Mapping[str, str] = field(default_factory=dict)
+    flaky: Collection[str] = ()
     traces: Sequence[Trace] = ()
 
     def runs(self, case: Case) -> list[Edit]:

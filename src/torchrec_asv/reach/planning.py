@@ -49,18 +49,15 @@ class _Planner:
         self._after = after = head.of(retraced, self._questions[1])
         if base.stack == head.stack:
             head.inherit([case for case in self._cases if case.name not in after], before)
-        plan = Plan([], traces=[*before.values(), *after.values()])
+        plan = Plan([])
+        self._note_breaks(plan, retraced)
+        plan.traces = [*before.values(), *after.values()]
         for case in retraced:
             met = self._contacts(case.name)
-            if case.name in affected or self._is_reached(case, met):
+            if case.name in affected or case.name in plan.broken or self._is_reached(case, met):
                 plan.contacts[case.name] = met
         plan.new = {name for name in plan.contacts if before[name].status != "ok"}
         self._look_longer(plan)
-        plan.broken = {
-            name: after[name].reason
-            for name in plan.contacts
-            if before[name].status == "ok" != after[name].status
-        }
         failed = (name for name, trace in after.items() if trace.status == "failed")
         if unknown := [name for name in failed if name not in plan.contacts]:
             warn(
@@ -71,6 +68,15 @@ class _Planner:
         library = [edit for edit in self._edits if is_library_edit(edit, loaded)]
         plan.edits = _worth_naming(library, {e for met in plan.contacts.values() for e in met})
         return plan
+
+    def _note_breaks(self, plan: Plan, retraced: Sequence[Case]) -> None:
+        before, after = self._before, self._after
+        broken = [c for c in retraced if before[c.name].status == "ok" != after[c.name].status]
+        plan.broken = {case.name: after[case.name].reason for case in broken}
+        failed = [c for c in broken if after[c.name].status == "failed"]
+        surely = [case for case in failed if not after[case.name].transient]
+        after |= self._sides[1].of(surely, self._questions[1])
+        plan.flaky = {case.name for case in surely if after[case.name].status == "ok"}
 
     def _look_longer(self, plan: Plan) -> None:
         """What a few calls did not run, every 100th may."""
@@ -90,12 +96,11 @@ class _Planner:
         return Approach(trace, side, self._sides[side].tree, self._effects)
 
     def _is_reached(self, case: Case, met: Mapping[Edit, Contact]) -> bool:
-        before, after = self._before[case.name], self._after[case.name]
+        after = self._after[case.name]
         # Where an import may have set any state, the core tier and the user's own cases tell.
         is_witness = case.benchmark.is_own or case.benchmark.tier == "core"
         return (
-            before.status == "ok" != after.status
-            or bool(met)
+            bool(met)
             # It may have failed through the trace alone, and then nothing is known of it.
             or (case.benchmark.is_own and after.status == "failed")
             or (is_witness and self._effects.may_be_felt_by(after))

@@ -45,6 +45,7 @@ class Watched(msgspec.Struct, frozen=True, dict=True, array_like=True):
 class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     status: Status = "failed"
     reason: str = ""
+    transient: bool = False
     # The functions that the timed calls run, and those that run only before them.
     timed: frozenset[Place] = frozenset()
     setup: frozenset[Place] = frozenset()

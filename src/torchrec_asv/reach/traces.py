@@ -145,7 +145,8 @@ def _answer(lane: Lane, take: Callable[..., Trace], target: Target, questions: Q
     try:
         trace = take(lane, target=target, questions=questions)
     except CaseError as error:
-        return Trace(status=error.status, reason=error.reason, asked=Questions(is_long=True))
+        ending = {name: getattr(error, name) for name in ("status", "reason", "transient")}
+        return Trace(**ending, asked=Questions(is_long=True))
     return without_values(replace(trace, asked=trace.concerning(questions)))
 
 
