@@ -62,6 +62,7 @@ def downloaded(page, button):
     earlier = set(folder.iterdir())
 
     def saved():
+        page.wait_for_timeout(1)  # A request waits for its route, which runs only in such a call.
         whole = (p for p in set(folder.iterdir()) - earlier if p.suffix in ("", ".csv"))
         return [content for path in whole if (content := path.read_bytes())]
 

@@ -101,6 +101,9 @@ class Lab:
     def peakmem_held(self):
         return self.lab.holding()
 
+    def time_inline(self):
+        self.lab.in_thread()
+
     def time_thread(self):
         with ThreadPoolExecutor(1) as pool:
             pool.submit(self.lab.in_thread).result()
@@ -167,7 +170,7 @@ def found(workspace):
     with open_bench(place, sides) as bench:
         pair, cases = bench.pair(*sides), bench.select([r"^lab\."], kernels=False)
         comparisons = list(pair.compare([c for c in cases if c.decides], Rule(0.3), Policy.ONCE))
-        pair.explain(comparisons, 0.3)
+        pair.explain([c for c in comparisons if "inline" not in c.case.name], 0.3)
     return Diff("base", "head", 30, comparisons=comparisons)
 
 
@@ -202,7 +205,9 @@ def test_work_in_a_thread_comes_before_the_wait_for_it(cases):
     line = item["causes"][0]["lines"][0]
     assert line["line"] == planted("in_thread")[0]
     # Were the other side's turns on the core counted as waiting, this would be under half.
-    assert line["seconds"][1] > 0.5 * (item["head"] - item["base"])
+    # A rival for the core stretches a call that waits for a thread, and not the same work inline.
+    gains = (case["head"] - case["base"] for case in (item, cases["inline"]))
+    assert line["seconds"][1] > 0.5 * min(gains)
 
 
 def test_page_faults_have_a_row(cases):

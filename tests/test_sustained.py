@@ -127,11 +127,12 @@ def test_values_that_have_no_ratio(cases):
 
 @pytest.mark.stack
 def test_a_history_blames_the_first_commit_of_a_range_for_all_of_these(workspace):
-    done = cli("run", "HEAD~1..HEAD", "-b", r"Value|time_it\('(rare|leak)", cwd=workspace)
+    # The front page shows four cases of an entry.
+    selected = r"Value.*(zero|nan|infinite)|time_it\('(rare|leak)"
+    done = cli("run", "HEAD~1..HEAD", "-b", selected, cwd=workspace)
     (store,) = all_stores(workspace / "results")
     changes = {change.name.removeprefix("own."): change for change in store.changes()}
-    lost = [changes.pop(f"Value.track_it('{name}')") for name in ("samples", "infinite")]
-    assert [change.status for change in lost] == ["skipped"] * 2
+    assert changes.pop("Value.track_it('infinite')").status == "skipped"
     rare, leak, zero = (changes.pop(name) for name in sorted(changes))
     assert (rare.name, rare.breakdown.why) == ("own.Habit.time_it('rare')", ["rare_calls"])
     assert (leak.name, leak.values[0]) == ("own.Habit.track_it_leaked_bytes('leak')", 0)
