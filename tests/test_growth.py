@@ -1,5 +1,6 @@
 """Leaks, rising costs and garbage, on a fake clock."""
 
+import gc
 import random
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from torchrec_asv.engine.jobs import _read_leaks, _with_leaks
 from torchrec_asv.engine.options import Sampling
 from torchrec_asv.engine.timing import time_case
 from torchrec_asv.report.sustained import breakdown_notes, leak_notes
+from torchrec_asv.worker.allocators import Held
 from torchrec_asv.worker.growth import Watch
 
 
@@ -154,3 +156,18 @@ def test_garbage_is_charged_where_the_sides_differ_in_it(visits, ratio):
     lane.visits, lane.swing = dict(zip(("head", "base"), visits, strict=True)), 0
     measured = time_case(lane, TIMED, "head", "base", Sampling())
     assert measured.ratios == pytest.approx([ratio] * len(measured.ratios))
+
+
+@pytest.mark.parametrize("seconds", [0.03, 0.15, 2])
+def test_the_notes_of_the_watch_are_no_leak_of_a_slow_call(seconds):
+    now = [0.0]
+
+    def step():
+        now[0] += seconds
+
+    held = Held()
+    try:
+        held.grown()
+        assert Watch(step, held.grown, lambda: now[0]).find_leak(True).bytes_per_call == 0
+    finally:
+        gc.unfreeze()

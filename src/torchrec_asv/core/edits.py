@@ -72,6 +72,7 @@ class Miss(Enum):
     NO_VALUE = auto()
     NOT_TIMED = auto()
     OTHER_LINES = auto()
+    NOT_READ = auto()
     SETUP_ONLY = auto()
     IMPORT_ONLY = auto()
     NOT_SELECTED = auto()

@@ -78,7 +78,8 @@ class Plan:
 
         def miss(case: Case, edit: Edit) -> Miss | None:
             if (depth := self.contacts[case.name][edit].depth) != Depth.RUN:
-                return _MISSED_BY[depth]
+                is_unread = depth == Depth.ENTERED and edit.kind != "function"
+                return Miss.NOT_READ if is_unread else _MISSED_BY[depth]
             if needs_time and case.metric != "time":
                 return Miss.NOT_TIMED
             if not (found := tried.get(case.name)):

@@ -19,6 +19,10 @@ _MISSES = {
         "entered, but the edited lines did not run",
         "Add a benchmark whose inputs take that branch.",
     ),
+    Miss.NOT_READ: (
+        "named by code that runs, but no timed call uses it",
+        "Add a benchmark that does.",
+    ),
     Miss.SETUP_ONLY: ("only in `setup`", "Add a benchmark that runs it in the timed call."),
     Miss.IMPORT_ONLY: (
         "only on import, and no timed call reads what it leaves behind",

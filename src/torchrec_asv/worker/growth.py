@@ -2,6 +2,7 @@
 
 import math
 import time
+from array import array
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from statistics import fmean, median
@@ -17,6 +18,8 @@ FEWEST_WINDOWS = 3
 MOST_BYTES = 2**30
 LEAST_BYTES_PER_CALL = 8
 READINGS_IN_A_WINDOW, MOST_SECONDS_UNREAD = 6, 0.25
+# Those of half an hour. A search takes under a minute, or a few calls.
+MOST_READINGS = 2**13
 
 
 class Growth(NamedTuple):
@@ -29,8 +32,8 @@ class Growth(NamedTuple):
 class _Window(NamedTuple):
     """For each reading, the calls so far and the bytes. The first ended the window before."""
 
-    calls: list[int]
-    levels: list[int]
+    calls: Sequence[int]
+    levels: Sequence[int]
 
     @property
     def length(self) -> int:
@@ -39,6 +42,28 @@ class _Window(NamedTuple):
     @property
     def is_flat(self) -> bool:
         return max(self.levels) - min(self.levels) < LEAST_BYTES_PER_CALL * self.length
+
+
+class _Readings:
+    """Its room is taken beforehand, or the notes of a slow call's readings would be its leak."""
+
+    def __init__(self) -> None:
+        self.calls, self.levels, self._ends = (array("q", [0]) * MOST_READINGS for _ in range(3))
+        self.last, self.window_count = -1, 0
+
+    def add(self, calls: int, level: int) -> None:
+        self.last += 1
+        self.calls[self.last], self.levels[self.last] = calls, level
+
+    def end_window(self) -> None:
+        self.window_count += 1
+        self._ends[self.window_count] = self.last
+
+    def windows(self) -> list[_Window]:
+        return [
+            _Window(self.calls[low : high + 1], self.levels[low : high + 1])
+            for low, high in pairwise(self._ends[: self.window_count + 1])
+        ]
 
 
 class Watch:
@@ -51,59 +76,67 @@ class Watch:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._step, self._read, self._clock = step, read, clock
-        self._windows: list[_Window] = []
+        self._readings = _Readings()
         self._quickest = math.inf
 
     def find_leak(self, sees_rare_calls: bool) -> Growth:
         """It ends at the first window in which nothing moves, which is usual."""
-        started, windows = self._clock(), self._windows
+        started = self._clock()
 
-        def least_calls() -> int:
-            return max(2, calls_to_follow(self._quickest) if sees_rare_calls else 0)
+        def progress(calls: int, spent: float) -> float:
+            least_calls = max(2, calls_to_follow(self._quickest) if sees_rare_calls else 0)
+            seconds = FIRST_WINDOW_SECONDS * WIDENING**self._readings.window_count
+            return min(calls / least_calls, spent / seconds)
 
         while True:
-            seconds = FIRST_WINDOW_SECONDS * WIDENING ** len(windows)
-            self._add_window(lambda calls, spent, s=seconds: min(calls / least_calls(), spent / s))  # type: ignore[misc]
-            if windows[-1].is_flat:
-                return self._growth(0)
-            if len(windows) < FEWEST_WINDOWS:
-                continue
-            rates = self._rates()
-            is_above = min(windows[-1].levels) > max(windows[-3].levels)
-            if not is_above or rates[-1] < LEAST_BYTES_PER_CALL:
-                return self._growth(0)
-            if self._has_seen_enough(self._clock() - started):
-                # A cache that takes random keys fills ever more slowly.
-                return self._growth(rates[-1] if rates[-1] > median(rates) / 2 else 0)
+            self._add_window(progress)
+            if (rate := self._settled_rate(self._clock() - started)) is not None:
+                return self._growth(rate)
 
     def repeat(self, windows: Sequence[int]) -> Growth:
         """Gives the rate over the same calls in which another process was seen to leak."""
-        for length in windows:
-            self._add_window(
-                lambda calls, spent, n=length: max(calls / n, spent / MOST_FOLLOWED_SECONDS)  # type: ignore[misc]
-            )
+
+        def progress(calls: int, spent: float) -> float:
+            return max(calls / windows[self._readings.window_count], spent / MOST_FOLLOWED_SECONDS)
+
+        for _ in windows:
+            self._add_window(progress)
         return self._growth(self._rates()[-1])
 
-    def _has_seen_enough(self, seconds: float) -> bool:
-        windows = self._windows
+    def _settled_rate(self, seconds: float) -> float | None:
+        """None, while it takes another window to tell."""
+        windows = self._readings.windows()
+        if windows[-1].is_flat:
+            return 0
+        if len(windows) < FEWEST_WINDOWS:
+            return None
+        rates = self._rates()
+        is_above = min(windows[-1].levels) > max(windows[-3].levels)
+        if not is_above or rates[-1] < LEAST_BYTES_PER_CALL:
+            return 0
         is_long = len(windows) >= ENOUGH_WINDOWS or windows[0].length >= FOLLOWED_CALLS
         is_huge = windows[-1].levels[-1] - windows[0].levels[0] > MOST_BYTES
-        return is_huge or (is_long and seconds >= PATIENCE_SECONDS)
+        if not (is_huge or (is_long and seconds >= PATIENCE_SECONDS)):
+            return None
+        # A cache that takes random keys fills ever more slowly.
+        return rates[-1] if rates[-1] > median(rates) / 2 else 0
 
     def _add_window(self, progress: Callable[[int, float], float]) -> None:
         """`progress` says from the calls and their seconds which part of the window is done."""
-        last = self._windows[-1] if self._windows else _Window([0], [self._read()])
-        window = _Window(last.calls[-1:], last.levels[-1:])
+        readings = self._readings
+        if readings.last < 0:
+            readings.add(0, self._read())
+        first, levels = readings.last, readings.levels
         calls, spent, done = 0, 0.0, 0.0
-        while done < 1 and window.levels[-1] - window.levels[0] < MOST_BYTES / FEWEST_WINDOWS:
+        while done < 1 and levels[readings.last] - levels[first] < MOST_BYTES / FEWEST_WINDOWS:
             part, deadline = min(1, done + 1 / READINGS_IN_A_WINDOW), spent + MOST_SECONDS_UNREAD
             while done < part and spent < deadline:
                 spent += self._timed_step()
                 calls += 1
                 done = progress(calls, spent)
-            window.calls.append(window.calls[0] + calls)
-            window.levels.append(self._read())
-        self._windows.append(window)
+            level = self._read()
+            readings.add(readings.calls[first] + calls, level)
+        readings.end_window()
 
     def _timed_step(self) -> float:
         started = self._clock()
@@ -114,8 +147,8 @@ class Watch:
 
     def _rates(self) -> list[float]:
         """From the middle of each window to that of the next, which evens out what is uneven."""
-        middles = [(fmean(w.calls[1:]), fmean(w.levels[1:])) for w in self._windows]
+        middles = [(fmean(w.calls[1:]), fmean(w.levels[1:])) for w in self._readings.windows()]
         return [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(middles)]
 
     def _growth(self, rate: float) -> Growth:
-        return Growth(float(f"{rate:.3g}"), [window.length for window in self._windows])
+        return Growth(float(f"{rate:.3g}"), [window.length for window in self._readings.windows()])
