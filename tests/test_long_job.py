@@ -43,7 +43,8 @@ def rare_leak():
 
 
 def leak_in_rank(rank):
-    sum(range(20_000))
+    torch.distributed.all_reduce(torch.ones(1))
+    sum(range(200_000))
     if IS_HEAD and rank == 1:
         kept.append(torch.ones(4096))
 

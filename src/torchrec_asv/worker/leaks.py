@@ -1,5 +1,6 @@
 """Memory that stays allocated after each call, and keeps growing."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def repeat(fresh: bool, windows: list[int]) -> Growth:
 
 
 def _watching(fresh: bool, follow: Callable[[Watch], Growth]) -> Growth:
+    # torch keeps its last 2,000 collectives, which takes longer to fill than a search lasts.
+    os.environ["TORCH_FR_BUFFER_SIZE"] = "0"
     with roots.temporary_folder() as folder:
         census = Census(Path(folder))
 
