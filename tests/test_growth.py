@@ -171,3 +171,8 @@ def test_the_notes_of_the_watch_are_no_leak_of_a_slow_call(seconds):
         assert Watch(step, held.grown, lambda: now[0]).find_leak(True).bytes_per_call == 0
     finally:
         gc.unfreeze()
+
+
+@pytest.mark.parametrize(("each", "leak"), [(100, 0), (1000, 1000)])
+def test_the_little_that_a_few_slow_calls_settle_by_is_no_leak(each, leak):
+    assert watch(lambda calls: each * calls, 0.15).find_leak(True).bytes_per_call == leak

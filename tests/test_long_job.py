@@ -43,8 +43,10 @@ def rare_leak():
 
 
 def leak_in_rank(rank):
-    torch.distributed.all_reduce(torch.ones(1))
-    sum(range(200_000))
+    sum(range(20_000))
+    if torch.distributed.is_initialized():
+        torch.distributed.all_reduce(torch.ones(1))
+        sum(range(200_000))
     if IS_HEAD and rank == 1:
         kept.append(torch.ones(4096))
 

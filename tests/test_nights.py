@@ -1,6 +1,7 @@
 """What nights, sweeps and runs conclude, with real git and a real store, on imagined workers."""
 
 import re
+import time
 from contextlib import contextmanager
 from unittest.mock import Mock
 
@@ -44,6 +45,8 @@ class Watched(Project):
         self.suite = [TIMED.benchmark]
 
     def edit_benchmark(self, version="edited", **fields):
+        # Versions are put in order by the second in which they were last measured.
+        time.sleep(1 - time.time() % 1)
         self.suite[0], self.suite_key = replace(TIMED.benchmark, version=version, **fields), version
 
     def issues(self):

@@ -17,6 +17,8 @@ PATIENCE_SECONDS, ENOUGH_WINDOWS = 3.0, 6
 FEWEST_WINDOWS = 3
 MOST_BYTES = 2**30
 LEAST_BYTES_PER_CALL = 8
+# Two ranks settle by up to 4 kB in their first calls, which may be all that a slow case makes.
+LEAST_BYTES = 2**13
 READINGS_IN_A_WINDOW, MOST_SECONDS_UNREAD = 6, 0.25
 # Those of half an hour. A search takes under a minute, or a few calls.
 MOST_READINGS = 2**13
@@ -115,9 +117,11 @@ class Watch:
         if not is_above or rates[-1] < LEAST_BYTES_PER_CALL:
             return 0
         is_long = len(windows) >= ENOUGH_WINDOWS or windows[0].length >= FOLLOWED_CALLS
-        is_huge = windows[-1].levels[-1] - windows[0].levels[0] > MOST_BYTES
-        if not (is_huge or (is_long and seconds >= PATIENCE_SECONDS)):
+        grown = windows[-1].levels[-1] - windows[0].levels[0]
+        if not (grown > MOST_BYTES or (is_long and seconds >= PATIENCE_SECONDS)):
             return None
+        if grown < LEAST_BYTES:
+            return 0
         # A cache that takes random keys fills ever more slowly.
         return rates[-1] if rates[-1] > median(rates) / 2 else 0
 
