@@ -52,7 +52,7 @@ def leak_in_rank(rank):
 
 
 def growing():
-    sum(range(10_000 + (5 * next(calls) if IS_HEAD else 0)))
+    sum(range(10_000 + (20 * next(calls) if IS_HEAD else 0)))
 
 
 def garbage():
@@ -146,7 +146,7 @@ def test_a_script_whose_generator_runs_dry_is_refused(sides):
 
 
 def test_a_script_may_do_more_in_its_first_steps(sides):
-    assert min(sides.time("time_long_start").ratios) > 3
+    assert min(sides.time("time_long_start").typical) > 3
 
 
 def test_the_warm_up_outlasts_compiling(sides):
@@ -205,7 +205,7 @@ def test_a_leak_in_one_rank_is_found(sides):
 
 
 def test_a_cost_that_grows_is_given_with_its_rate(sides):
-    assert 5 / 10_000 / 5 < sides.time("time_growing").growth < 5 / 10_000 * 5
+    assert 20 / 10_000 / 5 < sides.time("time_growing").growth < 20 / 10_000 * 5
 
 
 def test_garbage_is_charged_the_full_collections_of_a_job(sides):

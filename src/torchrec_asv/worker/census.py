@@ -38,6 +38,10 @@ class Census:
         answer_in_forks(address)
         run_in_new_interpreters(folder, _IN_A_NEW_INTERPRETER.format(address=address))
 
+    @property
+    def has_others(self) -> bool:
+        return bool(self._others)
+
     def grown(self) -> int:
         """Each process counts from when it was first asked, and only while it lives."""
         with suppress(BlockingIOError):

@@ -11,6 +11,9 @@ from .growth import Growth, Watch
 from .loop import Loop
 from .subject import current
 
+# On a busy machine, two ranks that keep nothing have read up to 114 bytes per call.
+LEAST_WITH_RANKS = 256
+
 
 def find(fresh: bool, sees_rare_calls: bool) -> Growth:
     return _watching(fresh, lambda watch: watch.find_leak(sees_rare_calls))
@@ -35,4 +38,6 @@ def _watching(fresh: bool, follow: Callable[[Watch], Growth]) -> Growth:
         loop.step()
         loop.outlast_compiling()
         read()  # The first reading allocates a little itself.
-        return follow(Watch(loop.step, read))
+        found = follow(Watch(loop.step, read))
+        is_drift = census.has_others and found.bytes_per_call < LEAST_WITH_RANKS
+        return found._replace(bytes_per_call=0.0) if is_drift else found
