@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test quick lint accuracy
+.PHONY: bench test quick lint accuracy speed
 
 bench: .venv/installed
 	$(BIN)/torchrec-asv run $(RANGE)
@@ -23,6 +23,9 @@ lint: .venv/installed-for-tests
 
 accuracy: .venv/installed
 	$(BIN)/python -m accuracy $(CHECKS)
+
+speed: .venv/installed
+	$(BIN)/python -m accuracy.speed $(ROWS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,49 +1,78 @@
-from typing import Annotated, Literal
+import random
+import time
+from collections.abc import Callable
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from accuracy import diffs, explanations, faults, histories, sustained
+from accuracy import diffs, edits, explanations, faults, histories, sustained
 from accuracy.rig import Rig, bursty_load
 from torchrec_asv.core.cache import scratch_dir
 from torchrec_asv.core.errors import unknown_name
 
+IDLE, BOTH = ("idle",), ("idle", "bursty")
+
+
+class Check(NamedTuple):
+    """With these counts and loads, all checks together fit in 90 minutes on two cores."""
+
+    run: Callable[[Rig, int], None]
+    trials: int
+    loads: tuple[str, ...] = IDLE
+
+
 CHECKS = {
-    check.__name__: check
+    check.run.__name__: check
     for check in (
-        histories.near,
-        histories.far,
-        histories.slowdown,
-        histories.step,
-        histories.first_site,
-        diffs.same_diff,
-        diffs.small_diff,
-        diffs.one_percent,
-        diffs.long_intervals,
-        diffs.slow_planner,
-        diffs.slow_step,
-        sustained.plants,
-        explanations.planted_lines,
-        explanations.planted_allocations,
-        explanations.signs,
-        faults.kills,
+        Check(edits.harmless, 50, BOTH),
+        Check(edits.elsewhere, 1),
+        Check(histories.near, 3),
+        Check(histories.far, 4, BOTH),
+        Check(histories.slowdown, 3),
+        Check(histories.step, 1),
+        Check(histories.first_site, 1),
+        Check(diffs.same_diff, 3, BOTH),
+        Check(diffs.small_diff, 3),
+        Check(diffs.one_percent, 5),
+        Check(diffs.long_intervals, 2),
+        Check(diffs.slow_planner, 3),
+        Check(diffs.slow_step, 3),
+        Check(sustained.plants, 2),
+        Check(explanations.planted_lines, 10),
+        Check(explanations.planted_allocations, 5),
+        Check(explanations.release_causes, 6),
+        Check(faults.kills, 1),
     )
 }
 
 
 def main(
     checks: Annotated[list[str] | None, typer.Argument(help=", ".join(CHECKS))] = None,
-    load: Literal["idle", "bursty", "both"] = "both",
-    count: Annotated[int, typer.Option(min=3, help="Commits or trials for each check.")] = 10,
+    load: Annotated[
+        Literal["idle", "bursty", "both"] | None, typer.Option(help="Default: each check's own.")
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, help="Commits or trials. Default: each check's own.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: a new one, which is printed.")] = None,
 ) -> None:
-    """Measure how far torchrec-asv can be trusted on this machine."""
+    """Measure how far torchrec-asv can be trusted on this machine. A failed claim exits with 1."""
     for name in checks or []:
         if name not in CHECKS:
             raise typer.BadParameter(str(unknown_name("check", name, CHECKS)))
-    for state in ("idle", "bursty") if load == "both" else (load,):
-        for name in checks or CHECKS:
-            print(f"{name}, {state}: {CHECKS[name].__doc__}", flush=True)
-            with scratch_dir() as folder, bursty_load(state == "bursty"):
-                CHECKS[name](Rig(folder), count)
+    seed, failed = random.randrange(10**6) if seed is None else seed, []
+    print(f"Seed: {seed}")
+    for name in checks or CHECKS:
+        check = CHECKS[name]
+        for state in BOTH if load == "both" else (load,) if load else check.loads:
+            print(f"{name}, {state}: {check.run.__doc__}", flush=True)
+            started = time.monotonic()
+            with scratch_dir() as folder, bursty_load(state == "bursty", seed):
+                check.run(rig := Rig(folder, f"{seed} {name} {state}"), count or check.trials)
+            print(f"  drawn again: {rig.redraws}; {time.monotonic() - started:.0f} s", flush=True)
+            failed += [f"{name}, {state}: {claim}" for claim in rig.failed]
+    print(f"Claims that failed: {len(failed)}", *failed, sep="\n  ")
+    raise typer.Exit(bool(failed))
 
 
 typer.run(main)

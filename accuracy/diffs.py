@@ -66,6 +66,8 @@ def _identical(rig: Rig, count: int, *options: str) -> list[dict[str, Any]]:
     print(f"  verdicts: {dict(Counter(case['verdict'] for case in cases))}")
     covering = sum(case["low"] <= 1 <= case["high"] for case in times)
     print(f"  95% intervals of a time that cover 1: {covering} of {len(times)}", flush=True)
+    rig.require(all(run.status == 0 for run in runs), "identical code exits with 0")
+    rig.require(len(times) - covering <= 1 + 0.1 * len(times), "nine in ten intervals cover")
     return times
 
 
@@ -78,6 +80,7 @@ def _catch(rig: Rig, heads: Sequence[str], pattern: str, *options: str) -> None:
     print(
         f"  {found[0]['name']}: {size:.3f}, caught {len(found) - len(misses)} times in {len(found)}"
     )
+    rig.require(not misses, "the plant is caught every time")
     for case in misses:
         print(f"    {case['verdict']}: {case['low']:.3f} to {case['high']:.3f}", flush=True)
 

@@ -1,7 +1,6 @@
 """Whether an explanation leads to a planted line, and goes the way of the change."""
 
 import ast
-import random
 import re
 import time
 import timeit
@@ -12,10 +11,12 @@ from itertools import cycle, islice, pairwise
 from statistics import median
 from typing import NamedTuple
 
+from accuracy.planting import HARMLESS, unless_scripted
 from accuracy.rig import NEAR, TO_DICT, Rig
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.profiles import Node, Profile
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.explanations import Explanation
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.options import Target
@@ -27,7 +28,8 @@ from torchrec_asv.report.causes import why_changed
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 
-SEED = 17
+# A plant hides among so many harmless edits, in functions that its case runs too.
+DECOYS = 4
 SHARES = 0.15, 0.4
 # A thread can have time to spare, and then more work in it is no slowdown. It gets another draw.
 LEAST_RATIO, DRAWS_IN_A_THREAD = 1.1, 3
@@ -65,8 +67,7 @@ class Planter:
     def __init__(self, rig: Rig, bench: Bench, base: Target) -> None:
         self._rig, self._bench, self._base = rig, bench, base
         self._profiles: dict[str, Profile] = {}
-        self.draw = random.Random(SEED)
-        self.drawn_again = 0
+        self.draw = rig.draw
 
     def slow_down(self, kind: str, patterns: Sequence[str]) -> Outcome:
         kind = self.draw.choice(["python", "operator", "sleep"]) if kind == "any" else kind
@@ -74,7 +75,7 @@ class Planter:
         for _ in range(DRAWS_IN_A_THREAD - 1 if patterns is IN_A_THREAD else 0):
             # A plant that broke its case has no ratio, and stands as a miss.
             if 0 < outcome.ratio < LEAST_RATIO:
-                self.drawn_again += 1
+                self._rig.redraws += 1
                 outcome = self._slow_a_line(kind, patterns)
         return outcome
 
@@ -122,11 +123,17 @@ class Planter:
         return dict(sorted(runs.items()))
 
     def _try(self, case: Case, position: tuple[str, int], code: str) -> Outcome:
-        files, (file, number) = dict(RELEASES[NEAR].files()), position
-        lines = files[file].decode().split("\n")
-        indent = " " * (len(lines[number - 1]) - len(lines[number - 1].lstrip()))
-        lines.insert(number - 1, f"{indent}if not torch.jit.is_scripting(): {code}")
-        files[file] = "\n".join(lines).encode()
+        files, runs = RELEASES[NEAR].files(), self._lines(self._profile(case), in_others=False)
+        decoys = self.draw.sample([other for other in runs if other != position], DECOYS)
+        added = {decoy: HARMLESS.format(0) for decoy in decoys} | {position: unless_scripted(code)}
+        for (file, number), text in sorted(added.items(), reverse=True):
+            lines = files[file].split(b"\n")
+            indent = lines[number - 1].removesuffix(lines[number - 1].lstrip())
+            lines.insert(number - 1, indent + text.encode())
+            files[file] = b"\n".join(lines)
+        file, number = position
+        number += sum(other == file and line < number for other, line in decoys)
+        position = file, number
         head = _target(self._rig, self._rig.commit_files(files, code))
         item, seconds = _explained(self._bench.pair(self._base, head), case)
         found = item.explanation or Explanation(causes=[])
@@ -144,20 +151,19 @@ class Planter:
 def planted_lines(rig: Rig, count: int) -> None:
     """Slowdowns at random lines: Python work, an operator, a sleep, in a rank and in a thread."""
     with _planter(rig) as planter:
-        _sum_up([planter.slow_down(*plan) for plan in islice(cycle(SLOWDOWNS), 2 * count)])
-        print(f"  Drawn again, since the thread had time to spare: {planter.drawn_again}")
+        _sum_up(rig, [planter.slow_down(*plan) for plan in islice(cycle(SLOWDOWNS), count)])
 
 
 def planted_allocations(rig: Rig, count: int) -> None:
     """Tensors made at random lines."""
     with _planter(rig) as planter:
-        _sum_up([planter.allocate() for _ in range(count)])
+        _sum_up(rig, [planter.allocate() for _ in range(count)])
 
 
-def signs(rig: Rig, count: int) -> None:
-    """Every change of the core tier between two releases, and the way its explanation goes."""
+def release_causes(rig: Rig, count: int) -> None:
+    """Whether each change of the core tier between the last releases gets a cause."""
     targets = [
-        _target(rig, rig.commit_release(version)) for version in list(RELEASES)[-2 * count :]
+        _target(rig, rig.commit_release(version)) for version in list(RELEASES)[-count - 1 :]
     ]
     found = []
     with open_bench(find_workspace(rig.workspace), targets[-1:]) as bench:
@@ -167,21 +173,12 @@ def signs(rig: Rig, count: int) -> None:
             changed = [c for c in pair.compare(cases, Rule(0.03), Policy.ONCE) if c.has_changed]
             pair.explain(changed, 0.03, is_shown=False)
             found += [item.explanation for item in changed if item.explanation]
+    # Causes that go against the change are never shown, so a wrong one counts as none.
     with_causes = [explanation for explanation in found if explanation.causes]
+    rig.require(bool(found) and len(with_causes) >= 0.8 * len(found), "four in five have a cause")
     print(
-        f"  {len(found)} explanations, {len(found) - len(with_causes)} with no cause,"
-        f" {sum(map(has_wrong_sign, found))} with the wrong sign;"
-        f" unexplained: median {median(map(_unexplained_part, with_causes)):.0%} of the change"
-    )
-
-
-def has_wrong_sign(found: Explanation) -> bool:
-    """In its first cause, in their sum, or at the top of its flame graph."""
-    assert found.measured
-    gains = list(map(found.gain, found.causes))
-    top = found.tree.seconds[1] - found.tree.seconds[0] if found.tree else 0
-    return any(
-        g * (found.measured[1] - found.measured[0]) < 0 for g in (*gains[:1], sum(gains), top)
+        f"  {len(found)} explanations, {len(found) - len(with_causes)} with no cause;"
+        f" unexplained: median {median(map(_unexplained_part, found)):.0%} of the change"
     )
 
 
@@ -235,7 +232,7 @@ def _unexplained_part(found: Explanation) -> float:
     return abs((found.unexplained or 0) / (found.measured[1] - found.measured[0] or 1))
 
 
-def _sum_up(outcomes: Sequence[Outcome]) -> None:
+def _sum_up(rig: Rig, outcomes: Sequence[Outcome]) -> None:
     _, ranks, parts, seconds = zip(*outcomes, strict=True)
     print(
         f"  The line is first in {ranks.count(1)} of {len(ranks)}, and among the first three in"
@@ -243,3 +240,4 @@ def _sum_up(outcomes: Sequence[Outcome]) -> None:
         f" change, {max(parts):.0%} at most. Explaining: median {median(seconds):.1f} s,"
         f" {max(seconds):.1f} s at most"
     )
+    rig.require(ranks.count(1) >= 0.9 * len(ranks), "the planted line is first nine times in ten")

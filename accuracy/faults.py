@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import shutil
 import signal
 import subprocess
@@ -48,14 +47,14 @@ class FaultRun:
     `seconds` is how long each command takes, and a kill comes at a random share of what is left.
     """
 
-    def __init__(self, rig: Rig, seed: int = 0) -> None:
+    def __init__(self, rig: Rig) -> None:
         for number in range(3):
             rig.commit_harmless(NEAR, number)
         self.culprit, *_ = [rig.commit_slowdown(NEAR, 1, "computing", n) for n in range(3)]
         self.faults: list[str] = []
         self.killed: Counter[str] = Counter()
         self.seconds = {"install": 60.0}
-        self._rig, self._draw, self._mark = rig, random.Random(seed), uuid.uuid4().hex
+        self._rig, self._draw, self._mark = rig, rig.draw, uuid.uuid4().hex
         self._results, self._log = rig.workspace / "results", rig.workspace.with_name("log")
         self._remote, self._cache = map(rig.workspace.with_name, ("remote.git", "cache"))
         git(rig.workspace, "init", "--quiet")
@@ -83,6 +82,7 @@ class FaultRun:
                 if name == "install" or not before:
                     self.seconds[name] = time.monotonic() - started
                 self._finish(name, process)
+                self._rig.redraws += 1
                 return False
             time.sleep(0.02)
         self.killed[name] += 1
@@ -210,3 +210,4 @@ def kills(rig: Rig, count: int) -> None:
         resumed = kill_often(run, name, times)
         print(f"  {name}: {run.killed[name]} kills, {resumed} resumed to the end", flush=True)
     print(f"  faults in {run.killed.total()} kills: {len(run.faults)}", *run.faults, sep="\n    ")
+    rig.require(not run.faults, "no kill leaves a fault")

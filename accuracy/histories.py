@@ -16,6 +16,9 @@ from torchrec_asv.history.git import git
 from torchrec_asv.store.catalog import read_catalog
 from torchrec_asv.store.results import all_stores
 
+# These checks are of the readings themselves, so no value is carried.
+EVERY_COMMIT = {"TORCHREC_ASV_CARRY": "0", "TORCHREC_ASV_TIER": "core"}
+
 
 def _readings(rig: Rig, commit: str) -> dict[str, Reading]:
     return all_stores(rig.workspace / "results")[0].readings(commit)
@@ -34,7 +37,7 @@ def _unchanged(rig: Rig, version: str, count: int, plain_count: int, apart: bool
     commits = [rig.commit_harmless(version, number) for number in range(count)]
     started = time.monotonic()
     for spec in [f"{commit}^!" for commit in commits] if apart else ["ALL"]:
-        rig.asv("run", spec)
+        rig.asv("run", spec, **EVERY_COMMIT)
     seconds = (time.monotonic() - started) / count
     runs = [_readings(rig, commit) for commit in commits]
     values = [{name: r.value for name, r in run.items() if r.value} for run in runs]
@@ -60,6 +63,9 @@ def _unchanged(rig: Rig, version: str, count: int, plain_count: int, apart: bool
     print(f"  counts that are identical in every run: {steady} of {len(counts)}")
     flags = [row for pair in pairwise(commits) for row in rig.flagged(*pair)]
     print(f"  rows flagged by `asv compare` in {count - 1} pairs: {len(flags)}", *flags, sep="\n")
+    rig.require(sum(covered) >= 0.85 * len(covered), "most intervals cover the other runs' mean")
+    rig.require(steady == len(counts), "every count is the same in every run")
+    rig.require(not flags, "`asv compare` flags nothing")
     if plain_flags:
         print(f"  and with plain asv, in {len(plain_flags)} pairs: {sum(map(len, plain_flags))}")
     print(f"  seconds per commit, start-up included: {seconds:.0f}")
@@ -82,18 +88,21 @@ def slowdown(rig: Rig, count: int) -> None:
         base = rig.commit_harmless(NEAR, number)
         for by in DELAYS:
             pairs[by].append((base, rig.commit_slowdown(NEAR, 0.15, by, number)))
-    rig.asv("run", "ALL", f"--bench={TO_DICT}")
+    rig.asv("run", "ALL", f"--bench={TO_DICT}", **EVERY_COMMIT)
     for by, trials in pairs.items():
         flagged = sum(any(row.startswith("| +") for row in rig.flagged(*pair)) for pair in trials)
         print(f"  by {by}: flagged {flagged} times in {count}")
+        rig.require(flagged == count, f"15% by {by} is flagged every time")
 
 
 def step(rig: Rig, count: int) -> None:
     """Construction at 500 keys, release 0.8.0 against 1.0.0."""
     commits = rig.commit_release("0.8.0"), rig.commit_release("1.0.0")
     rig.asv("run", "ALL", r"--bench=\.Construction.time_constructor")
-    slow, fast = (next(iter(_readings(rig, commit).values())).value or 0 for commit in commits)
+    times = (r for c in commits for r in _readings(rig, c).values() if ".time_" in r.benchmark)
+    slow, fast = (reading.value or 0 for reading in times)
     print(f"  {slow / fast:.1f}x")
+    rig.require(slow > 5 * fast, "the known step of about 12x is there")
 
 
 def first_site(rig: Rig, _count: int) -> None:
@@ -108,4 +117,5 @@ def first_site(rig: Rig, _count: int) -> None:
         while bench.poll() is None and not (fresh / "html" / "index.html").exists():
             time.sleep(1)
         print(f"  seconds to the first site: {time.monotonic() - started:.0f}", flush=True)
+    rig.require(bench.returncode == 0, "`make bench` succeeds")
     print(f"  seconds in all: {time.monotonic() - started:.0f}, exit status {bench.returncode}")

@@ -50,13 +50,24 @@ DELAYS = {
 
 
 class Rig:
-    """A history of edited releases, with a workspace beside it."""
+    """A history of edited releases, with a workspace beside it.
 
-    def __init__(self, folder: Path) -> None:
+    `failed` has the claims that did not hold, and `redraws` counts the draws that were discarded.
+    """
+
+    def __init__(self, folder: Path, seed: str = "") -> None:
+        self.draw = random.Random(seed)
+        self.failed: list[str] = []
+        self.redraws = 0
         self.clone = folder / "clone"
         self.workspace = folder / "workspace"
         self.clone.mkdir(parents=True)
         git(self.clone, "init", "--quiet")
+
+    def require(self, holds: bool, claim: str) -> None:
+        if not holds:
+            self.failed.append(claim)
+            print(f"  FAILED: {claim}", flush=True)
 
     def commit_release(self, version: str, appended: str = "", file: str = JAGGED) -> str:
         files = RELEASES[version].files()
@@ -77,7 +88,8 @@ class Rig:
 
     def commit_harmless(self, version: str, number: int) -> str:
         """Another tree, with another layout in memory, in which nothing that runs differs."""
-        unused = "".join(f"\n\ndef _unused_{i}():\n    return {i}\n" for i in range(number + 1))
+        names = range(number + 1 + self.draw.randrange(40))
+        unused = "".join(f"\n\ndef _unused_{i}():\n    return {number}\n" for i in names)
         return self.commit_release(version, unused)
 
     def commit_slowdown(
@@ -90,7 +102,7 @@ class Rig:
     ) -> str:
         file, function = where
         patch = SLOWDOWN.format(function=function, share=share, delay=DELAYS[by])
-        return self.commit_release(version, f"{patch}# {number}\n", file)
+        return self.commit_release(version, f"{patch}# {number} {self.draw.random()}\n", file)
 
     def tree(self, commit: str) -> Path:
         history, tree = Repository(self.clone), self.clone.with_name(commit)
@@ -129,9 +141,9 @@ class Rig:
         return done.returncode, json.loads(done.stdout)["cases"]
 
 
-def _bursts(core: int) -> None:
+def _bursts(core: int, seed: int) -> None:
     os.sched_setaffinity(0, {core})
-    draw = random.Random(core)
+    draw = random.Random(f"{seed} {core}")
     buffer = bytearray(8 * 2**20)
     while multiprocessing.parent_process().is_alive():  # type: ignore[union-attr]
         until = time.monotonic() + draw.expovariate(1 / 0.3)
@@ -142,10 +154,12 @@ def _bursts(core: int) -> None:
 
 
 @contextmanager
-def bursty_load(is_on: bool) -> Iterator[None]:
+def bursty_load(is_on: bool, seed: int = 0) -> Iterator[None]:
     """On every core, bursts of 0.3 s on average and pauses of 0.6 s."""
     cores = os.sched_getaffinity(0) if is_on else ()
-    rivals = [multiprocessing.Process(target=_bursts, args=(core,), daemon=True) for core in cores]
+    rivals = [
+        multiprocessing.Process(target=_bursts, args=(core, seed), daemon=True) for core in cores
+    ]
     for rival in rivals:
         rival.start()
     try:

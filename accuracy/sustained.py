@@ -3,16 +3,15 @@
 import json
 import math
 import os
-import re
 import subprocess
 from statistics import median
 from typing import NamedTuple
 
+from accuracy.planting import unless_scripted, with_line
 from accuracy.rig import JAGGED, NEAR, TO_DICT, Rig
 from torchrec_asv.engine.suite import installed_suite
 from torchrec_asv.history.releases import RELEASES
 
-UP_TO_FIRST_LINE = re.compile(rb'def to_dict\(self, compute_offsets.*?""".*?"""\n', re.DOTALL)
 STATE = b"\nimport itertools\ncalls, kept = itertools.count(), []\n"
 # Several full collections must fall in it.
 LOOP_SECONDS = 30
@@ -64,7 +63,7 @@ def plants(rig: Rig, count: int) -> None:
     base = rig.commit_release(NEAR)
     for plant in PLANTS:
         pattern = TO_DICT if plant.benchmark.endswith(".time_to_dict") else plant.benchmark
-        heads = [_commit(rig, plant, number) for number in range(count)]
+        heads = [_commit(rig, plant) for _ in range(count)]
         found = [rig.diff(base, head, "-b", pattern)[1][0] for head in heads]
         (before, _), (after, growth) = _plain_loops(rig, plant, base, heads[0])
         if plant.reason == "leak":
@@ -78,14 +77,14 @@ def plants(rig: Rig, count: int) -> None:
             f" from {min(sizes):,.2f} to {max(sizes):,.2f}; a plain loop {truth:,.2f}",
             flush=True,
         )
+        is_flagged = all(case["regression"] for case in found)
+        rig.require(is_flagged and named == count, f"{plant.line} is flagged, for its reason")
 
 
-def _commit(rig: Rig, plant: Plant, number: int) -> str:
-    files = RELEASES[NEAR].files()
-    source = files[JAGGED]
-    (at,) = (found.end() for found in UP_TO_FIRST_LINE.finditer(source))
-    planted = f"        if not torch.jit.is_scripting():\n            {plant.line}\n".encode()
-    files[JAGGED] = source[:at] + planted + source[at:] + STATE + b"#" * number
+def _commit(rig: Rig, plant: Plant) -> str:
+    place = JAGGED, "KeyedJaggedTensor.to_dict"
+    files = with_line(RELEASES[NEAR].files(), place, unless_scripted(plant.line))
+    files[JAGGED] += STATE + f"# {rig.draw.random()}\n".encode()
     return rig.commit_files(files, plant.line)
 
 

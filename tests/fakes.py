@@ -61,4 +61,6 @@ def has_ended(process):
 
 
 def paired(ratios):
+    """One round, with a couple of pairs for each ratio."""
+    ratios = [ratio for ratio in ratios for _ in range(2)]
     return Measurement(head=Side(values=ratios), base=Side(values=[1.0]), ratios=ratios)

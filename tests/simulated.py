@@ -16,10 +16,20 @@ from torchrec_asv.engine.options import Options
 from torchrec_asv.engine.workers import CaseError
 
 
+class Named(str):
+    """A target."""
+
+    stack = "the same"
+
+
+BASE, HEAD = Named("base"), Named("head")
+
+
 class SimulatedLane:
     """`cost(lane, target, case)` is the true time of a call.
 
     The host swings 2x, each process is biased by `spread`, and each slice has noise of its own.
+    All processes of one import share a bias of `import_spread`.
     """
 
     def __init__(self, cost, spread, seed, cores):
@@ -27,6 +37,7 @@ class SimulatedLane:
         self.draw = random.Random(seed)
         self.now = 0.0
         self.generation = uuid.uuid4()
+        self.import_spread, self._imports = 0, {}
         # For each process that was timed: its generation, its target and its case.
         self.processes = []
         self.is_own_work = False
@@ -38,6 +49,7 @@ class SimulatedLane:
         self.habit = lambda target, call: 1
         # For each slice that ran beside another: when it began.
         self.begun = []
+        self.profiled = {}
 
     def clock(self):
         return self.now
@@ -45,11 +57,18 @@ class SimulatedLane:
     def load(self):
         return 1 + self.waiting
 
-    def restart(self):
+    def reimport(self, *targets):
         self.generation = uuid.uuid4()
+        self._imports.clear()
 
-    def unload(self, target):
-        pass
+    restart = reimport
+
+    def luck(self, *targets):
+        if not self._imports:
+            self.now += 0.5
+        for target in targets:
+            self._imports.setdefault(target, self.draw.gauss(0, self.import_spread))
+        return self.generation.hex
 
     def primed(self, target, case):
         return SimpleNamespace(sites=None, needs_own_setup=False)
@@ -57,7 +76,8 @@ class SimulatedLane:
     @contextmanager
     def worker(self, target, case):
         self.processes.append((self.generation, target, case.name))
-        cost = self.cost(self, target, case) * math.exp(self.draw.gauss(0, self.spread))
+        bias = self._imports.get(target, 0) + self.draw.gauss(0, self.spread)
+        cost = self.cost(self, target, case) * math.exp(bias)
 
         calls = itertools.count(1)
 

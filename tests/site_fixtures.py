@@ -206,7 +206,7 @@ def measurement(case, value, paired):
         return Measurement(head=value)
     if case.metric != "time":
         return Measurement(head=Side(values=[value]))
-    ratios = [value * (1 + step / 200) for step in range(-5, 6)]
+    ratios = [value * (1 + step / 400) for step in range(-9, 10, 2)]
     clock = [ratio * 2e-4 for ratio in ratios]
     base = Side(values=[2e-4] * len(ratios)) if paired else None
     return Measurement(head=Side(values=clock, wall=clock), base=base, ratios=ratios)

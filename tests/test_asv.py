@@ -61,7 +61,7 @@ def test_what_is_stored_beside_the_values(releases):
     near, far = sorted(readings, key=lambda reading: reading.value)
     assert (near.anchor, far.anchor) == ("", find_workspace(releases[0]).history.resolve("v0.8.0"))
     assert far.calibration > near.calibration
-    assert all(len(r.samples) == len(r.raw) == len(r.raw_reference) == 10 for r in readings)
+    assert all(len(r.samples) == len(r.raw) == len(r.raw_reference) >= 4 for r in readings)
 
 
 def test_a_dry_run_overwrites_nothing_and_a_later_run_fills_a_partial_one(releases):

@@ -10,6 +10,7 @@ from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.edited import edits_in, is_code, is_library_edit
 from torchrec_asv.reach.plan import Plan
+from torchrec_asv.reach.telling import every_reached
 
 SOURCE = dedent("""\
     from a import helper
@@ -164,8 +165,8 @@ def test_the_first_cases_time_every_edit_and_the_rest_follow_by_closeness():
         for name in (*contacts, "unreached")
     ]
     plan = Plan([ONE, TWO], contacts, new={"new"})
-    order = [case.name for case in plan.in_order(cases)]
-    assert order == ["most", "other", "memory", "little", "entered", "setup", "new"]
+    order = [case.name for case in every_reached(plan, cases)]
+    assert order == ["most", "other", "setup", "little", "memory", "entered", "new"]
 
 
 def test_what_any_sweep_has_run_counts_as_run():

@@ -13,6 +13,7 @@ from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.engine.options import Target
 from torchrec_asv.history.source import source_from_files
 from torchrec_asv.reach.planning import plan_reach
+from torchrec_asv.reach.telling import telling
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
@@ -44,7 +45,7 @@ def judge(tmp_path_factory):
             plan = plan_reach(known, head, cases, known.tree.edits_to(head.tree))
             timed = [
                 Comparison(case, "slower" if case.name[9:] in changed else "same", values=(1, 1))
-                for case in plan.in_order(cases)
+                for case in telling(plan, cases)
             ]
             return changed, Evidence(
                 comparisons=timed, reach=plan.reach(cases, timed, Miss.NO_CASE)

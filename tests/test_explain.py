@@ -6,7 +6,8 @@ import re
 import pytest
 from helpers import JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.report.diff import Diff, as_markdown, print_diff_json
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace

@@ -153,7 +153,7 @@ def test_a_huge_subject_is_cut_and_keeps_its_end(origin):
 def test_edits_are_read_without_a_checkout(clone):
     history = Repository(clone.path)
     edits = Edits(history, history.log("HEAD"))
-    assert edits.touching([JAGGED], 0, 3) == [3]
+    assert [at for at in range(4) if JAGGED in edits.files_of(at)] == [3]
     assert edits.read(3, JAGGED) == edits.read(2, JAGGED) + b"# Edited\n"
     assert edits.read(3, "torchrec/absent.py") is None
 

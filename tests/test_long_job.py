@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import make_workspace
 
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.engine.jobs import check_side, read_side
 from torchrec_asv.engine.options import Sampling
 from torchrec_asv.engine.timing import time_case

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,7 +16,7 @@ from helpers import cli, wait_until
 from torchrec_asv.core import progress as progress_module
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.keeper import keeper_command
-from torchrec_asv.core.progress import Log, progress
+from torchrec_asv.core.progress import progress
 from torchrec_asv.engine import checks
 from torchrec_asv.engine.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
 from torchrec_asv.engine.limits import Limits, cpus_in_order, kills_for_memory, read_limits
@@ -293,27 +292,22 @@ def test_a_rank_that_was_killed_is_told_from_one_that_crashed(how, reason):
     assert rank.returncode < 0
 
 
-def phase(doing, elapsed, total=None):
-    times = {"elapsed": elapsed, "time_remaining": total and 90}
-    return SimpleNamespace(description=doing, total=total, percentage=25, **times)
-
-
-def test_a_log_gets_one_line_for_all_open_phases_after_each_silence():
-    log, phases = Log(now=0), [phase("Measuring", 6, total=4), phase("Tracing", 2)]
-    assert log.line(phases, now=4) == ""
-    assert log.line([phase("Reading", 0.2)], now=5) == ""
-    line = "Measuring: 25%, 6 s so far, about 0:01:30 left. Tracing: 2 s so far"
-    assert log.line(phases, now=6) == line
-    assert log.line([phase("Explaining", 2)], now=10) == ""
-    assert log.line([phase("Explaining", 3)], now=11) == "Explaining: 3 s so far"
-    assert [bool(log.line([phase("Sweeping", 3600)], now)) for now in (40, 41)] == [False, True]
+def test_a_log_gets_a_line_for_each_phase_that_took_a_while_and_no_time_left(monkeypatch):
+    lines = []
+    monkeypatch.setattr(progress_module, "say", lines.append)
+    with progress("Reading"):
+        pass
+    monkeypatch.setattr(progress_module, "BRIEF_SECONDS", 0)
+    with progress("Measuring", 4) as advance:
+        advance(4)
+    assert [line.partition(" in ")[0] for line in lines] == ["Measuring: done"]
 
 
 def test_phases_nest_and_outlast_each_other(monkeypatch):
     lines = []
     monkeypatch.setattr(progress_module, "say", lines.append)
-    monkeypatch.setattr(progress_module, "LOG_EVERY_SECONDS", 0)
-    monkeypatch.setattr(progress_module, "BRIEF_SECONDS", 0.01)
+    monkeypatch.setattr(progress_module, "LONGEST_SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(progress_module, "BRIEF_SECONDS", 3600)
 
     def inner():
         with progress("Installing"), progress("Hidden", is_shown=False):

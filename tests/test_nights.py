@@ -14,6 +14,7 @@ from site_fixtures import Project, git
 
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.core.edits import CommitReach
+from torchrec_asv.core.interrupts import OutOfTime
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.engine.workers import CaseError
 from torchrec_asv.hosting import nightly
@@ -87,7 +88,7 @@ class Watched(Project):
         return " ".join(self.capsys.readouterr().err.split())
 
     def sweep(self):
-        return sweep.sweep_range(self.workspace, "HEAD", [])
+        return run.sweep_range(self.workspace, "HEAD", [])
 
     def run(self):
         return run.run_range(self.workspace, f"{self.commits[0].id}..HEAD", [], lambda: None)
@@ -109,16 +110,17 @@ def watched(tmp_path, monkeypatch, capsys):
 
     def next_candidate(probe, commits, start, end):
         if start + 1 == watched.cut_at:
-            raise nightly._OutOfTime
+            raise OutOfTime
         return start + 1
 
     with stand_in_without_waits(monkeypatch) as github:
         watched = Watched(tmp_path, github, capsys)
-        for module in (nightly, sweep, run):
+        for module in (nightly, run):
             monkeypatch.setattr(module, "open_recorder", watched.open_recorder)
         monkeypatch.setattr(MeasuringProbe, "compare", compare_in_noise)
         monkeypatch.setattr(MeasuringProbe, "next_candidate", next_candidate)
-        monkeypatch.setattr(sweep.Sweep, "_coverage", lambda self, edits: None)
+        monkeypatch.setattr(sweep.Sweep, "_coverage", lambda self: None)
+        monkeypatch.setenv("TORCHREC_ASV_CARRY", "0")
         monkeypatch.setattr(publish, "publish_site", lambda workspace: None)
         watched.add(1)
         watched.night()

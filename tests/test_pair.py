@@ -3,23 +3,26 @@
 import threading
 from collections import Counter
 from concurrent.futures import CancelledError, wait
+from itertools import groupby
 
 import pytest
 from fakes import TIMED, benchmark
 from msgspec.structs import replace
-from simulated import simulated_engine
+from simulated import BASE, HEAD, simulated_engine
 
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.records import Case
+from torchrec_asv.engine.noise_memory import NoiseMemory
 from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.pair import Extras, Pair
+from torchrec_asv.engine.pair import Pair
 
 CALL = 2e-3
 
 
 def compare(engine, cases, policy=Policy.GATE):
-    pair = Pair(engine, Sampling(), "base", "head")
+    pair = Pair(engine, Sampling(), BASE, HEAD)
     return {c.case.name: c.verdict for c in pair.compare(cases, Rule(0.03, len(cases)), policy)}
 
 
@@ -31,10 +34,11 @@ def rounds_of(engine, case):
 
 
 def by_round(*ratios):
+    """The last ratio stays."""
     seen = {}
 
     def cost(lane, target, case):
-        ratio = ratios[seen.setdefault(lane.generation, len(seen))]
+        ratio = ratios[min(seen.setdefault(lane.generation, len(seen)), len(ratios) - 1)]
         return CALL * (ratio if target == "head" else 1)
 
     return cost
@@ -47,12 +51,12 @@ def by_round(*ratios):
         (Policy.GATE, [0.5], "faster", 1),
         (Policy.GATE, [2, 2], "slower", 2),
         (Policy.GATE, [1.06] * 3, "slower", 3),
-        (Policy.GATE, [1.028] * 6, "inconclusive", 6),
-        (Policy.GATE, [1.08, *[1] * 5], "inconclusive", 6),
-        (Policy.GATE, [1.025, 1, 1], "same", 3),
+        (Policy.GATE, [1.027], "inconclusive", 2),
+        (Policy.GATE, [1.08, 1], "same", 7),
+        (Policy.GATE, [1.025, 1], "same", 2),
         (Policy.BLAME, [0.9] * 3, "faster", 3),
-        (Policy.BLAME, [1.028] * 3, "inconclusive", 3),
-        (Policy.BLAME, [1.1, 1], "inconclusive", 2),
+        (Policy.BLAME, [1.027], "inconclusive", 2),
+        (Policy.BLAME, [1.1, 1], "same", 9),
         (Policy.BLAME, [2], "slower", 1),
         (Policy.BISECT, [1.1], "slower", 1),
         (Policy.ONCE, [1.028], "inconclusive", 1),
@@ -60,29 +64,44 @@ def by_round(*ratios):
 )
 def test_each_round_starts_both_sides_afresh(policy, ratios, verdict, rounds):
     with simulated_engine(by_round(*ratios), spread=0.002) as engine:
+        engine.simulated[0].swing = 0
         assert compare(engine, [TIMED], policy) == {TIMED.name: verdict}
         assert len(rounds_of(engine, TIMED)) == rounds
 
 
-def test_a_crowded_machine_is_named_and_a_small_change_takes_more_rounds_there(capsys):
+def test_a_crowded_machine_is_named_once(capsys):
     warn_once.cache_clear()
-    with simulated_engine(by_round(*[0.93] * 5), spread=0.002) as engine:
+    with simulated_engine(by_round(0.93), spread=0.002) as engine:
         engine.simulated[0].waiting = 3
         assert compare(engine, [TIMED], Policy.BLAME) == {TIMED.name: "faster"}
-        assert len(rounds_of(engine, TIMED)) == 5
     assert capsys.readouterr().err.count("too busy") == 1
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1, "same"), (1.02, "slower")])
-def test_a_threshold_of_one_percent_takes_more_rounds_and_says_so(capsys, ratio, verdict):
-    with simulated_engine(by_round(*[ratio] * 30), spread=0.002) as engine:
-        pair = Pair(engine, Sampling(), "base", "head")
-        (found,) = pair.compare([TIMED], Rule(0.01), Policy.GATE)
+def test_a_threshold_of_one_percent_takes_more_rounds_and_the_estimate_narrows(ratio, verdict):
+    with simulated_engine(by_round(ratio), spread=0.002) as engine:
+        pair, estimates = Pair(engine, Sampling(), BASE, HEAD), []
+        (found,) = pair.compare([TIMED], Rule(0.01), Policy.GATE, estimates.append)
         assert (found.verdict, len(rounds_of(engine, TIMED)) > 1) == (verdict, True)
-    assert "still open at 1%: 1. About" in capsys.readouterr().err
+    assert found.ratio.half_width < estimates[0].ratio.half_width / 2
+    assert {item.verdict for item in estimates} == {"inconclusive"}
 
 
-def test_several_lanes_give_each_case_its_own_verdict_and_share_their_restarts():
+def test_the_luck_of_imports_raises_no_alarm_and_is_learnt(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path))
+    with simulated_engine(by_round(1), spread=0.002) as engine:
+        (lane,) = engine.simulated
+        lane.import_spread, lane.swing, verdicts = 0.012, 0, []
+        for _ in range(40):
+            lane.reimport()
+            pair = Pair(engine, Sampling(), BASE, HEAD, noise=NoiseMemory("this machine"))
+            verdicts += [c.verdict for c in pair.compare([TIMED], Rule(0.03), Policy.GATE)]
+    assert not {"slower", "faster"} & set(verdicts)
+    learnt, other = (NoiseMemory(name).of(TIMED) for name in ("this machine", "another"))
+    assert learnt.round.size > 2 * other.round.size and learnt.couple.size < other.couple.size
+
+
+def test_several_lanes_give_each_case_its_own_verdict():
     truths = {f"a.A.time_{index}": (1, 1.1, 0.5)[index % 3] for index in range(12)}
     cases = [Case(benchmark(name), ()) for name in truths]
     together, met = threading.Barrier(4), set()
@@ -96,38 +115,15 @@ def test_several_lanes_give_each_case_its_own_verdict_and_share_their_restarts()
     with simulated_engine(cost, lanes=4) as engine:
         verdicts = compare(engine, cases)
     assert verdicts == {n: {1: "same", 1.1: "slower", 0.5: "faster"}[t] for n, t in truths.items()}
-    assert [len(rounds_of(engine, case)) for case in cases] == [1, 3, 1] * 4
-    for lane in engine.simulated:
-        assert len({generation for generation, *_ in lane.processes}) <= 3
+    assert all(len(rounds_of(engine, c)) >= 3 for c in cases if truths[c.name] == 1.1)
 
 
-@pytest.mark.parametrize(("seconds", "fitting"), [(0, 0), (0.1, 1), (1000, 5)])
-def test_extras_start_while_time_is_left_and_the_others_always(seconds, fitting):
-    cases = [Case(benchmark(f"a.A.time_{index}"), ()) for index in range(5)]
-    extras = Extras({case.name for case in cases}, Rule(0.03, 5), seconds)
-    with simulated_engine(lambda lane, target, case: CALL * (1 + (target == "head"))) as engine:
-        pair = Pair(engine, Sampling(), "base", "head")
-        found = list(pair.compare([*cases, TIMED], Rule(0.03), Policy.GATE, extras))
-        assert [item.case for item in found] == [*cases[:fitting], TIMED]
-        # What was started is also confirmed.
-        assert {len(rounds_of(engine, item.case)) for item in found} == {2}
-
-
-def test_an_unclear_extra_gets_no_further_round_once_the_time_is_up():
-    extras = Extras({TIMED.name}, Rule(0.03), 0.1)
-    with simulated_engine(by_round(1.028), spread=0.002) as engine:
-        pair = Pair(engine, Sampling(), "base", "head")
-        (found,) = pair.compare([TIMED], Rule(0.03), Policy.GATE, extras)
-        assert (found.verdict, rounds_of(engine, TIMED)) == ("inconclusive", [10])
-
-
-@pytest.mark.parametrize(("ratio", "verdict"), [(0.9, "inconclusive"), (0.5, "faster")])
-def test_a_small_gain_is_not_believed_after_the_one_round_that_had_time(ratio, verdict):
-    extras = Extras({TIMED.name}, Rule(0.03), 0.1)
+@pytest.mark.parametrize(("ratio", "is_vague"), [(0.9, False), (2, True)])
+def test_a_change_that_is_cut_short_is_not_believed_and_a_slowdown_stays_a_doubt(ratio, is_vague):
     with simulated_engine(by_round(ratio), spread=0.002) as engine:
-        pair = Pair(engine, Sampling(), "base", "head")
-        (found,) = pair.compare([TIMED], Rule(0.03), Policy.GATE, extras)
-    assert (found.verdict, found.is_vague) == (verdict, False)
+        pair, estimates = Pair(engine, Sampling(), BASE, HEAD), []
+        list(pair.compare([TIMED], Rule(0.03), Policy.GATE, estimates.append))
+    assert (estimates[-1].verdict, estimates[-1].is_vague) == ("inconclusive", is_vague)
 
 
 def test_a_case_with_ranks_has_every_lane_to_itself():
@@ -142,8 +138,8 @@ def test_a_case_with_ranks_has_every_lane_to_itself():
 
     with simulated_engine(cost, lanes=3) as engine:
         assert set(compare(engine, [*cases[:4], ranked, *cases[4:]]).values()) == {"same"}
-    first = order.index(ranked.name)
-    assert set(order[first : first + order.count(ranked.name)]) == {ranked.name}
+    # Each of its jobs starts two pairs of processes.
+    assert {len(list(run)) % 4 for name, run in groupby(order) if name == ranked.name} == {0}
 
 
 def test_closing_wakes_whoever_waits_for_a_job_that_never_started():

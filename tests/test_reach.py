@@ -74,7 +74,7 @@ def slow_down(clone, name, subfolder=""):
     )
 
 
-def test_every_way_of_reaching_is_seen_and_the_core_tier_needs_no_minutes(dirty):
+def test_every_way_of_reaching_is_seen_with_nothing_timed(dirty):
     dirty.write(PLANTED, SOURCE.replace("100", "101"))
     found = json.loads(diff(dirty, "--minutes", "0", "--format", "json", status=2).stdout)
     in_time = (
@@ -92,7 +92,7 @@ def test_every_way_of_reaching_is_seen_and_the_core_tier_needs_no_minutes(dirty)
         **dict.fromkeys(("branching", "guarded"), "entered, but the edited lines did not run"),
         "unused": "no case runs it",
     }
-    assert [case["name"] for case in found["cases"]] == ["core.time_idle"]
+    assert (found["cases"], found["unchanged"]) == ([], ["core.time_idle"])
     assert len(found["left_out"]) == 6
 
 
@@ -103,19 +103,19 @@ def test_slowdowns_outside_the_core_tier_are_found_with_no_option(dirty):
     dirty.replace(PLANTED, "    pass\n", "    def get(self, key):\n        sum(range(200_000))\n")
     done = diff(dirty, "--format", "json", status=1)
     found = json.loads(done.stdout)
-    *reached, core = ((case["name"], case["verdict"], case["runs"]) for case in found["cases"])
+    reached = ((case["name"], case["verdict"], case["runs"]) for case in found["cases"])
     assert sorted(reached) == [
         ("own.time_branches", "slower", ["Table.get"]),
         ("own.time_thread", "slower", ["in_thread"]),
     ]
-    assert core == ("core.time_idle", "same", [])
+    assert "core.time_idle" in found["unchanged"]
     where = {"name": "in_thread", "file": PLANTED, "line": 1, "kind": "function"}
     thread, override = found["reach"]["covered"]
     assert thread == where | {"cases": ["own.time_thread"], **WHOLE}
     assert (override["name"], override["cases"]) == ("Table.get", ["own.time_branches"])
     edited = [item["name"] for item in found["reach"]["edited"]]
     assert edited == ["in_thread", "unused", "Table.get"]
-    assert "/3] own.time_thread: slower" in done.stderr
+    assert "/2] own.time_thread: slower" in done.stderr
 
 
 def test_a_removed_line_is_measured_on_the_base(dirty):

@@ -98,8 +98,8 @@ def test_a_comparison_judges_as_python_does(page, project):
     visit(page, project, "compare.html")
     script = """async ([cells, widening]) => {
       const rules = { ...await site.load("comparison"), widening };
-      const { threshold } = rules.cases[0];
-      const entry = { decides: true, isTime: true, unit: "seconds", threshold };
+      const { limits } = rules.cases[0];
+      const entry = { decides: true, isTime: true, unit: "seconds", limits };
       return cells.map((pair) => judgeReadings(...pair, entry, rules).verdict);
     }"""
     changed = [v in ("slower", "faster") for v in page.evaluate(script, [cells, rule.widening])]

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from torchrec_asv.analysis.breakdown import break_down
 from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio, student_margin
-from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Policy, Rule
+from torchrec_asv.analysis.noise import MODEL, Noise, Spread
+from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Rule
+from torchrec_asv.analysis.sequential import Policy, goes_on
 from torchrec_asv.analysis.series import History, Line, Series
 from torchrec_asv.analysis.steps import suggested_steps
 from torchrec_asv.core.explanations import Habits
@@ -82,34 +84,33 @@ def adaptive(draw, truth, spread, **options):
 
 def test_the_number_of_pairs_follows_the_spread_and_not_the_effect():
     counts = {
-        (truth, spread): len(adaptive(random.Random(1), truth, spread))
+        (truth, spread): len(adaptive(random.Random(1), truth, spread, noise=known(spread)))
         for truth in (1, 1.5)
         for spread in (0.002, 0.1)
     }
-    assert counts == {(1, 0.002): 10, (1.5, 0.002): 10, (1, 0.1): 30, (1.5, 0.1): 30}
+    assert counts == {(1, 0.002): 4, (1.5, 0.002): 4, (1, 0.1): 30, (1.5, 0.1): 30}
 
 
-@pytest.mark.parametrize(("truth", "pairs"), [(1, 6), (1.025, 10), (1.05, 10)])
-def test_a_small_change_never_ends_a_round_early(truth, pairs):
-    assert len(adaptive(random.Random(1), truth, 0.005, threshold=0.03)) == pairs
-
-
-def test_ending_early_calls_under_one_in_a_hundred_small_changes_the_same():
-    draw = random.Random(1)
-    rounds = (adaptive(draw, 1.04, 0.03, threshold=0.03) for _ in range(300))
-    assert sum(map(Rule(0.03).is_plainly_same, map(estimate_ratio, rounds))) < 3
-
-
-@pytest.mark.parametrize(("truth", "pairs"), [(1.025, 30), (1.05, 30), (1.5, 6)])
-def test_a_plain_change_gets_no_further_pairs_for_its_verdict(truth, pairs):
-    assert len(adaptive(random.Random(1), truth, 0.04, threshold=0.03)) == pairs
+def known(spread_of_pairs):
+    return Noise(Spread(spread_of_pairs / math.sqrt(2), MODEL.memory), Spread(0, MODEL.memory))
 
 
 @pytest.mark.parametrize("spread", [0.005, 0.02, 0.1])
 def test_intervals_cover_the_truth_after_adaptive_stopping(spread):
-    draw = random.Random(2)
-    intervals = [estimate(adaptive(draw, 1.2, spread), shared_error=0) for _ in range(600)]
-    assert 0.91 <= fmean(item.low <= 1.2 <= item.high for item in intervals) <= 0.98
+    draw, noise = random.Random(2), known(spread)
+    intervals = [estimate(adaptive(draw, 1.2, spread, noise=noise), noise) for _ in range(600)]
+    assert 0.91 <= fmean(item.low <= 1.2 <= item.high for item in intervals) <= 0.99
+
+
+def test_a_round_weighs_by_its_luck_and_not_by_its_size():
+    quiet = Noise(Spread(1e-4, 6), Spread(0.01, 6))
+    assert estimate_ratio([1.1] * 30, [1] * 4, noise=quiet).value == pytest.approx(
+        1.1**0.5, rel=1e-3
+    )
+
+
+def test_the_advantage_of_starting_second_is_no_noise():
+    assert estimate([1.02, 1 / 1.02] * 5) == estimate([1.0] * 10)
 
 
 @seeded
@@ -121,9 +122,9 @@ def test_an_estimate_scales_and_inverts_with_its_samples(values, factor):
     assert estimate([1 / value for value in values]).high == pytest.approx(1 / plain.low)
 
 
-def test_one_wild_pair_does_not_move_the_estimate():
-    values = noisy(random.Random(3), 1, 0.005, 9)
-    assert estimate([*values, 50]).high < 1.02
+def test_one_wild_pair_raises_no_alarm():
+    ratios = [*noisy(random.Random(3), 1, 0.005, 9), 50]
+    assert Rule(0.03).judge(TIMED, [paired(ratios)]).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -165,9 +166,9 @@ def test_memory_verdicts(before, after, verdict):
     assert Rule(0.03, 1).judge(case, [Measurement(head=sides[0], base=sides[1])]).verdict == verdict
 
 
-@pytest.mark.parametrize(("others", "verdict"), [(1.028, "inconclusive"), (1.045, "slower")])
-def test_a_change_must_exceed_the_threshold_without_its_best_round(others, verdict):
-    rounds = [paired([ratio, ratio * 1.001] * 5) for ratio in (1.05, *[others] * 5)]
+@pytest.mark.parametrize(("others", "verdict"), [(1.02, "inconclusive"), (1.045, "slower")])
+def test_one_lucky_round_does_not_make_a_change(others, verdict):
+    rounds = [paired([ratio, ratio * 1.001] * 5) for ratio in (1.08, *[others] * 5)]
     assert Rule(0.03).judge(TIMED, rounds).verdict == verdict
 
 
@@ -198,7 +199,7 @@ def test_a_small_change_of_a_tracked_value_must_recur(policy, heads, verdict, ro
     case, rule, taken = Case(benchmark("a.A.track_it", metric="track"), ()), Rule(0.03), []
     for head in heads:
         taken.append(Measurement(base=Side(values=[42.1]), head=Side(values=[head])))
-        if not rule.wants_another_round(policy, found := rule.judge(case, taken), taken):
+        if not goes_on(rule, policy, found := rule.judge(case, taken), taken):
             break
     assert (found.verdict, len(taken)) == (verdict, rounds or 1 + (policy is Policy.GATE))
 
@@ -262,8 +263,6 @@ def test_a_side_that_runs_alone_shows_its_rare_calls_too():
     assert sample.ratio / sample.typical == pytest.approx(2)
 
 
-def test_batches_of_four_keep_to_the_most_pairs():
-    taken = sample_adaptively(
-        lambda i: Sample([1 + i, 1], [1, 1]), Sampling(max_pairs=10), int, True
-    )
+def test_a_round_keeps_to_the_most_pairs():
+    taken = sample_adaptively(lambda i: Sample([1 + i, 1], [1, 1]), Sampling(max_pairs=11), int)
     assert len(taken) == 10

@@ -66,8 +66,10 @@ def blamed(found):
 
 
 def readings(workspace):
+    """Those that were measured."""
     (store,) = all_stores(workspace / "results")
-    return dict(store.all_readings())
+    every = store.all_readings()
+    return {id_: found for id_, found in every if not found[CONSTRUCTOR_CASE].carried_from}
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from torchrec_asv.analysis.culprits import find_culprits
 from torchrec_asv.analysis.joined import join_lines
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.track.follow_up import follow_up
+from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.lockstep import in_lockstep
-from torchrec_asv.track.probe import MeasuringProbe
 from torchrec_asv.track.recorder import Recorder
-from torchrec_asv.track.run import measure_missing
+from torchrec_asv.track.run import measure_missing, walk_line
 from torchrec_asv.track.sweep import Sweep
 from torchrec_asv.workspace.bench import Bench
 
@@ -24,8 +24,8 @@ LENGTH = 16
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """Every commit edits what the case runs."""
-    monkeypatch.setattr(MeasuringProbe, "next_candidate", lambda self, _, start, end: start + 1)
-    monkeypatch.setattr(Sweep, "_coverage", lambda self, edits: None)
+    monkeypatch.setenv("TORCHREC_ASV_CARRY", "0")
+    monkeypatch.setattr(Sweep, "_coverage", lambda self: None)
     project = Project(tmp_path, 1)
     for index in range(1, LENGTH):
         (project.clone / "torchrec" / "__init__.py").write_text(f"N = {index}")
@@ -57,16 +57,12 @@ def summary(project, found):
 
 
 def swept(recorder, commits):
-    sweep = Sweep(recorder, commits, [TIMED])
-    sweep.find_changes()
-    return sweep.findings()
+    return walk_line(recorder, Itinerary(recorder, commits, [TIMED])).findings()
 
 
 def ran(recorder, commits):
-    measure_missing(recorder, commits, [TIMED])
-    sweep = Sweep(recorder, commits, [TIMED])
-    sweep.confirm_steps()
-    return sweep.findings()
+    measure_missing(recorder, [(commit, [TIMED]) for commit in commits])
+    return swept(recorder, commits)
 
 
 def sweep(project, level, spread, seed):

@@ -33,7 +33,7 @@ def test_long_calls_run_at_once_so_that_the_host_cannot_change_between_them(seco
 @pytest.mark.parametrize(("seconds", "is_own_work"), [(0.002, True), (0.3, False)])
 def test_short_calls_and_those_that_wait_take_turns(seconds, is_own_work):
     measured, lane = time_on(seconds, is_own_work)
-    assert len(measured.ratios) >= 10
+    assert len(measured.ratios) >= 4
     assert not lane.begun
 
 

@@ -9,6 +9,7 @@ import msgspec
 from torchrec_asv.analysis.accepted import Accepted, Regression, accepted_for
 from torchrec_asv.analysis.counts import CountChange
 from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.analysis.noise import Noise
 from torchrec_asv.analysis.readings import MEMORY_FLOOR
 from torchrec_asv.core.explanations import Breakdown, Explanation
 from torchrec_asv.core.records import COMPANION_UNITS, Benchmark, Case, Metric, Status
@@ -33,6 +34,7 @@ class Comparison:
     `is_vague` is for an inconclusive case that leaves room for twice the threshold.
     `breaks_at_times` is for a case that has values, and broke in some rounds on the head alone.
     `accepted` excuses the verdict, and `accepted_counts` a leak or the rise of a gated count.
+    `noise` is what the pairs of a time have shown of it.
     """
 
     case: Case
@@ -55,6 +57,7 @@ class Comparison:
     is_vague: bool = False
     breaks_at_times: bool = False
     failure: Failure | None = None
+    noise: Noise | None = None
 
     @property
     def cost(self) -> Interval | None:

@@ -7,15 +7,10 @@ from functools import cache
 from statistics import NormalDist
 
 import mpmath
-import numpy as np
 
-TRIMMED_SHARE = 0.1
-# All pairs of one measurement descend from the same two imports, and share their luck in layout.
-# Their spread cannot show that error, so its measured size is added. See docs/method.md.
-SHARED_ERROR = 0.0065
-# The host's states affect unlike code differently. This much is added per e-fold of the ratio.
-DISTANCE_ERROR = 0.02
-DISTANCE_MARGIN = NormalDist().inv_cdf(0.975) * DISTANCE_ERROR
+from torchrec_asv.analysis.noise import MODEL, Fit, Model, Noise, fit
+
+DISTANCE_MARGIN = NormalDist().inv_cdf(0.975) * MODEL.distance_error
 
 
 @dataclass(frozen=True)
@@ -66,39 +61,24 @@ def student_margin(confidence: float, freedom: int) -> float:
     return math.exp(exact.findroot(excess, start, tol=1e-12))
 
 
-def estimate(
-    samples: Sequence[float], confidence: float = 0.95, shared_error: float = SHARED_ERROR
-) -> Interval:
-    """A trimmed mean of logarithms, with Tukey and McLaughlin's interval."""
-    logs = np.sort(np.log(samples))
-    cut = int(TRIMMED_SHARE * len(logs))
-    kept = logs[cut : len(logs) - cut]
-    centre = float(kept.mean())
-    if len(kept) < 2:
-        return Interval(math.exp(centre), math.exp(centre - 10), math.exp(centre + 10))
-    squares = float(np.clip(logs, kept[0], kept[-1]).var()) * len(logs)
-    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
-    margin = math.hypot(
-        student_margin(confidence, len(kept) - 1) * error, normal_margin(confidence) * shared_error
-    )
-    return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+def estimate(samples: Sequence[float], noise: Noise = MODEL.unknown) -> Interval:
+    """Gives the middle of one round's samples, with its 95% interval."""
+    return _interval(fit([samples], noise), 0.95, other_error=0)
 
 
-def estimate_ratio(*rounds: Sequence[float], confidence: float = 0.95) -> Interval:
-    """Each round had imports of its own. Where rounds disagree, their spread is the error."""
-    ratios = [ratio for taken in rounds for ratio in taken]
-    distance = DISTANCE_ERROR * float(np.median(np.log(ratios)))
-    pooled = estimate(ratios, confidence, math.hypot(SHARED_ERROR / len(rounds) ** 0.5, distance))
-    if len(rounds) < 2:
-        return pooled
-    error = float(np.std(round_centres(rounds), ddof=1)) / len(rounds) ** 0.5
-    margin = math.exp(max(pooled.half_width, normal_margin(confidence) * error))
-    return Interval(pooled.value, pooled.value / margin, pooled.value * margin)
+def ratio_interval(found: Fit, confidence: float = 0.95, model: Model = MODEL) -> Interval:
+    """The further two sides are apart, the less alike the host treats them."""
+    return _interval(found, confidence, model.distance_error * found.centre)
 
 
-def round_centres(rounds: Sequence[Sequence[float]]) -> list[float]:
-    """As logarithms."""
-    return [math.log(estimate(ratios).value) for ratios in rounds]
+def estimate_ratio(*rounds: Sequence[float], noise: Noise = MODEL.unknown) -> Interval:
+    return ratio_interval(fit(rounds, noise))
+
+
+def _interval(found: Fit, confidence: float, other_error: float) -> Interval:
+    own = student_margin(confidence, round(found.freedom)) * found.error
+    margin = math.hypot(own, normal_margin(confidence) * other_error)
+    return Interval(*(math.exp(found.centre + side * margin) for side in (0, -1, 1)))
 
 
 def with_distance_error(ratio: Interval, links: Sequence[float] = ()) -> Interval:
@@ -106,9 +86,3 @@ def with_distance_error(ratio: Interval, links: Sequence[float] = ()) -> Interva
     distance = max(abs(math.log(ratio.value)), math.hypot(*map(math.log, links)))
     margin = math.exp(DISTANCE_MARGIN * distance)
     return ratio.over(Interval(1, 1 / margin, margin))
-
-
-def pairs_needed(first_samples: Sequence[float], precision: float) -> int:
-    """Stein's two-stage rule. It sees the spread and never the effect, so it adds no alarms."""
-    half_width = estimate(first_samples, shared_error=0).half_width
-    return math.ceil(len(first_samples) * (half_width / precision) ** 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.core.console import plural
@@ -9,16 +10,33 @@ from torchrec_asv.core.edits import EditReach
 from torchrec_asv.core.outcome import Outcome
 
 
+class Stop(Enum):
+    """What ended a command early."""
+
+    TIME_LIMIT = auto()
+    INTERRUPT = auto()
+
+    def __str__(self) -> str:
+        return "--minutes" if self is Stop.TIME_LIMIT else "Ctrl-C"
+
+
 @dataclass(kw_only=True)
 class Evidence:
     """What is known of a change.
 
-    `reach` has every edit, and `left_out` the cases that had no time.
+    `reach` has every edit. Of the cases that were not timed, the `unchanged` do the same work on
+    both sides, the `checked` ran once on the head and have others to speak for them, and the
+    `left_out` had no time. `stopped_by` names what ended the command early, if anything did, and
+    it `is_unfinished` if a case that the outcome needs has no verdict for that.
     """
 
     comparisons: Sequence[Comparison] = ()
     reach: Sequence[EditReach] = ()
     left_out: Sequence[str] = ()
+    unchanged: Sequence[str] = ()
+    checked: Sequence[str] = ()
+    stopped_by: Stop | None = None
+    is_unfinished: bool = False
     stacks_differ: bool = False
     gates_counts: bool = False
     requires_coverage: bool = False
@@ -38,6 +56,8 @@ class Evidence:
     def doubts(self) -> Iterator[str]:
         """Says what could have been judged, and was not."""
         cases, misses = self.comparisons, [item.miss for item in self.reach if item.miss]
+        if self.is_unfinished:
+            yield f"{self.stopped_by} stopped the command"
         if count := sum(miss.leaves_open for miss in misses):
             yield f"{plural(count, 'edit')} could not be decided"
         elif misses and self.requires_coverage:

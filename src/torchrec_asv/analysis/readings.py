@@ -5,6 +5,7 @@ from dataclasses import astuple
 from statistics import median
 
 from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio, with_distance_error
+from torchrec_asv.analysis.noise import MODEL, Noise
 from torchrec_asv.core.findings import Change, FollowUp
 from torchrec_asv.core.records import Case, Measurement, Metric, Reading, Side
 
@@ -23,7 +24,12 @@ def value_of(metric: Metric, side: Side) -> Interval:
 
 
 def to_reading(
-    case: Case, measured: Measurement, anchor: str, calibrations: Mapping[str, float], now: int
+    case: Case,
+    measured: Measurement,
+    anchor: str,
+    calibrations: Mapping[str, float],
+    now: int,
+    noise: Noise = MODEL.unknown,
 ) -> Reading:
     """A paired time is its ratio to the reference or the anchor, times that one's calibration."""
     head, base = measured.head, measured.base
@@ -54,7 +60,7 @@ def to_reading(
         reading.reference_calibration = calibrations.get("") if anchor else None
         reading.samples = _rounded([ratio * calibration for ratio in measured.ratios])
         reading.raw_reference = _rounded(base.values)
-        ends = [end * calibration for end in astuple(estimate_ratio(measured.ratios))]
+        ends = [end * calibration for end in astuple(estimate_ratio(measured.ratios, noise=noise))]
     else:
         ends = list(astuple(estimate(reading.samples)))
         if base:

@@ -41,6 +41,7 @@ class Point(Reading, kw_only=True, gc=False):
             calibration=reading.calibration,
             reference_calibration=reading.reference_calibration,
             measured_at=reading.measured_at,
+            carried_from=reading.carried_from,
             samples=_NO_SAMPLES,
             raw=_NO_SAMPLES,
             raw_wall=_NO_SAMPLES,
@@ -74,7 +75,8 @@ class Series:
     """One version of one case, on one line.
 
     `points` is keyed by position on the main line, oldest first. `changes` have a size, and
-    `failures` are those at which the case stopped running.
+    `failures` are those at which the case stopped running. `carried` values are no measurements,
+    so they stand apart from the points, and nothing is concluded from them.
     """
 
     case: Case
@@ -85,6 +87,7 @@ class Series:
     spans: list[Span] = field(default_factory=list)
     undecided: list[Undecided] = field(default_factory=list)
     follow_ups: list[FollowUp] = field(default_factory=list)
+    carried: dict[int, Point] = field(default_factory=dict)
 
     @cached_property
     def valued(self) -> list[int]:

@@ -7,7 +7,7 @@ from torchrec_asv.cli import options
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.diff.accept import plan_acceptance
-from torchrec_asv.diff.run import DEFAULT_MINUTES, Choice
+from torchrec_asv.diff.run import Choice
 from torchrec_asv.report.text import print_line
 from torchrec_asv.workspace.accepted_file import add_accepted
 from torchrec_asv.workspace.workspace import find_workspace
@@ -24,6 +24,7 @@ def accept(
         list[str] | None,
         typer.Option(metavar="NAMES", help="Accept a rise in these counts too, as `diff` gates."),
     ] = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Accept the regressions of one commit as intended, in accepted.toml.
@@ -33,8 +34,10 @@ def accept(
     if reason.strip() in ("", "TEXT"):
         raise UserError("Say why it is intended, as in --reason 'The keys are now validated'.")
     gated = None if gate_counts is None else ",".join(gate_counts)
-    place = find_workspace(workspace, False, threshold=threshold, gate_counts=gated)
-    plan = plan_acceptance(place, commit, Choice(bench or [], False, DEFAULT_MINUTES), reason)
+    place = find_workspace(
+        workspace, False, threshold=threshold, gate_counts=gated, timings=timings
+    )
+    plan = plan_acceptance(place, commit, Choice(bench or [], lists_slowdowns=True), reason)
     if plan.new:
         add_accepted(place.root, plan.new)
     print_line(str(plan.commit), "bold")

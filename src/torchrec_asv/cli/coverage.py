@@ -12,13 +12,14 @@ def coverage(
     commits: options.LineArgument,
     bench: options.BenchOption = None,
     format: Annotated[Literal["table", "json"], typer.Option()] = "table",
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Which of a range's edits does no case run? Nothing is timed.
 
     Example: torchrec-asv coverage HEAD~300..HEAD
     """
-    place = find_workspace(workspace, required=False)
+    place = find_workspace(workspace, required=False, timings=timings)
     PRINTERS[format](range_coverage(place, commits, bench or []))
 
 

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from torchrec_asv.cli import options
-from torchrec_asv.diff.run import DEFAULT_MINUTES, Choice, run_diff
+from torchrec_asv.diff.run import Choice, Interrupted, run_diff
 from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.report.diff import PRINTERS
 from torchrec_asv.workspace.workspace import find_workspace
@@ -17,12 +17,9 @@ def diff(
     format: Annotated[Literal["table", "markdown", "json"], typer.Option()] = "table",
     tier: Annotated[
         Literal["core", "full", "reached"] | None,
-        typer.Option(help="Default: the cases that reach the edits, and then the core tier."),
+        typer.Option(help="Default: the few cases that tell the most about the edits."),
     ] = None,
-    minutes: Annotated[
-        float,
-        typer.Option(min=0, metavar="N", help="The time for reached cases outside the core tier."),
-    ] = DEFAULT_MINUTES,
+    minutes: options.MinutesOption = None,
     require_coverage: Annotated[
         bool,
         typer.Option("--require-coverage", help="Exit with 2 if an edit was not measured."),
@@ -42,6 +39,7 @@ def diff(
     base_stack: options.BaseStackOption = None,
     head_stack: options.HeadStackOption = None,
     device: options.DeviceOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Is HEAD slower than BASE, and where?
@@ -54,13 +52,17 @@ def diff(
     only_reached = tier == "reached"
     settings = {"threshold": threshold, "tier": None if only_reached else tier, "device": device}
     gated = None if gate_counts is None else ",".join(gate_counts)
-    place = find_workspace(workspace, False, gate_counts=gated, **settings)
+    place = find_workspace(workspace, False, gate_counts=gated, timings=timings, **settings)
     place.add_tables(tables or [])
     place.timeout = timeout
     scripts = options.add_scripts(place, script, script_args, world_size)
     patterns = options.patterns_for(bench, scripts)
     sides = resolve_sides(place, base, head, (base_stack, head_stack))
-    found = run_diff(place, sides, Choice(patterns, only_reached, minutes, require_coverage))
+    try:
+        found = run_diff(place, sides, Choice(patterns, only_reached, minutes, require_coverage))
+    except Interrupted as interrupted:
+        PRINTERS[format](interrupted.found)
+        raise
     PRINTERS[format](found)
     raise typer.Exit(found.outcome.exit_status)
 

@@ -9,13 +9,14 @@ from torchrec_asv.workspace.workspace import find_workspace
 def doctor(
     bench: options.BenchOption = None,
     device: options.DeviceOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Check the machine and the stack, and see how small a change can be told from noise.
 
     Example: torchrec-asv doctor
     """
-    place = find_workspace(workspace, required=False, device=device)
+    place = find_workspace(workspace, required=False, device=device, timings=timings)
     print_checks(checks := list(check_machine(place)))
     if any(check.state == "problem" for check in checks):
         raise typer.Exit(2)

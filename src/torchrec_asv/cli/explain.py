@@ -23,6 +23,7 @@ def explain(
     base_stack: options.BaseStackOption = None,
     head_stack: options.HeadStackOption = None,
     device: options.DeviceOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Which lines, functions and operators gained or lost time, calls and bytes.
@@ -31,7 +32,7 @@ def explain(
     """
     from torchrec_asv.diff.explain import run_explain
 
-    place = find_workspace(workspace, required=False, device=device)
+    place = find_workspace(workspace, required=False, device=device, timings=timings)
     place.timeout = timeout
     scripts = options.add_scripts(place, script, script_args, world_size)
     patterns = options.patterns_for(bench, scripts)

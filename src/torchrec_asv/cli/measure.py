@@ -8,6 +8,7 @@ from torchrec_asv.cli.options import (
     DeviceOption,
     ScriptArgsOption,
     ScriptOption,
+    TimingsOption,
     WorkspaceOption,
     add_scripts,
 )
@@ -108,6 +109,7 @@ def measure(
     json: Annotated[Path | None, _file("Write JSON, with every iteration; - prints it.")] = None,
     plot: Annotated[Path | None, _file("Draw a .png, .svg or .pdf.")] = None,
     trace: Annotated[Path | None, _file("Write one call of each case as a Chrome trace.")] = None,
+    timings: TimingsOption = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Measure any case at any size. Nothing is stored.
@@ -128,7 +130,9 @@ def measure(
         raise UserError(
             "Name a case, or give --script or --tables FILE. `torchrec-asv list` shows the cases."
         )
-    found = find_workspace(workspace, required=False, threads=threads, device=device, lanes=1)
+    found = find_workspace(
+        workspace, required=False, threads=threads, device=device, lanes=1, timings=timings
+    )
     found.config.setdefault("default_benchmark_timeout", DEFAULT_TIMEOUT)
     found.timeout = timeout
     scripts = add_scripts(found, script, script_args, _ranks(world_size) if script else 1)

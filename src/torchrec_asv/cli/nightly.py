@@ -6,8 +6,6 @@ from torchrec_asv.cli import options
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH, ResultsBranch
 from torchrec_asv.workspace.workspace import find_workspace
 
-MINUTES_IN_A_WEEK = 7 * 24 * 60
-
 
 def nightly(
     bench: options.BenchOption = None,
@@ -18,7 +16,7 @@ def nightly(
         float,
         typer.Option(
             min=0,
-            max=MINUTES_IN_A_WEEK,
+            max=options.MINUTES_IN_A_WEEK,
             metavar="N",
             help="Stop measuring after this long, and resume the next night. 0 is no limit.",
         ),
@@ -37,6 +35,8 @@ def nightly(
         str, typer.Option(metavar="NAME", help="The remote that has that branch.")
     ] = "origin",
     tier: options.TierOption = None,
+    carry: options.CarryOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Sweep the new commits, push the results, build the site, and open and close issues.
@@ -49,7 +49,7 @@ def nightly(
     from torchrec_asv.hosting.github import GitHub
 
     github = GitHub.take_from_environment()
-    place = find_workspace(workspace, tier=tier)
+    place = find_workspace(workspace, tier=tier, carry=carry, timings=timings)
     place.needs_latest = True
     results = ResultsBranch(place.root, place.results, remote, branch)
     night.require_whole_history(place)

@@ -10,6 +10,8 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.workspace.settings import MOST_RANKS
 from torchrec_asv.workspace.workspace import Workspace
 
+MINUTES_IN_A_WEEK = 7 * 24 * 60
+
 WorkspaceOption = Annotated[
     Path | None,
     typer.Option(
@@ -71,6 +73,26 @@ TimeoutOption = Annotated[
         min=0.1,
         metavar="SECONDS",
         help="The limit for one run, setup or call. Default: 3600 for a script, and 60 otherwise.",
+    ),
+]
+TimingsOption = Annotated[
+    bool | None, typer.Option("--timings", help="Print where the time went.", show_default=False)
+]
+CarryOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--carry/--no-carry",
+        help="With --no-carry, time the selected cases at every commit.",
+        show_default=False,
+    ),
+]
+MinutesOption = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        max=MINUTES_IN_A_WEEK,
+        metavar="N",
+        help="Stop after this long, and report what is known. Default: 10, and none with -b.",
     ),
 ]
 

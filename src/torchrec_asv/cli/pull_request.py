@@ -25,12 +25,11 @@ def measure(
         bool, typer.Option(help="With --no-stack, report only if no code changed.")
     ] = True,
     bench: options.BenchOption = None,
-    minutes: Annotated[
-        float, typer.Option(min=0, metavar="N", help="As for `diff`.", show_default=False)
-    ] = 5,
+    minutes: options.MinutesOption = None,
     require_coverage: Annotated[
         bool, typer.Option("--require-coverage", help="Fail the check for an unmeasured edit.")
     ] = False,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Compare MERGE with its first parent, and write the report. It needs no token.
@@ -42,7 +41,7 @@ def measure(
     from torchrec_asv.hosting.pull_request_diff import Check, measure_pull_request
 
     check = Check(number, merge, bench or [], minutes, require_coverage)
-    measure_pull_request(find_workspace(workspace), check, out, stack)
+    measure_pull_request(find_workspace(workspace, timings=timings), check, out, stack)
 
 
 @pull_request.command()

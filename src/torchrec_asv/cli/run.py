@@ -18,6 +18,8 @@ def run(
     tier: options.TierOption = None,
     workers: options.WorkersOption = None,
     scheduler: options.SchedulerOption = None,
+    carry: options.CarryOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Set up what is missing, measure every commit of a range, and publish the site.
@@ -29,7 +31,9 @@ def run(
     if not workspace and is_unclaimed():
         create_workspace(Path.cwd(), "releases")
         say("Made a workspace for TorchRec's releases here.")
-    place = find_workspace(workspace, tier=tier, workers=workers, scheduler=scheduler)
+    place = find_workspace(
+        workspace, tier=tier, workers=workers, scheduler=scheduler, carry=carry, timings=timings
+    )
     site = (place.html / "index.html").as_uri()
 
     def preview() -> None:

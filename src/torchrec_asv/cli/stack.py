@@ -61,13 +61,14 @@ def use(
         int, typer.Option(min=1, help="How many of the last measured commits to measure again.")
     ] = 3,
     bench: options.BenchOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Move a workspace to another stack. That starts a new epoch, and keeps the old lines.
 
     Example: torchrec-asv stack use 1.9
     """
-    move_to_stack(find_workspace(workspace, stack=name), overlap, bench or [])
+    move_to_stack(find_workspace(workspace, stack=name, timings=timings), overlap, bench or [])
 
 
 def register(app: typer.Typer) -> None:

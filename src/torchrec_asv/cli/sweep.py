@@ -7,7 +7,7 @@ from torchrec_asv.report.findings import (
     print_findings,
     print_findings_json,
 )
-from torchrec_asv.track.sweep import sweep_range
+from torchrec_asv.track.run import sweep_range
 from torchrec_asv.workspace.workspace import find_workspace
 
 
@@ -23,6 +23,8 @@ def sweep(
     timeout: options.TimeoutOption = None,
     workers: options.WorkersOption = None,
     scheduler: options.SchedulerOption = None,
+    carry: options.CarryOption = None,
+    timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Pin every change in a long range to its commit, measuring as few as it takes.
@@ -30,7 +32,13 @@ def sweep(
     Example: torchrec-asv sweep HEAD~1000..HEAD
     """
     place = find_workspace(
-        workspace, threshold=threshold, tier=tier, workers=workers, scheduler=scheduler
+        workspace,
+        threshold=threshold,
+        tier=tier,
+        workers=workers,
+        scheduler=scheduler,
+        carry=carry,
+        timings=timings,
     )
     place.timeout = timeout
     scripts = options.add_scripts(place, script, script_args, world_size)

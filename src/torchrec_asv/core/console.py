@@ -1,10 +1,12 @@
 """Progress and warnings. They go to stderr, so that stdout holds only results."""
 
+import time
 from functools import cache
 
 from rich.console import Console
 
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_last_said = [time.monotonic()]
 
 
 def printable(text: str) -> str:
@@ -13,7 +15,12 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    _last_said[0] = time.monotonic()
     stderr.print(printable(message))
+
+
+def silent_seconds() -> float:
+    return time.monotonic() - _last_said[0]
 
 
 def warn(message: str) -> None:

@@ -1,8 +1,28 @@
-"""Stretches in which Ctrl-C raises no KeyboardInterrupt."""
+"""Ctrl-C, and time limits that end work in the same way."""
 
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+class OutOfTime(KeyboardInterrupt):
+    """Unwinds as Ctrl-C does, which every part of measuring already survives."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raises OutOfTime in the main thread after so long, unless it is 0."""
+
+    def expire(*_: object) -> None:
+        raise OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 @contextmanager

@@ -1,10 +1,9 @@
-"""Progress with the time left: bars on a terminal, and a plain line now and then in a log."""
+"""Progress: bars on a terminal, and in a log a line for each phase that finished."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.progress import (
     BarColumn,
@@ -14,16 +13,14 @@ from rich.progress import (
     TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
-    TimeRemainingColumn,
 )
 
-from torchrec_asv.core.console import say, stderr
+from torchrec_asv.core.console import say, silent_seconds, stderr
 
-LOG_EVERY_SECONDS = 5.0
-# The pauses grow to this, so that a sweep of hours does not fill its log.
-LONGEST_PAUSE_SECONDS = 30.0
+# A log that has been silent for this long gets a line, to show that the command is alive.
+LONGEST_SILENCE_SECONDS = 60.0
 # Work that has not taken this long is not worth a line.
-BRIEF_SECONDS = 1.0
+BRIEF_SECONDS = 3.0
 
 
 @contextmanager
@@ -37,33 +34,24 @@ def progress(
     if not is_shown:
         yield lambda amount: None
         return
-    task = _display.add(doing, total)
+    task, started = _display.add(doing, total), time.monotonic()
     try:
         yield lambda amount: _display.bars.advance(task, amount)
     finally:
         _display.remove(task)
+    if not stderr.is_terminal and (seconds := time.monotonic() - started) > BRIEF_SECONDS:
+        say(f"{doing}: done in {seconds:.0f} s")
 
 
-class Log:
-    """Decides when a line is due. A row of short phases counts as one silence."""
+def sign_of_life(tasks: Sequence[Task]) -> str:
+    """No time left is given, since the steps of a phase can differ a hundredfold."""
 
-    def __init__(self, now: float) -> None:
-        self._silent_since = now
+    def describe(task: Task) -> str:
+        share = f"{task.percentage:.0f}%, " if task.total else ""
+        return f"{task.description}: {share}{task.elapsed:.0f} s so far"
 
-    def line(self, tasks: Sequence[Task], now: float) -> str:
-        elapsed = max((task.elapsed or 0 for task in tasks), default=0)
-        pause = min(max(LOG_EVERY_SECONDS, elapsed / 10), LONGEST_PAUSE_SECONDS)
-        if elapsed < BRIEF_SECONDS or now - self._silent_since < pause:
-            return ""
-        self._silent_since = now
-        # Lanes may all be in the same phase.
-        return ". ".join({task.description: _describe(task) for task in tasks}.values())
-
-
-def _describe(task: Task) -> str:
-    state = f"{task.percentage:.0f}%, " * bool(task.total) + f"{task.elapsed:.0f} s so far"
-    left = f", about {timedelta(seconds=s)} left" if (s := task.time_remaining) else ""
-    return f"{task.description}: {state}{left}"
+    # Lanes may all be in the same phase.
+    return ". ".join({task.description: describe(task) for task in tasks}.values())
 
 
 class _Display:
@@ -75,15 +63,12 @@ class _Display:
             BarColumn(),
             TaskProgressColumn(),
             TimeElapsedColumn(),
-            TimeRemainingColumn(),
             console=stderr,
             transient=True,
             refresh_per_second=1,
-            speed_estimate_period=600,
             redirect_stdout=False,
         )
         self._lock = threading.Lock()
-        self._log: Log | None = None
         self._stop: Callable[[], None] = self.bars.stop
 
     def add(self, doing: str, total: float | None) -> TaskID:
@@ -103,14 +88,15 @@ class _Display:
             self.bars.start()
             self._stop = self.bars.stop
             return
-        self._log = self._log or Log(time.monotonic())
         has_ended = threading.Event()
-        threading.Thread(target=self._write, args=(self._log, has_ended), daemon=True).start()
+        threading.Thread(target=self._write, args=(has_ended,), daemon=True).start()
         self._stop = has_ended.set
 
-    def _write(self, log: Log, has_ended: threading.Event) -> None:
-        while not has_ended.wait(BRIEF_SECONDS):
-            if line := log.line(self.bars.tasks, time.monotonic()):
+    def _write(self, has_ended: threading.Event) -> None:
+        while not has_ended.wait(LONGEST_SILENCE_SECONDS / 10):
+            if silent_seconds() > LONGEST_SILENCE_SECONDS and (
+                line := sign_of_life(self.bars.tasks)
+            ):
                 say(line)
 
 

@@ -166,11 +166,27 @@ class Side(Struct, kw_only=True):
     leak: float | None = None
 
 
+class Manner(Struct, kw_only=True):
+    """How a case's pairs must be taken, as its first ones have shown.
+
+    `stretched` is the seconds of a long run, where a rising cost has made it longer. `gaps` has
+    the `gap` of each pair that followed rare calls. `are_busy`: no side was seen to wait.
+    """
+
+    is_long: bool = False
+    are_slow: bool = False
+    are_busy: bool = True
+    stretched: float = 0
+    gaps: list[float] = []
+    counts_garbage: bool | None = None
+
+
 class Measurement(Struct, kw_only=True):
     """One case on a target, and on the base that it was paired with, if any.
 
     For each pair, `ratios` has that of the mean call, and `typical` that of the usual one.
     `growth` is what each of the head's calls adds to the next, as a part of the first.
+    `round` names the imports that it descends from, which took `seconds_to_start` of its `seconds`.
     """
 
     head: Side
@@ -181,7 +197,10 @@ class Measurement(Struct, kw_only=True):
     is_crowded: bool = False
     fresh: bool = False
     number: int = 1
+    manner: Manner | None = None
+    round: str = ""
     seconds: float = 0
+    seconds_to_start: float = 0
 
 
 class Reading(Struct, kw_only=True, omit_defaults=True):
@@ -208,6 +227,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     raw_wall: list[float] = []
     raw_reference: list[float] = []
     measured_at: int = 0
+    carried_from: str = ""
 
     @property
     def name(self) -> str:

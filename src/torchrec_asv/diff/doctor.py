@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.diff.sides import compare_all
 from torchrec_asv.engine import checks
 from torchrec_asv.engine.lane import Lane

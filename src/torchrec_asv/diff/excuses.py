@@ -10,7 +10,8 @@ from copy import copy
 from torchrec_asv.analysis.accepted import ACCEPTED_FILE, Accepted, pinned
 from torchrec_asv.analysis.comparison import Comparison
 from torchrec_asv.analysis.culprits import find_culprits, open_slowdowns
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Benchmark, Case

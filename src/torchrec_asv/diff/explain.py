@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.files import write_atomically
 from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe

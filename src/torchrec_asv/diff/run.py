@@ -1,106 +1,248 @@
 """One run of `diff`: from two targets to their verdicts."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from torchrec_asv.analysis.comparison import Comparison, Failure
 from torchrec_asv.analysis.impact import note_paired_jobs
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.judgement import Stop
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.console import plural, say, warn
-from torchrec_asv.core.edits import Edit, Miss
+from torchrec_asv.core.edits import Miss
+from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.diff.excuses import excuse_accepted
-from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
+from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
+from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Extras, Pair
+from torchrec_asv.engine.pair import Pair
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.surroundings import surroundings_of
+from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.report.diff import Diff, Shares
 from torchrec_asv.workspace.accepted_file import warn_of_cases
-from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.bench import Bench, install_stacks, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
-DEFAULT_MINUTES = 5
+DEFAULT_MINUTES = 10
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Which cases to measure. With no pattern and no tier, the edits choose."""
+    """Which cases to measure, and for how long. With no pattern and no tier, the edits choose.
 
-    patterns: Sequence[str]
-    only_reached: bool
-    minutes: float
+    They choose the few that tell the most, or `all_reached`. With `lists_slowdowns`, a regression
+    in those few brings in all the others.
+    """
+
+    patterns: Sequence[str] = ()
+    all_reached: bool = False
+    minutes: float | None = None
     requires_coverage: bool = False
+    lists_slowdowns: bool = False
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what had been `found` by then."""
+
+    def __init__(self, found: Diff) -> None:
+        self.found = found
 
 
 def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice) -> Diff:
-    accepted, threshold = workspace.accepted, workspace.threshold
-    rule = Rule(threshold, gated=workspace.settings.gate_counts)
     announce_sides(sides)
-    trees = Tree(sides[0].source), Tree(sides[1].source)
-    with progress("Reading the edits"):
-        edits = trees[0].edits_to(trees[1])
-    has_tier = "tier" in workspace.settings.model_fields_set
-    follows_edits = choice.only_reached or not (choice.patterns or has_tier)
-    found = Diff(describe(sides[0]), describe(sides[1]), workspace.settings.threshold)
-    found.shows_all = bool(choice.patterns)
-    found.gates_counts = bool(rule.gated)
-    found.requires_coverage = choice.requires_coverage
-    found.stacks_differ = sides[0].stack != sides[1].stack
-    if choice.only_reached and not edits:
-        return found
-    tier = "full" if follows_edits else workspace.settings.tier
-    with open_bench(workspace, sides) as bench:
-        warn_of_cases(accepted, bench.benchmarks)
-        pair, offered = bench.pair(*sides), cases_to_pair(bench, sides, choice.patterns, tier)
-        plan = Plan([])
-        if edits:
-            traces = [Traces(bench, side, tree) for side, tree in zip(sides, trees, strict=True)]
-            plan = _plan(traces, offered, edits)
-        optional = {c.name for c in offered if follows_edits and c.benchmark.tier == "full"}
-        cases = plan.in_order(offered)
-        pair.closest = {case.name for case in plan.closest(offered)}
-        if not choice.only_reached:
-            cases += [c for c in offered if c.name not in plan.contacts and c.name not in optional]
-        # A case that may no longer run is tried whatever the time.
-        names = optional.intersection(plan.contacts).difference(plan.broken)
-        extras = Extras(names, replace(rule, comparisons=len(names)), 60 * choice.minutes)
-        found.comparisons = compare_all(pair, cases, rule, Policy.GATE, extras)
-        changed = [item for item in found.comparisons if item.has_changed]
-        odd = (c for c in found.comparisons if rule.for_case(c.case).is_uneven(c) or c.has_new_leak)
+    started, run = time.monotonic(), _Run(workspace, sides, choice)
+    if run.has_nothing_to_measure:
+        return run.conclude()
+    spent = time.monotonic() - started
+    install_stacks(workspace, sides)
+    minutes = DEFAULT_MINUTES if choice.minutes is None and run.follows_edits else choice.minutes
+    try:
+        with time_limit(max(60 * minutes - spent, 1e-3) if minutes else 0):
+            run.measure()
+    except OutOfTime:
+        return run.conclude(Stop.TIME_LIMIT)
+    except KeyboardInterrupt:
+        raise Interrupted(run.conclude(Stop.INTERRUPT)) from None
+    return run.conclude()
+
+
+class _Run:
+    """It can conclude from any point of measuring."""
+
+    def __init__(self, workspace: Workspace, sides: tuple[Target, Target], choice: Choice) -> None:
+        self._workspace, self._sides, self._choice = workspace, sides, choice
+        settings = workspace.settings
+        self._accepted = workspace.accepted
+        self._rule = Rule(workspace.threshold, gated=settings.gate_counts)
+        has_tier = "tier" in settings.model_fields_set
+        self.follows_edits = choice.all_reached or not (choice.patterns or has_tier)
+        self._tier = "full" if self.follows_edits else settings.tier
+        self._found = Diff(
+            describe(sides[0]),
+            describe(sides[1]),
+            settings.threshold,
+            shows_all=bool(choice.patterns),
+            gates_counts=bool(self._rule.gated),
+            requires_coverage=choice.requires_coverage,
+            stacks_differ=sides[0].stack != sides[1].stack,
+        )
+        self._trees = Tree(sides[0].source), Tree(sides[1].source)
+        with progress("Reading the edits"):
+            self._edits = self._trees[0].edits_to(self._trees[1])
+        self._bench: Bench | None = None
+        self._offered: list[Case] = []
+        self._plan: Plan | None = None
+        # The cases that ran once on the head, with whether they passed.
+        self._checks: dict[str, bool] = {}
+        self._due: dict[str, Case] = {}
+        self._tally = Tally()
+
+    @property
+    def has_nothing_to_measure(self) -> bool:
+        return self.follows_edits and not (self._edits or self._cannot_tell)
+
+    def measure(self) -> None:
+        self._found.is_unfinished = True
+        with open_bench(self._workspace, self._sides) as bench:
+            self._bench = bench
+            warn_of_cases(self._accepted, bench.benchmarks)
+            self._offered = cases_to_pair(bench, self._sides, self._choice.patterns, self._tier)
+            self._plan = plan = self._make_plan(bench)
+            self._found.variables = surroundings_of(bench).set_and_read(plan.traces, self._sides)
+            pair = bench.pair(*self._sides)
+            pair.closest = {case.name for case in closest(plan, self._offered)}
+            if self.follows_edits:
+                # Timing a case begins with the same check.
+                timed = set() if self._choice.minutes == 0 else {c.name for c in self._needed(plan)}
+                reached = every_reached(plan, self._offered)
+                self._check_head(bench, plan, [case for case in reached if case.name not in timed])
+            self._time(pair, plan)
+            self._explain(pair)
+
+    @property
+    def _cannot_tell(self) -> bool:
+        """No trace sees what another stack does inside an operator."""
+        return self._found.stacks_differ and not self._choice.all_reached
+
+    def _make_plan(self, bench: Bench) -> Plan:
+        if not self._edits:
+            return Plan([])
+        base, head = (Traces(bench, *side) for side in zip(self._sides, self._trees, strict=True))
+        traced = [case for case in self._offered if case.benchmark.tier != "stack"]
+        with progress("Finding the cases that reach the edits"):
+            plan = plan_reach(base, head, traced, self._edits)
+        reaching = f"{len(plan.contacts)} of {plural(len(self._offered), 'case')}"
+        say(f"Definitions edited: {len(plan.edits)}. They change the work of {reaching}.")
+        return plan
+
+    def _check_head(self, bench: Bench, plan: Plan, cases: Sequence[Case]) -> None:
+        """Runs those whose trace has not checked them, such as where a compiler must run."""
+        self._checks = {c.name: True for c in cases if plan.on_head[c.name].is_checked}
+        cases = [case for case in cases if case.name not in self._checks]
+        jobs = [
+            bench.engine.submit(partial(check_side, case=c, target=self._sides[1])) for c in cases
+        ]
+        with progress("Running them once on the head", len(jobs), bool(jobs)) as advance:
+            for case, job in zip(cases, jobs, strict=True):
+                side = job.result()
+                self._checks[case.name] = side.status == "ok"
+                if side.status == "failed":
+                    say(f"{case.name} fails on the head: {side.reason}")
+                advance(1)
+
+    def _time(self, pair: Pair, plan: Plan) -> None:
+        """Where a case gives no answer, the next best takes its place."""
+        while True:
+            needed = self._needed(plan)
+            is_settled = any(item.is_regression for item in self._tally.verdicts.values())
+            self._found.is_unfinished = bool(self._unmeasured(needed)) and not is_settled
+            if self._found.is_unfinished:
+                due = self._unmeasured(needed)
+            elif self._choice.all_reached or (is_settled and self._choice.lists_slowdowns):
+                due = self._unmeasured(every_reached(plan, self._offered))
+            else:
+                due = []
+            self._due |= {case.name: case for case in due}
+            if self._choice.minutes == 0:
+                due = [case for case in due if not self._checks.get(case.name, True)]
+            if not due:
+                return
+            compare_all(pair, due, self._rule, Policy.GATE, self._tally)
+
+    def _needed(self, plan: Plan) -> list[Case]:
+        """Lists the cases without which the change has no outcome."""
+        offered = self._offered
+        failing = [case for case in offered if not self._checks.get(case.name, True)]
+        if not self.follows_edits:
+            return [*every_reached(plan, offered), *offered]
+        if self._rule.gated:  # A count is exact, and any case may be the one in which it rises.
+            return [*failing, *every_reached(plan, offered)]
+        verdicts = self._tally.verdicts.values()
+        mute = {item.case.name for item in verdicts if item.is_vague or not item.values}
+        chosen = telling(plan, [case for case in offered if case.name not in mute])
+        core = [case for case in offered if self._cannot_tell and case.benchmark.tier != "full"]
+        return [*failing, *chosen, *core]
+
+    def _unmeasured(self, cases: Sequence[Case]) -> list[Case]:
+        return list({c.name: c for c in cases if c.name not in self._tally.verdicts}.values())
+
+    def _explain(self, pair: Pair) -> None:
+        comparisons, threshold = self._comparisons(), self._rule.threshold
+        changed = [item for item in comparisons if item.has_changed]
+        odd = (c for c in comparisons if self._rule.for_case(c.case).is_uneven(c) or c.has_new_leak)
+        changed.sort(key=lambda item: not item.is_regression)
         pair.explain([*changed, *(item for item in odd if not item.has_changed)], threshold)
-        note_paired_jobs(found.comparisons)
-        found.variables = surroundings_of(bench).set_and_read(plan.traces, sides)
-        found.shares = split_shares(pair, changed, threshold)
-    absent = Miss.NO_CASE if tier == "full" and not choice.patterns else Miss.NOT_SELECTED
-    if all(case.benchmark.script for case in offered):
-        absent = Miss.NOT_IN_SCRIPT
-    tried = {item.case.name for item in found.comparisons}
-    found.runs = {case.name: plan.runs(case) for case in cases}
-    found.left_out = [case.name for case in cases if case.name not in tried]
-    for item in found.comparisons:
-        if item.values and (reason := plan.broken.get(item.case.name)):
-            failure = Failure(1, debug=sides[1].debug_command(item.case))
-            item.note_break(f"it broke while it was traced, only on the head: {reason}", failure)
-            item.breaks_at_times |= item.case.name in plan.flaky
-    excuse_accepted(workspace, sides, found.comparisons, bench.benchmarks)
-    found.reach = plan.reach(offered, found.comparisons, absent)
-    if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in found.comparisons):
-        warn(f"{both} of the cases ran on neither side.")
-    return found
+        self._found.shares = split_shares(pair, changed, threshold)
 
+    def _comparisons(self) -> list[Comparison]:
+        known = self._tally.estimates | self._tally.verdicts
+        return [known[name] for name in self._due if name in known]
 
-def _plan(traces: Sequence[Traces], cases: Sequence[Case], edits: Sequence[Edit]) -> Plan:
-    traced = [case for case in cases if case.benchmark.tier != "stack"]
-    with progress("Finding the cases that reach the edits"):
-        plan = plan_reach(traces[0], traces[1], traced, edits)
-    reaching = f"{len(plan.contacts)} of {plural(len(cases), 'case')}"
-    say(f"Definitions edited: {len(plan.edits)}. They are reached by {reaching}.")
-    return plan
+    def conclude(self, stopped_by: Stop | None = None) -> Diff:
+        found, plan = self._found, self._plan
+        found.stopped_by = stopped_by or (Stop.TIME_LIMIT if found.is_unfinished else None)
+        if not (plan and self._bench):
+            return found
+        found.comparisons = comparisons = self._comparisons()
+        note_paired_jobs(comparisons)
+        found.runs = {name: plan.runs(case) for name, case in self._due.items()}
+        self._sort_the_rest(plan, {item.case.name for item in comparisons})
+        for item in comparisons:
+            if item.values and (reason := plan.broken.get(item.case.name)):
+                failure = Failure(1, debug=self._sides[1].debug_command(item.case))
+                item.note_break(
+                    f"it broke while it was traced, only on the head: {reason}", failure
+                )
+                item.breaks_at_times |= item.case.name in plan.flaky
+        excuse_accepted(self._workspace, self._sides, comparisons, self._bench.benchmarks)
+        found.reach = plan.reach(self._offered, comparisons, self._absent())
+        if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in comparisons):
+            warn(f"{both} of the cases ran on neither side.")
+        return found
+
+    def _sort_the_rest(self, plan: Plan, tried: set[str]) -> None:
+        found, rest = self._found, [case.name for case in self._offered if case.name not in tried]
+        found.checked = [name for name in rest if self._checks.get(name) and name not in self._due]
+        reached = (name for name in rest if name in self._due or name in plan.contacts)
+        found.left_out = [name for name in reached if name not in found.checked]
+        if self.follows_edits and not found.stacks_differ:
+            others = (name for name in rest if name not in plan.contacts)
+            found.unchanged = [name for name in others if plan.on_base[name].status == "ok"]
+
+    def _absent(self) -> Miss:
+        """Says why an edit was not measured that no case reaches."""
+        if all(case.benchmark.script for case in self._offered):
+            return Miss.NOT_IN_SCRIPT
+        is_whole_suite = self._tier == "full" and not self._choice.patterns
+        return Miss.NO_CASE if is_whole_suite else Miss.NOT_SELECTED
 
 
 def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) -> dict[str, Shares]:

@@ -1,20 +1,26 @@
 """From the arguments of `diff` and `explain` to the two targets, ready to be paired."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Extras, Pair
+from torchrec_asv.engine.pair import Pair
 from torchrec_asv.history.checkout import Checkout
 from torchrec_asv.report.causes import describe_comparison
+from torchrec_asv.report.numbers import format_interval, format_ratio
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import Workspace
+
+# A case that takes longer than this shows its estimate so far, and again after each such time.
+ESTIMATE_EVERY_SECONDS = 5
 
 
 def resolve_sides(
@@ -90,19 +96,38 @@ def cases_to_pair(
     return cases
 
 
+@dataclass
+class Tally:
+    """What is known of each case by name, for a caller that may be interrupted."""
+
+    estimates: dict[str, Comparison] = field(default_factory=dict)
+    verdicts: dict[str, Comparison] = field(default_factory=dict)
+
+
 def compare_all(
     pair: Pair,
     cases: Sequence[Case],
     rule: Rule,
     policy: Policy,
-    extras: Extras | None = None,
+    tally: Tally | None = None,
 ) -> list[Comparison]:
-    """Compares the cases, and gives them in their order, without the extras that had no time."""
-    found = {}
-    rule = replace(rule, comparisons=len(cases) - len(extras.names if extras else ()))
+    """Compares the cases, and gives them in their order."""
+    tally, shown_at = tally or Tally(), dict[str, float]()
+
+    def note(estimate: Comparison) -> None:
+        name, now = estimate.case.name, time.monotonic()
+        tally.estimates[name] = estimate
+        if (ratio := estimate.ratio) and now - shown_at.setdefault(
+            name, now
+        ) > ESTIMATE_EVERY_SECONDS:
+            shown_at[name] = now
+            interval = format_interval(ratio.low, ratio.high)
+            say(f"{name}: so far {format_ratio(ratio.value)} ({interval})")
+
+    rule = replace(rule, comparisons=len(cases))
     with progress("Measuring", len(cases), is_shown=bool(cases)) as advance:
-        for comparison in pair.compare(cases, rule, policy, extras):
-            found[comparison.case.name] = comparison
-            say(f"[{len(found)}/{len(cases)}] {describe_comparison(comparison)}")
+        for number, comparison in enumerate(pair.compare(cases, rule, policy, note), 1):
+            tally.verdicts[comparison.case.name] = comparison
+            say(f"[{number}/{len(cases)}] {describe_comparison(comparison)}")
             advance(1)
-    return [found[case.name] for case in cases if case.name in found]
+    return [tally.verdicts[case.name] for case in cases]

@@ -15,6 +15,7 @@ from torchrec_asv.core.cache import scratch_dir
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
+from torchrec_asv.core.timings import add_spent
 from torchrec_asv.engine import cluster_worker
 from torchrec_asv.engine.engine import Job
 from torchrec_asv.engine.machine import this_machine
@@ -52,7 +53,7 @@ class ClusterEngine:
     def prepare(self, stack: Stack) -> None:
         """Each worker installs it with its first job."""
 
-    def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
+    def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
         needs_host = self._shares_gpu or bool(case and case.benchmark.needs_every_core)
         return self._threads.submit(self._run, job, needs_host)
 
@@ -75,10 +76,11 @@ class ClusterEngine:
             pure=False,
         )
         try:
-            result: T = task.result()
+            answer: tuple[T, dict[str, float]] = task.result()
         except KilledWorker as error:
             raise UserError(f"Dask workers keep dying, last {error.last_worker.address}.") from None
-        return result
+        add_spent(answer[1])
+        return answer[0]
 
 
 def _local_cluster(cleanup: ExitStack, workers: int | None) -> LocalCluster:

@@ -15,6 +15,7 @@ from torchrec_asv.core.cache import host_lock_dir
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Machine
+from torchrec_asv.core.timings import take_spent
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.limits import cpus_in_order, read_limits
 from torchrec_asv.engine.machine import this_machine
@@ -92,12 +93,13 @@ class LanePlugin(WorkerPlugin):
         raise UserError(f"A host has more Dask workers than its {len(allowed)} cores can serve.")
 
 
-def run(run_id: str, job: bytes, needs_host: bool) -> Any:
+def run(run_id: str, job: bytes, needs_host: bool) -> tuple[Any, dict[str, float]]:
+    """Returns the job's result, and where its time went."""
     with _one_at_a_time, _share_of_host(needs_host):
         # The lane of a client that was killed still holds this worker's core.
         for other in _plugins.keys() - {run_id}:
             _plugins[other].release()
-        return _plugins[run_id].run(job)
+        return _plugins[run_id].run(job), take_spent()
 
 
 @contextmanager

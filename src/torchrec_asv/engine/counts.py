@@ -3,6 +3,7 @@
 import msgspec
 
 from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case, CountSite, Metric
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.lane import Lane, workload_on
 from torchrec_asv.engine.options import Target
 
@@ -22,6 +23,7 @@ def all_counts(lane: Lane, case: Case, target: Target) -> dict[Metric, int]:
     return {metric: read_count(lane, case, target, metric) for metric in metrics}
 
 
+@spending("counting")
 def count_sites(lane: Lane, case: Case, target: Target) -> list[CountSite]:
     primed = lane.primed(target, case)
     if primed.sites is None and case.benchmark.counted:
@@ -51,6 +53,7 @@ def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
     )
 
 
+@spending("counting")
 def _profiled(lane: Lane, case: Case, target: Target) -> list[dict[Metric, int]]:
     if (key := workload_on(target, case)) not in lane.profiled:
         with lane.worker(target, case) as worker:

@@ -36,8 +36,8 @@ class Engine(Hashable, Protocol):
     def prepare(self, stack: Stack) -> None:
         """Install the stack now, where that can be interrupted and disturbs no timing."""
 
-    def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
-        """Prefers the lane that last ran the case or, with `elsewhere`, any other."""
+    def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
+        """Prefers the lane that last ran the case."""
 
     def close(self) -> None:
         """Jobs that have not started fail. Cancelled ones would never wake a thread in `wait`."""
@@ -57,6 +57,8 @@ class LocalEngine:
             Lane(options, set(cpus[index * width : (index + 1) * width]), limits.cpus)
             for index in range(self.lanes)
         ]
+        for lane in self._all[1:]:  # Counts are exact, so one lane's hold for all.
+            lane.profiled = self._all[0].profiled
         self._idle = dict.fromkeys(self._all, "")
         self._changed = threading.Condition()
         self._turnstile = threading.Lock()
@@ -66,8 +68,8 @@ class LocalEngine:
     def prepare(self, stack: Stack) -> None:
         ensure_installed(stack)
 
-    def submit(self, job: Job[T], case: Case | None = None, elsewhere: bool = False) -> Future[T]:
-        return self._threads.submit(partial(self._run, job, case, elsewhere))
+    def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
+        return self._threads.submit(partial(self._run, job, case))
 
     def close(self) -> None:
         self._is_closed = True
@@ -78,8 +80,8 @@ class LocalEngine:
             lane.close()
         self._cleanup.close()
 
-    def _run(self, job: Job[T], case: Case | None, elsewhere: bool) -> T:
-        with self._lane_for(case, elsewhere) as lane:
+    def _run(self, job: Job[T], case: Case | None) -> T:
+        with self._lane_for(case) as lane:
             if self._is_closed:
                 raise CancelledError
             # On the workers' core, a turn passes without waking another one. They inherit it.
@@ -87,15 +89,13 @@ class LocalEngine:
             return run_job(lane, job)
 
     @contextmanager
-    def _lane_for(self, case: Case | None, elsewhere: bool) -> Iterator[Lane]:
+    def _lane_for(self, case: Case | None) -> Iterator[Lane]:
         """A case that times ranks holds every lane."""
         workload = case.workload if case else ""
         needed = self.lanes if case and case.benchmark.needs_every_core else 1
         with self._turnstile, self._changed:
             self._changed.wait_for(lambda: len(self._idle) >= needed)
-            ranked = sorted(
-                self._idle, key=lambda lane: (self._idle[lane] == workload) == elsewhere
-            )
+            ranked = sorted(self._idle, key=lambda lane: self._idle[lane] != workload)
             taken = ranked[:needed]
             for lane in taken:
                 del self._idle[lane]

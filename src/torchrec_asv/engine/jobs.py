@@ -1,6 +1,6 @@
 """Measuring one case on a lane, on one target or on a pair of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from torchrec_asv.analysis.readings import MEMORY_FLOOR
@@ -13,6 +13,7 @@ from torchrec_asv.engine.stack_server import callgrind_dumps
 from torchrec_asv.engine.timing import time_case
 from torchrec_asv.engine.workers import CaseError
 from torchrec_asv.worker.failures import RAN_DRY
+from torchrec_asv.worker.growth import Growth
 
 MEMORY_PROCESSES = 3
 # A user's `track_` value is exact if the first of these agree. The range of all is its interval.
@@ -29,7 +30,7 @@ def measure_cases(
 ) -> list[Measurement]:
     """Only time is paired with a base. `reimport` gives the head a new layout in memory."""
     if reimport:
-        lane.unload(head)
+        lane.reimport(head)
     measurements = []
     for case in cases:
         started = lane.clock()
@@ -42,26 +43,52 @@ def measure_cases(
 
 
 def measure_both(
-    lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling, in_detail: bool
+    lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling, full: Collection[str]
 ) -> Measurement:
-    """`in_detail`, a time comes with its counts and its leak."""
+    """Adds to the round that the lane is in, or starts another if that one is `full`."""
+    started = lane.clock()
+    name = _open_round(lane, head, base, full)
+    before, after = Side(), Side()
     if case.metric != "track":
         before, after = (check_side(lane, case, target) for target in (base, head))
-        # The head's value alone would be of no use.
-        if before.status != "ok" and not before.transient:
-            return Measurement(head=after, base=before)
-    if case.metric == "time":
+    seconds_to_start = lane.clock() - started
+    # The head's value alone would be of no use.
+    if before.status != "ok" and not before.transient:
+        measured = Measurement(head=after, base=before)
+    elif case.metric == "time":
         measured = time_case(lane, case, head, base, sampling)
-        measured.base = measured.base or check_side(lane, case, base)
-        if measured.ratios and in_detail:
-            for side, target in ((measured.head, head), (measured.base, base)):
-                _add_counts(side, lane, case, target)
-            if case.benchmark.can_leak:
-                leaks = _read_leaks(lane, case, [head, base], sampling.sees_rare_calls(case))
-                return _with_leaks(measured, *leaks)
-        return measured
-    after, before = _read_sides(lane, case, [head, base])
-    return Measurement(head=after, base=before)
+        measured.base = measured.base or before
+    else:
+        after, before = _read_sides(lane, case, [head, base])
+        measured = Measurement(head=after, base=before)
+    measured.round, measured.seconds = name, lane.clock() - started
+    measured.seconds_to_start = seconds_to_start
+    return measured
+
+
+def inspect_both(
+    lane: Lane, case: Case, head: Target, base: Target, sampling: Sampling, full: Collection[str]
+) -> Measurement:
+    """Takes a timed case's counts and its leak."""
+    found = Measurement(head=Side(), base=Side())
+    name = _open_round(lane, head, base, full)
+    for side, target in ((found.head, head), (found.base or Side(), base)):
+        _add_counts(side, lane, case, target)
+    if case.benchmark.can_leak:
+        leaks = _read_leaks(lane, case, [head, base], sampling.sees_rare_calls(case))
+        found = _with_leaks(found, *leaks)
+    found.round = name
+    return found
+
+
+def _open_round(lane: Lane, head: Target, base: Target, full: Collection[str]) -> str:
+    if lane.luck(base, head) in full:
+        # The luck of importing one stack is the same for both sides, and cancels.
+        if base.stack == head.stack:
+            lane.reimport(base, head)
+        else:
+            lane.restart()
+    return lane.luck(base, head)
 
 
 def _add_counts(side: Side, lane: Lane, case: Case, target: Target) -> None:
@@ -87,10 +114,12 @@ def _with_leaks(timed: Measurement, head: Side, base: Side) -> Measurement:
 def _read_leaks(
     lane: Lane, case: Case, targets: Sequence[Target], sees_rare_calls: bool
 ) -> list[Side]:
-    sides, found = [Side() for _ in targets], {}
+    sides, found = [Side() for _ in targets], dict[int, Growth]()
     for index, target in enumerate(targets):
         try:
-            found[index] = find_leak(lane, case, target, sees_rare_calls)
+            # A base's rare leak only matters beside one of the head.
+            is_needed = not index or any(growth.bytes_per_call for growth in found.values())
+            found[index] = find_leak(lane, case, target, sees_rare_calls and is_needed)
         except CaseError as error:
             sides[index] = error.as_side()
     for index, own in found.items():

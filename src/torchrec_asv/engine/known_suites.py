@@ -40,7 +40,10 @@ def recall(suite: Source) -> list[Benchmark]:
 
 
 def discovery_key(options: Options, target: Target) -> str:
-    """Names all that decides what is discovered. Empty where a user's code or Python has a say."""
+    """Names all that decides what is discovered. Empty where a user's code or Python has a say.
+
+    The installed suite has the same cases on every version of TorchRec.
+    """
     own_file = f"{PACKAGE}/__init__.py"
     installed, suite = read_package(installed_suite(), PACKAGE), options.suite.open()
     is_installed = all(
@@ -48,7 +51,7 @@ def discovery_key(options: Options, target: Target) -> str:
     )
     if not is_installed or options.pythonpath or not (stack := installation_of(target.stack)):
         return ""
-    return digest(options.suite.key, options.alias, target.source.key, stack, _this_program())
+    return digest(options.suite.key, options.alias, stack, _this_program())
 
 
 def keep_discovery(key: str, discovery: Discovery) -> None:

@@ -22,6 +22,7 @@ from filelock import FileLock
 
 from torchrec_asv.core.cache import cache_dir, scratch_dir
 from torchrec_asv.core.records import Case, CountSite, Metric
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.faults import remedy_if_in_doubt, require_sound_machine
 from torchrec_asv.engine.limits import MemoryLimit, kills_for_memory, read_limits
 from torchrec_asv.engine.options import Options, Target
@@ -50,12 +51,16 @@ class Primed:
 
 @dataclass
 class Loaded:
-    """`cold` has the tree on its path, and has not imported it."""
+    """`cold` has the tree on its path, and has not imported it.
+
+    `luck` names this import, whose layout in memory all its forks share.
+    """
 
     tree: Path
     worker: Worker | CaseError
     cold: Worker | None = None
     primed: dict[tuple[str, str], Primed | CaseError] = field(default_factory=dict)
+    luck: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 @dataclass(eq=False)
@@ -82,8 +87,8 @@ class Lane:
         self.cores = cores
         self._all_cores = all_cores
         self.clock = time.monotonic
-        # Names the interpreters that are running, whose luck in layout all their forks share.
-        self.generation = uuid.uuid4()
+        # The primed cases that have a process, with the one that was used last at the end.
+        self._in_use: dict[tuple[Target, tuple[str, str]], None] = {}
         # By source, stack and workload. They are exact, so they outlast the workers.
         self.profiled: dict[tuple[str, str, str], list[dict[Metric, int]]] = {}
         # By the same: those whose calls were seen to use up their `setup`.
@@ -147,6 +152,10 @@ class Lane:
     def tree(self, target: Target) -> Path:
         return self._load(target).tree
 
+    def luck(self, *targets: Target) -> str:
+        """Names the imports of these targets. It differs once any of them was imported again."""
+        return " ".join(self._load(target).luck for target in targets)
+
     def naming(self, target: Target, case: Case) -> dict[str, Any]:
         """The arguments by which a worker finds the case, and what its `setup_cache` gave."""
         benchmark = case.benchmark
@@ -201,20 +210,22 @@ class Lane:
                 known[key] = error
         if isinstance(primed := known[key], CaseError):
             raise primed
+        self._in_use.pop((target, key), None)
+        self._in_use[target, key] = None
         return primed
 
     def end_job(self) -> None:
-        """Forgets whom it blamed, and drops the primed cases that were used first."""
+        """Forgets whom it blamed, and drops the primed cases that were used least lately."""
         self.blamed.clear()
         budget = PRIMED_BYTES_KEPT
-        for loaded in reversed(self._targets.values()):
-            for key, primed in reversed(list(loaded.primed.items())):
-                if isinstance(primed, Primed) and primed.worker:
-                    budget -= primed.bytes
-                    if budget < 0:
-                        del loaded.primed[key]
-                        with suppress(WorkerLost):  # The next job will notice.
-                            primed.worker.close()
+        for target, key in reversed(list(self._in_use)):
+            known = self._targets[target].primed if target in self._targets else {}
+            if not (isinstance(primed := known.get(key), Primed) and primed.worker):
+                del self._in_use[target, key]
+            elif (budget := budget - primed.bytes) < 0:
+                del known[key]
+                with suppress(WorkerLost):  # The next job will notice.
+                    primed.worker.close()
 
     def interrupt(self) -> None:
         self._is_interrupted = True
@@ -229,7 +240,7 @@ class Lane:
             server.close()
         for loaded in self._targets.values():
             shutil.rmtree(loaded.tree, ignore_errors=True)
-        self.generation = uuid.uuid4()
+        self._in_use.clear()
         self._stacks.clear()
         self._targets.clear()
         if "under_callgrind" in vars(self):
@@ -289,6 +300,7 @@ class Lane:
             on_error.pop_all()
         return worker, value
 
+    @spending("setup")
     def _prime(self, target: Target, case: Case) -> Primed:
         server, naming = self._target_server(target, case), self.naming(target, case)
         worker, (can_fork, needs_own_setup) = self._prepared_fork(
@@ -318,11 +330,12 @@ class Lane:
                 len(self._targets) >= TARGETS_KEPT
                 or len({other.stack.key for other in (target, *self._targets)}) > STACKS_KEPT
             ):
-                self.unload(next(iter(self._targets)))
+                self._evict(next(iter(self._targets)))
             loaded = self._import(target)
         self._targets[target] = loaded
         return loaded
 
+    @spending("importing")
     def _import(self, target: Target) -> Loaded:
         tree = self._unpack(target)
         try:
@@ -349,7 +362,17 @@ class Lane:
         own = {"pythonpath": self.options.pythonpath, "alias": self.options.alias}
         return {**folders, **own, "is_cold": is_cold}
 
-    def unload(self, target: Target) -> None:
+    def reimport(self, *targets: Target) -> None:
+        """Has their next use import them again, on the stack that is loaded already."""
+        for target in targets:
+            self._forget(target)
+
+    def _evict(self, target: Target) -> None:
+        self._forget(target)
+        if all(other.stack.key != target.stack.key for other in self._targets):
+            self._stacks.pop(target.stack.key).close()
+
+    def _forget(self, target: Target) -> None:
         if not (loaded := self._targets.pop(target, None)):
             return
         for primed in loaded.primed.values():
@@ -359,9 +382,8 @@ class Lane:
             if isinstance(worker, Worker):
                 worker.close()
         shutil.rmtree(loaded.tree)
-        if all(other.stack.key != target.stack.key for other in self._targets):
-            self._stacks.pop(target.stack.key).close()
 
+    @spending("importing")
     def _stack_server(self, stack: Stack) -> Interpreter:
         if stack.key not in self._stacks:
             server = start_interpreter(stack, self.options, self.folder)

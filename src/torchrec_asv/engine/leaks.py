@@ -3,6 +3,7 @@
 from typing import Any
 
 from torchrec_asv.core.records import Case
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.counts import is_fresh
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
@@ -24,6 +25,7 @@ def leak_beside(lane: Lane, case: Case, target: Target, own: Growth, other: Grow
     return rate if rate > other.bytes_per_call / 2 else 0
 
 
+@spending("counting")
 def _follow(lane: Lane, case: Case, target: Target, operation: str, **arguments: Any) -> Growth:
     fresh = is_fresh(lane, case, target)
     with lane.worker(target, case) as worker:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from torchrec_asv.analysis.noise import MODEL, Noise
 from torchrec_asv.core.debug_command import debug_command
-from torchrec_asv.core.records import Case
+from torchrec_asv.core.records import Case, Manner
 from torchrec_asv.history.source import Source
 from torchrec_asv.stacks.table import DEFAULT_STACK, Stack
 
@@ -50,19 +51,20 @@ class Options:
 
 @dataclass(frozen=True)
 class Sampling:
-    """How many process pairs to spend. With few, asv's significance test sees little.
+    """How many process pairs a round takes: until `precision`, or for `seconds` beyond the first.
 
-    A `threshold` gives more time to a verdict that is open under it, and less to a plain one.
-    A case that `is_closest` to an edit is followed for long enough to see its rare calls.
+    A case that `is_closest` to an edit is followed for long enough to see its rare calls. `noise`
+    is the case's own, and `manner` what earlier pairs have shown of how to take them.
     """
 
-    min_pairs: int = 10
+    min_pairs: int = 4
     max_pairs: int = 30
     precision: float = 0.01
     seconds_per_pair: tuple[float, float] = (0.06, 0.15)
-    extra_seconds: float = 1.5
-    threshold: float = 0
+    seconds: float = 2.5
     is_closest: bool = False
+    noise: Noise = MODEL.unknown
+    manner: Manner | None = None
 
     def sees_rare_calls(self, case: Case) -> bool:
         """A user's script stands for their job, whatever was edited."""

@@ -19,6 +19,7 @@ from torchrec_asv.analysis.matching import ReadLines
 from torchrec_asv.analysis.profiles import Allocations, Operators, Profile
 from torchrec_asv.core.explanations import Explanation, Habits
 from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.counts import all_counts, is_fresh
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
@@ -37,6 +38,7 @@ HOOK_SLOWDOWN = 20
 Targets = tuple[Target, Target]
 
 
+@spending("explaining")
 def why_slower(
     lane: Lane, case: Case, targets: Targets, measured: Measured
 ) -> tuple[Explanation, Footprint] | None:
@@ -59,6 +61,7 @@ def why_slower(
     return _with_counts(explained, lane, case, targets), footprint
 
 
+@spending("explaining")
 def why_larger(
     lane: Lane, case: Case, targets: Targets, measured: Measured, is_leak: bool
 ) -> Explanation | None:
@@ -76,6 +79,7 @@ def why_larger(
     return _with_counts(explain_memory(sides, read, measured, is_edited), lane, case, targets)
 
 
+@spending("explaining")
 def profile_job(lane: Lane, case: Case, target: Target, fresh: bool = False) -> Profile | None:
     """None where that target cannot run it."""
     with suppress(CaseError), lane.bare_worker(target, case) as worker:
@@ -148,6 +152,7 @@ def _sources(
     return [partial(lines, t) for t in trees], edited_between(*(partial(read, t) for t in trees))
 
 
+@spending("explaining")
 def read_habits(
     lane: Lane, case: Case, base: Target, head: Target, is_uneven: bool
 ) -> tuple[Habits, Habits] | None:

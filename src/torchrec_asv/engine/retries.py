@@ -8,6 +8,7 @@ from typing import TypeVar
 from torchrec_asv.core.cache import cache_dir
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.faults import (
     MORE_MEMORY,
     CaseDoesNotFit,
@@ -26,6 +27,7 @@ T = TypeVar("T")
 _BRIEFLY = Sampling(min_pairs=2, max_pairs=2)
 
 
+@spending("sampling")
 def run_job(lane: Lane, job: Callable[[Lane], T]) -> T:
     """What may be the machine's fault gets a second try, and then a witness decides."""
     try:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean, median
 
-from torchrec_asv.analysis.estimate import estimate_ratio, pairs_needed
+from torchrec_asv.analysis.estimate import estimate
+from torchrec_asv.analysis.noise import Spread
 from torchrec_asv.analysis.rising import may_rise, rise_per_turn
-from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.engine.options import Sampling
 
 # Returns the cost and the wall time per call of one slice.
@@ -22,15 +22,8 @@ _Slices = list[list[Sequence[float]]]
 
 MIN_ROUNDS = 6
 SLOW_CALL_SECONDS = 0.03
-# Pairs that run at once, or for long, agree so well that a few will do where each takes this long.
-DEAR_PAIR_SECONDS = 0.5
-# They come in fours: with six samples on both sides, asv's significance test can find nothing.
-STEADY_BATCH = 4
-# Further pairs cost less than the round that an open verdict would need.
-EXTRA_SHARE, MOST_EXTRA_SECONDS = 1.5, 15
-FEWEST_PLAIN_PAIRS = 6
-# A large change need only be known to this part of itself.
-PARTS_OF_CHANGE = 6
+# With this many samples on both sides, asv's significance test can find nothing.
+BLIND_SPOT = 6
 
 
 @dataclass(frozen=True)
@@ -126,43 +119,19 @@ def _is_enough(logs: list[float], spent: float, sampling: Sampling) -> bool:
 
 
 def sample_adaptively(
-    take_sample: Callable[[int], Sample],
-    sampling: Sampling,
-    clock: Clock = time.monotonic,
-    are_steady: bool = False,
+    take_sample: Callable[[int], Sample], sampling: Sampling, clock: Clock = time.monotonic
 ) -> list[Sample]:
-    # Batches are even, so that each side has started first equally often.
-    batch = min(STEADY_BATCH if are_steady else 2, sampling.min_pairs)
-    started, samples = clock(), list[Sample]()
+    """Takes one round, in couples. It sees the spread and never the effect, so it adds no alarm."""
+    deadline, samples = clock() + sampling.seconds, list[Sample]()
+    # No number of couples could average the round's own luck away.
+    noise = sampling.noise._replace(round=Spread(0, sampling.noise.round.weight))
 
-    def take_up_to(count: int, deadline: float = math.inf) -> None:
-        while (
-            len(samples) < min(count, sampling.max_pairs) and clock() < deadline and not is_plain()
-        ):
-            end = min(len(samples) + batch, sampling.max_pairs)
-            samples.extend(map(take_sample, range(len(samples), end)))
-
-    def is_plain() -> bool:
-        if not sampling.threshold or len(samples) < FEWEST_PLAIN_PAIRS:
+    def is_enough() -> bool:
+        if len(samples) < sampling.min_pairs or len(samples) == BLIND_SPOT:
             return False
-        ratio = estimate_ratio([sample.ratio for sample in samples])
-        is_large = abs(math.log(ratio.value)) > PARTS_OF_CHANGE * ratio.half_width
-        return is_large or Rule(sampling.threshold).is_plainly_same(ratio)
+        values = [sample.ratio if len(sample.costs) > 1 else sample.costs[0] for sample in samples]
+        return clock() > deadline or estimate(values, noise).half_width <= sampling.precision
 
-    def seconds_per_pair() -> float:
-        return (clock() - started) / len(samples)
-
-    take_up_to(batch)
-    if not (are_steady and seconds_per_pair() > DEAR_PAIR_SECONDS):
-        take_up_to(sampling.min_pairs)
-    extra_seconds, precision = sampling.extra_seconds, sampling.precision
-    if sampling.threshold:
-        share = min(EXTRA_SHARE * (clock() - started), MOST_EXTRA_SECONDS)
-        size = abs(math.log(median(sample.ratio for sample in samples)))
-        extra_seconds, precision = max(extra_seconds, share), max(precision, size / PARTS_OF_CHANGE)
-    if seconds_per_pair() * batch > 2 * extra_seconds:
-        return samples
-    spread = [sample.ratio if len(sample.costs) > 1 else sample.costs[0] for sample in samples]
-    wanted = min(sampling.max_pairs, pairs_needed(spread, precision))
-    take_up_to(wanted, clock() + extra_seconds)
+    while len(samples) + 2 <= sampling.max_pairs and not is_enough():
+        samples += [take_sample(len(samples)), take_sample(len(samples) + 1)]
     return samples

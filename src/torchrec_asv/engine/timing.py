@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from torchrec_asv.core.console import say
-from torchrec_asv.core.records import Case, Measurement, Side
+from torchrec_asv.core.records import Case, Manner, Measurement, Side
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.counts import is_fresh
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Sampling, Target
@@ -28,8 +29,8 @@ from torchrec_asv.worker.long_job import MOST_FOLLOWED_SECONDS, calls_to_follow,
 AT_ONCE_SECONDS = 0.01
 # In a long run, each side goes on for the first time, and then up to the second for these calls.
 LONG_RUN_SECONDS, LONG_RUN_CALLS = (0.5, 1.5), 64
-# A gap between the mean call and the typical one, beyond this and the precision, needs long runs.
-MOST_UNEVEN = 0.02
+# A gap between the mean call and the typical one, beyond this many precisions, needs long runs.
+MOST_UNEVEN = 2
 # A cost that rose in the long run is followed for this many times as long.
 RISING_STRETCH = 4
 # About what the collector takes to visit an object. It only decides whether to measure that.
@@ -38,7 +39,6 @@ USUAL_VISIT_SECONDS = 3e-7
 LEAST_GARBAGE = 0.01
 # Running and waiting processes for each core, ours included.
 CROWDED_LOAD = 3
-SLOW_PAIR_SECONDS = 10
 LOOPED = ". Its first call passed: with `number = 1`, each gets its own `setup`, as in asv"
 
 _Sides = list[tuple[Target, Worker]]
@@ -62,7 +62,7 @@ def time_case(
     pairs = None
     try:
         fresh = True in [_on(side, partial(is_fresh, lane, case, side)) for side in targets]
-        pairs = _Pairs(lane, case, targets, fresh, sampling)
+        pairs = _Pairs(lane, case, targets, fresh, sampling, deepcopy(sampling.manner) or Manner())
         samples = pairs.take_all()
     except _SideError as failure:
         is_own = case.benchmark.is_own and not case.benchmark.script
@@ -72,7 +72,7 @@ def time_case(
         if failure.target is head:
             return Measurement(head=failure.error.as_side())
         if may_retry and failure.error.transient:
-            lane.unload(failure.target)
+            lane.reimport(failure.target)
             return time_case(lane, case, head, base, sampling, may_retry=False)
         alone = time_case(lane, case, head, None, sampling)
         alone.base = failure.error.as_side()
@@ -90,6 +90,7 @@ def time_case(
         is_crowded=lane.load() > CROWDED_LOAD,
         fresh=fresh,
         number=min(pairs.numbers),
+        manner=pairs.manner,
     )
 
 
@@ -121,65 +122,62 @@ def _on(target: Target, action: Callable[[], Any]) -> Any:
 
 @dataclass
 class _Pairs:
-    """`numbers` has the calls in each head's slice. `are_busy`: no side was seen to wait.
-
-    `stretched` is the seconds of a long run, where a rising cost has made it longer. `gaps` has
-    the `gap` of each pair that followed rare calls.
-    """
+    """`numbers` has the calls in each head's slice."""
 
     lane: Lane
     case: Case
     targets: list[Target]
     fresh: bool
     sampling: Sampling
+    manner: Manner
     numbers: list[int] = field(default_factory=list)
-    are_busy: bool = True
-    stretched: float = 0
-    gaps: list[float] = field(default_factory=list)
-    counts_garbage: bool | None = None
 
     def take_all(self) -> list[Sample]:
-        """The first pair is a long run in turns, and shows how the others must be taken."""
-        clock = self.lane.clock
-        first = self._take(0, is_long=True)
-        if first.rise or (first.may_rise and self.sampling.sees_rare_calls(self.case)):
-            usual = len(self.targets) * long_run_seconds(max(first.walls))
-            self.stretched = min(RISING_STRETCH * usual, MOST_FOLLOWED_SECONDS)
-            self.gaps.clear()
-            first = self._take(0, is_long=True)
-            self.stretched = self.stretched if first.rise else 0
-        # Short runs would miss whatever has set its mean call apart from its typical one.
-        is_long = bool(first.rise) or self._is_uneven(first.gap)
-        take = partial(self._take, is_long=is_long)
-        if len(self.targets) > 1 and self.are_busy and min(first.costs) > AT_ONCE_SECONDS:
-            at_once = partial(take, is_at_once=True)
-            samples = sample_adaptively(at_once, self.sampling, clock, are_steady=True)
+        clock, manner = self.lane.clock, self.manner
+        first = None if self.sampling.manner else self._find_manner()
+        take = partial(self._take, is_long=manner.is_long)
+        if len(self.targets) > 1 and manner.are_busy and manner.are_slow:
+            samples = sample_adaptively(partial(take, is_at_once=True), self.sampling, clock)
             # The rival would have stretched a thread or a process that a call waited for.
-            if self.are_busy:
+            if manner.are_busy:
                 return samples
-        are_steady = is_long and len(self.targets) > 1
         return sample_adaptively(
-            lambda i: take(i) if i else first, self.sampling, clock, are_steady
+            lambda i: take(i) if i or not first else first, self.sampling, clock
         )
 
+    def _find_manner(self) -> Sample:
+        """The first pair is a long run in turns, and shows how the others must be taken."""
+        manner, first = self.manner, self._take(0, is_long=True)
+        if first.rise or (first.may_rise and self.sampling.sees_rare_calls(self.case)):
+            usual = len(self.targets) * long_run_seconds(max(first.walls))
+            manner.stretched = min(RISING_STRETCH * usual, MOST_FOLLOWED_SECONDS)
+            manner.gaps.clear()
+            first = self._take(0, is_long=True)
+            manner.stretched = manner.stretched if first.rise else 0
+        # Short runs would miss whatever has set its mean call apart from its typical one.
+        manner.is_long = bool(first.rise) or self._is_uneven(first.gap)
+        manner.are_slow = min(first.costs) > AT_ONCE_SECONDS
+        return first
+
     def _is_uneven(self, gap: float) -> bool:
-        return abs(gap) > max(MOST_UNEVEN, self.sampling.precision)
+        return abs(gap) > MOST_UNEVEN * self.sampling.precision
 
     def _follows_rare_calls(self) -> bool:
         """A rare call shows in every pair that is long enough, where the host's blows even out."""
-        is_open = not self.gaps or self._is_uneven(fmean(self.gaps))
+        is_open = not self.manner.gaps or self._is_uneven(fmean(self.manner.gaps))
         return is_open and self.sampling.sees_rare_calls(self.case)
 
     def _take(self, index: int, is_long: bool, is_at_once: bool = False) -> Sample:
         with ExitStack() as on_error:
-            workers, closers, by_side, started = {}, [], {}, self.lane.clock()
+            workers, closers, by_side = {}, [], {}
             # The process that sets up second reads faster on memory-bound cases.
             for side, target in list(enumerate(self.targets))[:: -1 if index % 2 else 1]:
                 closer = on_error.enter_context(ExitStack())
                 forked = self.lane.worker(target, self.case)
                 workers[side] = worker = _on(target, partial(closer.enter_context, forked))
                 start = partial(worker.call, "timing.start", fresh=self.fresh)
-                by_side[side] = _Pace(*_on(target, start))
+                with spending("setup"):
+                    by_side[side] = _Pace(*_on(target, start))
                 closers.append(partial(_on, target, closer.close))
             sides = [(target, workers[side]) for side, target in enumerate(self.targets)]
             paces = self._even_out(sides, [by_side[side] for side in range(len(sides))])
@@ -188,23 +186,18 @@ class _Pairs:
             turns = 0
             if is_long:
                 slowest = max(pace.seconds_per_call for pace in paces)
-                shortest = longest = self.stretched or len(sides) * long_run_seconds(slowest)
+                shortest = longest = self.manner.stretched or len(sides) * long_run_seconds(slowest)
                 turns = _turns_to_follow(paces) if self._follows_rare_calls() else 0
-            elif not is_at_once and self.sampling.threshold:
-                # Up to what another pair would cost, more calls are the cheaper way to precision.
-                longest = max(longest, min(self.lane.clock() - started, LONG_RUN_SECONDS[1]))
             sampling = replace(self.sampling, seconds_per_pair=(shortest, longest))
             sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling, turns)
             sample = self._with_garbage(sample, sides)
             if turns:
-                self.gaps.append(sample.gap)
+                self.manner.gaps.append(sample.gap)
             if min(sample.costs) > AT_ONCE_SECONDS or is_at_once:
                 for target, worker in sides:
-                    self.are_busy &= _on(target, partial(worker.call, "timing.is_own_work"))
+                    self.manner.are_busy &= _on(target, partial(worker.call, "timing.is_own_work"))
             for close in closers:
                 close()
-            if (seconds := self.lane.clock() - started) > SLOW_PAIR_SECONDS:
-                say(f"{self.case.name}: pair {len(self.numbers)} took {seconds:.0f} s")
             return sample
 
     def _even_out(self, sides: _Sides, paces: list[_Pace]) -> list[_Pace]:
@@ -220,16 +213,16 @@ class _Pairs:
 
     def _with_garbage(self, sample: Sample, sides: _Sides) -> Sample:
         """Adds the full collections that frozen imports spare, where the sides differ in them."""
-        if self.counts_garbage is False:
+        if self.manner.counts_garbage is False:
             return sample
         visits = [_on(t, partial(worker.call, "timing.spared_visits")) for t, worker in sides]
-        if self.counts_garbage is None:
+        if self.manner.counts_garbage is None:
             shares = [
                 count * USUAL_VISIT_SECONDS / cost
                 for count, cost in zip(visits, sample.costs, strict=True)
             ]
-            self.counts_garbage = max(shares) - min(shares) > LEAST_GARBAGE
-        if not self.counts_garbage:
+            self.manner.counts_garbage = max(shares) - min(shares) > LEAST_GARBAGE
+        if not self.manner.counts_garbage:
             return sample
         target, worker = sides[0]
         seconds = _on(target, partial(worker.call, "timing.seconds_per_visit"))

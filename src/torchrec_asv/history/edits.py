@@ -5,7 +5,7 @@ Files go by their names in the package, wherever that lies. So moving it edits n
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -48,11 +48,6 @@ class Edits:
     def files_of(self, index: int) -> list[str]:
         """Lists those that the commit edits, adds or removes."""
         return self._files[index]
-
-    def touching(self, paths: Iterable[str], start: int, end: int) -> list[int]:
-        """Lists the commits after `start`, up to `end`, that edit one of the files."""
-        edits = (index for path in paths for index, _ in self._versions.get(path, []))
-        return sorted({index for index in edits if start < index <= end})
 
     def _follow(self, start: int) -> int | None:
         """Notes the edits after `start`. Returns the position from which other paths matter."""

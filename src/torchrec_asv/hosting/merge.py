@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.records import Reading
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.store.asv_format import read_result_file
 from torchrec_asv.store.calibration import joined
@@ -57,6 +58,11 @@ def _take_findings(other: Store, store: Store) -> None:
         store.save_findings([*theirs, *ours], spans)
 
 
+def _standing(reading: Reading) -> tuple[bool, int]:
+    """A carried value never takes the place of a measured one."""
+    return not reading.carried_from, reading.measured_at
+
+
 def _take_later_readings(other: Store, store: Store, differing: Collection[Path]) -> None:
     for path in other.folder.glob(f"*-{other.epoch.env_name}.json"):
         differs = path in differing or path.with_suffix(".jsonl") in differing
@@ -66,6 +72,6 @@ def _take_later_readings(other: Store, store: Store, differing: Collection[Path]
             later = [
                 reading
                 for key, reading in other.versions_at(commit).items()
-                if key not in own or reading.measured_at > own[key].measured_at
+                if key not in own or _standing(reading) > _standing(own[key])
             ]
             store.amend(commit, later)

@@ -14,6 +14,7 @@ from torchrec_asv.analysis.series import History
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.findings import Undecided
+from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.records import Case
 from torchrec_asv.history.checkout import repository_around
 from torchrec_asv.hosting.branch import ResultsBranch
@@ -27,13 +28,11 @@ from torchrec_asv.report.findings import describe_conclusion, describe_undecided
 from torchrec_asv.store.lock import lock_results
 from torchrec_asv.store.results import all_stores
 from torchrec_asv.track.follow_up import follow_up
+from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.track.run import walk_line
 from torchrec_asv.track.sweep import Sweep
 from torchrec_asv.workspace.workspace import Workspace
-
-
-class _OutOfTime(KeyboardInterrupt):
-    """Unwinds as Ctrl-C does, which every part of measuring already survives."""
 
 
 def require_whole_history(workspace: Workspace) -> None:
@@ -61,14 +60,19 @@ def measure_night(
     first = night.first if night else tip.id
     announce(workspace, history.commits[history.position[first] :])
     try:
-        with _time_limit(minutes), open_recorder(workspace) as recorder:
+        with (
+            _terminated_as_by_ctrl_c(),
+            time_limit(60 * minutes),
+            open_recorder(workspace) as recorder,
+        ):
             cases = recorder.select(patterns)
-            _sweep(recorder, first, tip.id, cases)
-            follow_up(recorder, cases)
+            others = recorder.others(patterns)
+            _sweep(recorder, first, tip.id, cases, others)
+            follow_up(recorder, cases := [*cases, *recorder.with_leaks(others)])
             if night:
                 Journal(workspace.results).add([msgspec.structs.replace(night, finished=True)])
             _retry(recorder, history, undecided, cases)
-    except _OutOfTime:
+    except OutOfTime:
         warn(f"Stopped after {minutes:g} minutes. The next night resumes from here.")
 
 
@@ -130,7 +134,9 @@ def _publish(workspace: Workspace) -> None:
         publish_site(with_labels)
 
 
-def _sweep(recorder: Recorder, first_id: str, tip_id: str, cases: Sequence[Case]) -> None:
+def _sweep(
+    recorder: Recorder, first_id: str, tip_id: str, cases: Sequence[Case], others: Sequence[Case]
+) -> None:
     # Loaded again, since selecting has stored today's version of each benchmark.
     history = recorder.workspace.load_history()
     first, tip = history.position[first_id], history.position[tip_id]
@@ -143,9 +149,10 @@ def _sweep(recorder: Recorder, first_id: str, tip_id: str, cases: Sequence[Case]
     earlier = recorder.stored(previous, by_start[first])
     list(recorder.measure([(previous, [c for c in by_start[first] if c.name in earlier])]))
     for start, together in sorted(by_start.items()):
-        if together:
+        offered = others if start == first else []
+        if together or offered:
             line = history.commits[start : tip + 1]
-            Sweep(recorder, line, recorder.with_leaks(together)).find_changes()
+            walk_line(recorder, Itinerary(recorder, line, recorder.with_leaks(together), offered))
 
 
 def _retry(
@@ -154,9 +161,10 @@ def _retry(
     selected = {case.name for case in cases}
     if due := [item for item in undecided if item.name in selected]:
         say("Trying again what earlier nights could not decide.")
-        start = min(history.position[item.first] for item in due)
         names = {item.name for item in due}
-        Sweep(recorder, history.commits[start:], [c for c in cases if c.name in names]).retry(due)
+        # Each stretch is read at its ends, and searched by halving.
+        ends = Itinerary(recorder, history.commits[-1:], [c for c in cases if c.name in names])
+        Sweep(recorder, ends).retry(due)
         follow_up(recorder, cases)
 
 
@@ -169,18 +177,10 @@ def _has_open_failure(workspace: Workspace, history: History) -> bool:
 
 
 @contextmanager
-def _time_limit(minutes: float) -> Iterator[None]:
-    """Interrupts after so long, unless it is 0. SIGTERM becomes Ctrl-C, so results are pushed."""
-
-    def expire(*_: object) -> None:
-        raise _OutOfTime
-
-    on_alarm = signal.signal(signal.SIGALRM, expire)
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 60 * minutes)
+def _terminated_as_by_ctrl_c() -> Iterator[None]:
+    """So a cancelled job still pushes its results."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, on_alarm)
-        signal.signal(signal.SIGTERM, on_terminate)
+        signal.signal(signal.SIGTERM, previous)

@@ -9,7 +9,6 @@ from torchrec_asv.core.files import write_atomically
 from torchrec_asv.diff.run import Choice, run_diff
 from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.hosting.handover import REPORT_FILE, Report, encode_report
-from torchrec_asv.reach.edited import is_library_edit
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.report.diff import as_markdown
 from torchrec_asv.workspace.workspace import Workspace
@@ -22,7 +21,7 @@ class Check:
     number: int
     merge: str
     patterns: Sequence[str] = ()
-    minutes: float = 5
+    minutes: float | None = None
     require_coverage: bool = False
 
 
@@ -34,9 +33,13 @@ def measure_pull_request(workspace: Workspace, check: Check, folder: Path, has_s
     if edits and not has_stack:
         say("Code changed, so there is something to measure.")
         return
-    # Tests and examples matter only to the cases that load them.
-    only_reached = not any(is_library_edit(edit, loaded=()) for edit in edits)
-    choice = Choice(check.patterns, only_reached, check.minutes, check.require_coverage)
+    # The label accepts the cases that the report shows, so it must show all that are slower.
+    choice = Choice(
+        check.patterns,
+        minutes=check.minutes,
+        requires_coverage=check.require_coverage,
+        lists_slowdowns=True,
+    )
     found = run_diff(workspace, sides, choice)
     print(as_markdown(found))
     parents = workspace.history.commit(merge).parents

@@ -77,9 +77,8 @@ def _judged(
 ) -> Comparison:
     """Decides anew what is a regression. Only an entry of the base's accepted.toml excuses one."""
     item = replace(claimed, accepted=None, accepted_counts={})
-    # A leak is not held to the threshold.
-    is_cleared = item.case.decides and item.verdict in ("same", "faster")
-    if is_cleared and item.cost and rule.for_case(item.case).verdict(item.cost) == "slower":
+    is_cleared, own = item.verdict in ("same", "faster"), rule.for_case(item.case)
+    if is_cleared and item.cost and own.on(item.case.metric).verdict(item.cost) == "slower":
         item.verdict = "slower"
     item.count_changes = [
         replace(change, regression=True) if change.name in claimed.accepted_counts else change

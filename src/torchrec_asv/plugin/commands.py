@@ -8,6 +8,7 @@ from typing import Any
 from asv import util
 from asv.console import log
 
+from torchrec_asv.core.console import plural, say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.files import write_atomically
 from torchrec_asv.engine.machine import this_machine
@@ -56,7 +57,15 @@ def compare(
         options["machine"] = here if here in machines else None
     if options.get("env_spec"):
         raise UserError("-E is not supported: each epoch has rows of its own in the table.")
-    return original(conf, hash_1, hash_2, **options)
+    status = original(conf, hash_1, hash_2, **options)
+    for revision in (hash_1, hash_2):
+        commit = workspace.history.find(revision) or revision
+        readings = (reading for store in stores for reading in store.readings(commit).values())
+        if count := sum(bool(reading.carried_from) for reading in readings):
+            say(
+                f"At {revision}, {plural(count, 'value')} carried from a commit with the same work."
+            )
+    return status
 
 
 def remove(original: Callable[..., Any], conf: Any, *arguments: Any) -> Any:

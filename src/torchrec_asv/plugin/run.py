@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 from types import SimpleNamespace
 from typing import Any
@@ -21,8 +21,11 @@ from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case, Commit, Reading
 from torchrec_asv.engine.options import Sampling
 from torchrec_asv.report.failures import debug_note
+from torchrec_asv.report.findings import print_largest
 from torchrec_asv.store.catalog import as_asv_entry
+from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.track.run import conclude_walk
 from torchrec_asv.workspace.workspace import Workspace
 
 ASV_RANGE_WORDS = ("EXISTING", "NEW", "TAGS", "ALL")
@@ -36,10 +39,34 @@ REFUSED = {
 
 @dataclass
 class _Run:
+    """With `looks_back`, the first commit of each stretch is compared with its parent."""
+
     recorder: Recorder
     cases: list[Case]
+    others: list[Case]
+    looks_back: bool
     skip_successful: bool
     skip_failed: bool
+    # By the ids of the commits that asv goes through.
+    itineraries: dict[str, Itinerary] = field(default_factory=dict)
+
+    def plan(self, ids: Sequence[str]) -> None:
+        recorder, history = self.recorder, self.recorder.workspace.history
+        commits = list(map(history.commit, ids))
+        # What is not stored can be neither carried nor searched.
+        for own in [[commit] for commit in commits] if recorder.is_dry else _stretches(commits):
+            line = history.with_baseline(own) if self.looks_back and not recorder.is_dry else own
+            if not (self.others or recorder.stored(line[0], self.cases)):
+                line = own
+            itinerary = Itinerary(
+                recorder, line, self.cases, self.others, every_commit=True, reads_first=line == own
+            )
+            recorder.put_on_the_list(recorder.with_companions(itinerary.reached))
+            self.itineraries |= {commit.id: itinerary for commit in own}
+
+    @property
+    def walks(self) -> list[Itinerary]:
+        return [one for one in dict.fromkeys(self.itineraries.values()) if len(one.line) > 1]
 
     def is_skipped(self, stored: Reading | None) -> bool:
         if stored is None:
@@ -63,6 +90,9 @@ def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
         warn(f"-a {', '.join(attributes)} is ignored: sampling adapts by itself.")
     if options.get("parallel", 1) != 1:
         warn("--parallel is ignored: nothing is built, and the setting `lanes` shares the cores.")
+    # `asv continuous` gives a list. These and a thinned range are not about each commit's edits.
+    is_picked = isinstance(options.get("range_spec"), list)
+    looks_back = not (is_picked or options.get("steps") or options.get("date_period"))
     commits = _commits(workspace, options.get("range_spec"))
     if commits:
         options["range_spec"] = [commit.id for commit in reversed(commits)]
@@ -80,12 +110,30 @@ def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
         skips = (
             options.pop(name, False) or skip_all for name in ("skip_successful", "skip_failed")
         )
-        cases = recorder.select(options.get("bench") or [])
-        _current.set(_Run(recorder, cases, *skips))
+        patterns = options.get("bench") or []
+        cases = recorder.select(patterns)
+        _current.set(state := _Run(recorder, cases, recorder.others(patterns), looks_back, *skips))
         if options.get("range_spec") == "NEW":
             with progress("Reading the results"):
                 options["range_spec"] = _new_commits(recorder, cases)
-        return original(conf, **options | {"parallel": 1, "attribute": None, "env_spec": None})
+        status = original(conf, **options | {"parallel": 1, "attribute": None, "env_spec": None})
+        log.flush()
+        for itinerary in state.walks:
+            print_largest(conclude_walk(recorder, itinerary), workspace.history)
+        return status
+
+
+def _stretches(commits: Sequence[Commit]) -> list[list[Commit]]:
+    """Splits commits into lines of first parents, each with its oldest first."""
+    left = {commit.id: commit for commit in commits}
+    parents = {parent for commit in commits for parent in commit.parents[:1]}
+    lines = []
+    for tip in [commit for commit in left.values() if commit.id not in parents]:
+        line = [left.pop(tip.id)]
+        while line[-1].parents and line[-1].parents[0] in left:
+            line.append(left.pop(line[-1].parents[0]))
+        lines.append(line[::-1])
+    return lines
 
 
 def refuse_other_environments(env_spec: Sequence[str] | None) -> None:
@@ -148,8 +196,13 @@ class Machine(asv.machine.Machine):
 
 class Benchmarks(asv.benchmarks.Benchmarks):
     @classmethod
-    def discover(cls, conf: Any, *_: Any, **__: Any) -> "Benchmarks":
-        selected = {case.benchmark.name: case.benchmark for case in _current.get().cases}
+    def discover(cls, conf: Any, repo: Any, _: Any, commits: Any, **__: Any) -> "Benchmarks":
+        """This is where asv has settled which commits it will go through."""
+        state = _current.get()
+        log.flush()
+        state.plan(commits)
+        reached = state.recorder.with_companions([c for one in state.walks for c in one.reached])
+        selected = {case.benchmark.name: case.benchmark for case in [*state.cases, *reached]}
         return cls(conf, map(as_asv_entry, selected.values()))
 
     def save(self) -> None:
@@ -172,16 +225,20 @@ def run_benchmarks(
     state = _current.get()
     recorder = state.recorder
     commit = recorder.workspace.history.commit(results.commit_hash)
-    stored = recorder.stored(commit, state.cases)
-    due = [case for case in state.cases if not state.is_skipped(stored.get(case.name))]
+    needed = state.itineraries[commit.id].due(commit)
+    stored = recorder.stored(commit, needed)
+    due = [case for case in needed if not state.is_skipped(stored.get(case.name))]
     fresh: dict[str, Reading] = {}
     log.flush()
     with progress(f"Measuring {commit.label}", len(due)) as advance:
         for _, measured in recorder.measure([(commit, due)]):
             fresh |= {case.name: reading for case, reading in measured}
             advance(len(measured))
-    for benchmark in {case.benchmark.name: case.benchmark for case in state.cases}.values():
+    if not needed:
+        log.info("Nothing to time: its values are carried from a commit that does the same work.")
+    for _ in benchmarks:
         log.step()
+    for benchmark in {case.benchmark.name: case.benchmark for case in due}.values():
         readings = [fresh.get(case.name) for case in benchmark.cases]
         if any(readings):
             cases = [case for case in benchmark.cases if case.name in fresh]
@@ -211,7 +268,8 @@ def _log_reason(case: Case, reading: Reading, commit: Commit, with_output: bool)
 
 def _is_alone(count: Benchmark) -> bool:
     """Counts are shown only where they were asked for without their time."""
-    return all(case.benchmark.name != count.method for case in _current.get().cases)
+    state = _current.get()
+    return all(case.benchmark.name != count.method for case in (*state.cases, *state.others))
 
 
 def _as_asv_result(readings: Sequence[Reading | None]) -> Any:

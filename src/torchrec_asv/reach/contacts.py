@@ -5,7 +5,6 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from torchrec_asv.analysis.fingerprint import executed_code
 from torchrec_asv.core.edits import Edit
 from torchrec_asv.reach.import_effects import ImportEffects, Ran, statements_run
 from torchrec_asv.reach.trace import Trace
@@ -122,7 +121,7 @@ class Approach:
 
     @cached_property
     def _timed_names(self) -> frozenset[Place]:
-        return executed_code(self._tree.read, self._trace.timed).names
+        return self._tree.executed(self._trace.timed).names
 
     @cached_property
     def _entered(self) -> list[set[Place]]:

@@ -29,12 +29,10 @@ def find_coverage(
     line: Sequence[Commit],
     cases: Sequence[Case],
     known: Mapping[str, CommitReach] = {},
-    files: Edits | None = None,
 ) -> Coverage:
     """Finds the edited functions of each commit, and those of them that no timed call enters.
 
     `line` starts with the parent of the range. The `known` commits need no reading again.
-    `files` may be those of a longer line.
     """
     # Whoever selects no time has asked about memory or a score alone.
     timed = [case for case in cases if case.metric == "time"] or [c for c in cases if c.decides]
@@ -43,7 +41,7 @@ def find_coverage(
     entered = frozenset().union(*(trace.timed for trace in traces))
     named = frozenset().union(*(trace.names for trace in traces))
     loaded = frozenset().union(*(trace.loaded for trace in traces))
-    coverage, files = Coverage(len(line) - 1, []), files or Edits(bench.workspace.history, line)
+    coverage, files = Coverage(len(line) - 1, []), Edits(bench.workspace.history, line)
 
     def is_felt(edit: Edit) -> bool:
         if edit.kind == "function":

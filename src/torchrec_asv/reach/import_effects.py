@@ -68,7 +68,7 @@ def import_effects(
     """`loaded` has the files that any case imports on the base."""
     watched = frozenset().union(*map(places_of, edits))
     if not edits or (
-        all(map(_is_inside_a_function, edits)) and watched.isdisjoint(base.run_on_import(loaded))
+        all(map(is_inside_a_function, edits)) and watched.isdisjoint(base.run_on_import(loaded))
     ):
         return ImportEffects()
     jobs = [side.start_import(loaded, watched) for side in (base, head)]
@@ -91,7 +91,7 @@ def import_effects(
     return effects
 
 
-def _is_inside_a_function(edit: Edit) -> bool:
+def is_inside_a_function(edit: Edit) -> bool:
     """Its signature, its decorators and whether it exists are all settled on import."""
     is_below_the_head = all(statement.span[0] > edit.line for statement in edit.statements[1])
     return edit.kind == "function" and edit.is_on_both_sides and is_below_the_head

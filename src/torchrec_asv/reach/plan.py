@@ -1,6 +1,6 @@
-"""Which cases reach a change's edits, which to measure first, and what that then has measured."""
+"""Which cases a change alters the work of, and what timing some of them has then measured."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torchrec_asv.analysis.comparison import Comparison
@@ -21,17 +21,26 @@ _MISSED_BY = {
 class Plan:
     """The edits, and how the cases meet them.
 
-    `contacts` has every case that the edits can affect, by name. The base skips the `new`.
+    `contacts` has every case whose work the edits can change, by name. The base skips the `new`.
+    `differences` says where their work differs beyond the edits. No other case can speak for the
+    `untold`, since what has changed for them is not known.
     `broken` has the reason for each case whose trace broke off on the head alone. The `flaky`
     of them ran at the next try, so the trace was not to blame.
     """
 
     edits: list[Edit]
     contacts: dict[str, dict[Edit, Contact]] = field(default_factory=dict)
+    differences: dict[str, dict[Hashable, float]] = field(default_factory=dict)
+    untold: list[str] = field(default_factory=list)
     new: Collection[str] = ()
     broken: Mapping[str, str] = field(default_factory=dict)
     flaky: Collection[str] = ()
-    traces: Sequence[Trace] = ()
+    on_base: Mapping[str, Trace] = field(default_factory=dict)
+    on_head: Mapping[str, Trace] = field(default_factory=dict)
+
+    @property
+    def traces(self) -> list[Trace]:
+        return [*self.on_base.values(), *self.on_head.values()]
 
     def runs(self, case: Case) -> list[Edit]:
         """Lists the edits that the case runs, by their share of its time."""
@@ -42,28 +51,6 @@ class Plan:
         """Gives the statements of an edit that none of these cases runs."""
         met = (self.contacts[name].get(edit) for name in cases)
         return edit.work.difference(*(contact.ran for contact in met if contact))
-
-    def closest(self, cases: Sequence[Case]) -> list[Case]:
-        """Picks the timed case that comes closest to each edited statement, the closest first."""
-        timed = (c for c in cases if c.metric == "time" and c.name not in self.new)
-        offers = [
-            (*met, case) for case in timed for met in self.contacts.get(case.name, {}).items()
-        ]
-        best: dict[object, Case] = {}
-        for edit, contact, case in sorted(offers, key=lambda offer: offer[1][:2], reverse=True):
-            for part in (None, *contact.ran) if contact.depth > Depth.SETUP else ():
-                best.setdefault((edit, part), case)
-        return list({case.name: case for case in best.values()}.values())
-
-    def in_order(self, cases: Sequence[Case]) -> list[Case]:
-        """Orders the reached cases. First come enough of them to time every edit."""
-
-        def closeness(case: Case) -> tuple[bool, tuple[Depth, float]]:
-            met = (contact[:2] for contact in self.contacts[case.name].values())
-            return case.name not in self.new, max(met, default=(Depth.IMPORT, 0))
-
-        reached = sorted((c for c in cases if c.name in self.contacts), key=closeness, reverse=True)
-        return list({case.name: case for case in [*self.closest(cases), *reached]}.values())
 
     def reach(
         self, cases: Sequence[Case], comparisons: Sequence[Comparison], absent: Miss

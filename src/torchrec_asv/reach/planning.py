@@ -1,18 +1,24 @@
 """Tracing both sides of a change, as far as it takes to find the cases that reach its edits."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from torchrec_asv.analysis.fingerprint import executed_code
+from torchrec_asv.analysis.outline import outline
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.edits import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Approach, Contact
 from torchrec_asv.reach.edited import is_library_edit
-from torchrec_asv.reach.import_effects import import_effects
+from torchrec_asv.reach.import_effects import Ran, import_effects, is_inside_a_function
 from torchrec_asv.reach.plan import Plan
-from torchrec_asv.reach.trace import Questions, Trace
+from torchrec_asv.reach.telling import closest
+from torchrec_asv.reach.trace import Questions, Trace, Work
 from torchrec_asv.reach.traces import Traces
+from torchrec_asv.reach.work import differences
 from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
+
+# So many of the cases that take one path through the edits are watched on the base too.
+CASES_FOR_A_PATH = 3
 
 
 def plan_reach(base: Traces, head: Traces, cases: Sequence[Case], edits: Sequence[Edit]) -> Plan:
@@ -31,7 +37,7 @@ class _Planner:
         self._functions = _called_places(edits)
         removed = _called_places(edit for edit in edits if edit.statements[0])
         self._questions = [Questions(removed)]
-        self._before = base.of(cases, self._questions[0])
+        self._before = base.of(cases)
         self._after: dict[str, Trace] = {}
         loaded = frozenset().union(*(trace.loaded for trace in self._before.values()))
         near = [edit for edit in edits if edit.file in loaded or not edit.file.endswith(".py")]
@@ -42,20 +48,18 @@ class _Planner:
 
     def plan(self) -> Plan:
         (base, head), before = self._sides, self._before
-        affected = {name for name, trace in before.items() if self._is_affected(trace)}
+        affected = {name for name, trace in before.items() if self._is_affected(trace, head)}
         retraced = [
             c for c in self._cases if c.name in affected or self._may_differ(before[c.name])
         ]
-        self._after = after = head.of(retraced, self._questions[1])
+        self._after = after = head.of(retraced, self._questions[1], before)
         if base.stack == head.stack:
             head.inherit([case for case in self._cases if case.name not in after], before)
-        plan = Plan([])
+        plan = Plan([], on_base=before, on_head=after)
         self._note_breaks(plan, retraced)
-        plan.traces = [*before.values(), *after.values()]
+        self._watch_removed_lines(retraced)
         for case in retraced:
-            met = self._contacts(case.name)
-            if case.name in affected or case.name in plan.broken or self._is_reached(case, met):
-                plan.contacts[case.name] = met
+            self._note_change(plan, case, case.name in affected)
         plan.new = {name for name in plan.contacts if before[name].status != "ok"}
         self._look_longer(plan)
         failed = (name for name, trace in after.items() if trace.status == "failed")
@@ -75,15 +79,71 @@ class _Planner:
         plan.broken = {case.name: after[case.name].reason for case in broken}
         failed = [c for c in broken if after[c.name].status == "failed"]
         surely = [case for case in failed if not after[case.name].transient]
-        after |= self._sides[1].of(surely, self._questions[1])
+        self._sides[1].forget_failures()
+        after |= self._sides[1].of(surely, self._questions[1], before)
         plan.flaky = {case.name for case in surely if after[case.name].status == "ok"}
+
+    def _watch_removed_lines(self, retraced: Sequence[Case]) -> None:
+        """Of the cases that take one path through the edits on the head, a few go for all."""
+        alike: dict[object, list[Case]] = defaultdict(list)
+        for case in retraced:
+            before, after = self._before[case.name], self._after[case.name]
+            if entered := before.concerning(self._questions[0]).watched:
+                moved = [at for at in entered if _steps(before, at) != _steps(after, at)]
+                path = frozenset(item.spans for item in after.watched)
+                others = differences(before, after, self._functions)
+                alike[entered, frozenset(moved), path, frozenset(others), case.metric].append(case)
+
+        def share(case: Case) -> float:
+            return max((item.share for item in self._after[case.name].watched), default=0)
+
+        due = (sorted(cases, key=share)[-CASES_FOR_A_PATH:] for cases in alike.values())
+        self._before |= self._sides[0].of([c for cases in due for c in cases], self._questions[0])
+
+    def _note_change(self, plan: Plan, case: Case, is_affected: bool) -> None:
+        """A case whose work is the same stays out of the plan."""
+        name, benchmark = case.name, case.benchmark
+        before, after, met = self._before[name], self._after[name], self._contacts(name)
+        found = differences(before, after, self._functions)
+        reading = self._approach(after, 1).reading
+        found |= {value: 1.0 for value in sorted(self._effects.changed) if reading(value)}
+        if before.work and not found:
+            # An import that loads no other module costs nothing.
+            served = {edit.file for edit in self._edits if edit.kind != "imports"}
+            met = {e: c for e, c in met.items() if e.kind != "imports" or e.file not in served}
+        is_affected = is_affected or self._is_affected(after, self._sides[0])
+        is_unseen = not (before.work and after.work)
+        is_untold = (
+            (is_affected and is_unseen and not met)
+            # It may have failed through the trace alone, and then nothing is known of it.
+            or (benchmark.is_own and after.status == "failed")
+            # A user's own figure can be anything, and their peak may lie in any process.
+            or (benchmark.is_own and case.metric != "time" and bool(met or found))
+            # Where an import may have set any state, the core tier and the user's own cases tell.
+            or (
+                self._effects.may_be_felt_by(after)
+                and (benchmark.is_own or benchmark.tier == "core")
+            )
+        )
+        if met or found or is_untold or before.status != after.status:
+            plan.contacts[name], plan.differences[name] = met, found
+        if is_untold:
+            plan.untold.append(name)
 
     def _look_longer(self, plan: Plan) -> None:
         """What a few calls did not run, every 100th may."""
-        for side, traces in enumerate((self._before, self._after)):
-            due = [case for case in plan.closest(self._cases) if _left_some_out(plan, case, side)]
-            traces |= self._sides[side].of(due, self._questions[side]._replace(is_long=True))
-            plan.contacts |= {case.name: self._contacts(case.name) for case in due}
+        due = closest(plan, self._cases)
+        for side, traces in ((1, self._after), (0, self._before)):
+            asked = [case for case in due if _left_some_out(plan, case, side)]
+            known = {case.name: plan.contacts[case.name] for case in asked}
+            traces |= self._sides[side].of(asked, self._questions[side]._replace(is_long=True), {})
+            plan.contacts |= {name: self._contacts(name) for name in known}
+            # Where the head does nothing more in many calls, neither did the base.
+            due = [
+                c
+                for c in due
+                if c.name not in known or _ran(known[c.name]) != _ran(plan.contacts[c.name])
+            ]
 
     def _contacts(self, name: str) -> dict[Edit, Contact]:
         met: dict[Edit, Contact] = {}
@@ -95,19 +155,6 @@ class _Planner:
     def _approach(self, trace: Trace, side: int) -> Approach:
         return Approach(trace, side, self._sides[side].tree, self._effects)
 
-    def _is_reached(self, case: Case, met: Mapping[Edit, Contact]) -> bool:
-        after = self._after[case.name]
-        # Where an import may have set any state, the core tier and the user's own cases tell.
-        is_witness = case.benchmark.is_own or case.benchmark.tier == "core"
-        return (
-            bool(met)
-            # It may have failed through the trace alone, and then nothing is known of it.
-            or (case.benchmark.is_own and after.status == "failed")
-            or (is_witness and self._effects.may_be_felt_by(after))
-            or any(map(self._approach(after, 1).reading, self._effects.changed))
-            or self._is_affected(after)
-        )
-
     def _may_differ(self, trace: Trace) -> bool:
         """Whether the head may fail, read another value, or run what the base does not lead to."""
         effects, ran = self._effects, {name.rpartition(".")[2] for _, name in trace.places}
@@ -116,22 +163,30 @@ class _Planner:
             owner, _, method = edit.name.rpartition(".")
             if edit.kind != "function":
                 return edit.kind == "class" and edit.file in trace.files
-            is_new_method = owner and not edit.is_on_both_sides
+            # A class that is new as a whole can only be reached through another edit.
+            is_new_method = not edit.is_on_both_sides and self._base_has_class(edit.file, owner)
             is_near = edit.file in trace.files or (method in ran and edit.file in trace.loaded)
             return bool(is_new_method and is_near)
 
         return (
-            trace.status != "ok"
+            trace.status == "failed"
+            # What a case lacks can only come with a new definition.
+            or (trace.status != "ok" and not all(map(is_inside_a_function, self._edits)))
             or not trace.loaded.isdisjoint(effects.broken)
             or effects.may_be_felt_by(trace)
-            or all(e.kind == "imports" and (e.file, MODULE) in trace.timed for e in self._edits)
+            or {e.kind == "imports" and (e.file, MODULE) in trace.timed for e in self._edits}
+            == {True}
             or any(e.kind == "file" and e.file in trace.loaded for e in self._edits)
             or bool(trace.concerning(self._questions[1]).names)
             or any(map(self._approach(trace, 0).reading, effects.changed))
             or any(map(may_take_over, self._edits))
         )
 
-    def _is_affected(self, trace: Trace) -> bool:
+    def _base_has_class(self, file: str, name: str) -> bool:
+        return name.partition(".")[0] in outline(self._sides[0].tree.read(file) or b"").classes
+
+    def _is_affected(self, trace: Trace, other: Traces) -> bool:
+        """Whether the code that it ran differs on the other side."""
         if not trace.places.isdisjoint(self._functions):
             return True
         # Comparing fingerprints is slow, and they see no other function than those that are named.
@@ -140,7 +195,7 @@ class _Planner:
             e.kind == "function" and e.is_on_both_sides and e.place not in trace.names for e in near
         ):
             return False
-        return len({executed_code(s.tree.read, trace.places).digest for s in self._sides}) > 1
+        return trace.code != other.tree.code_of(trace)
 
 
 def _called_places(edits: Iterable[Edit]) -> frozenset[Place]:
@@ -148,6 +203,15 @@ def _called_places(edits: Iterable[Edit]) -> frozenset[Place]:
     return frozenset(
         edit.place if edit.kind == "function" else (edit.file, LAMBDA) for edit in edits
     )
+
+
+def _ran(met: Mapping[Edit, Contact]) -> list[Ran]:
+    return [contact.ran for contact in met.values()]
+
+
+def _steps(trace: Trace, place: Place) -> tuple[int, int]:
+    work = trace.work_at.get(place, Work(place))
+    return work.calls, work.operators
 
 
 def _left_some_out(plan: Plan, case: Case, side: int) -> bool:

@@ -1,10 +1,12 @@
 """The record of what one case, or an import, ran and read."""
 
+import hashlib
 from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from torchrec_asv.core.edits import encloses
 from torchrec_asv.core.records import Status
@@ -42,6 +44,20 @@ class Watched(msgspec.Struct, frozen=True, dict=True, array_like=True):
         return by_line
 
 
+class Work(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What one function does in a case's first calls, with the operators that it leads to.
+
+    `form` sums up their names and their inputs' shapes, types and strides, and `data` the values.
+    """
+
+    place: Place
+    calls: int = 0
+    operators: int = 0
+    form: int = 0
+    data: int = 0
+    nanoseconds: int = 0
+
+
 class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     status: Status = "failed"
     reason: str = ""
@@ -49,7 +65,10 @@ class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     # The functions that the timed calls run, and those that run only before them.
     timed: frozenset[Place] = frozenset()
     setup: frozenset[Place] = frozenset()
-    # The top-level names that all these use, and the files that can affect them.
+    # The functions that only later calls of a loop run.
+    rare: frozenset[Place] = frozenset()
+    # The top-level names that all these use, the files that can affect them, and a hash of it all.
+    code: str = ""
     names: frozenset[Place] = frozenset()
     files: frozenset[str] = frozenset()
     # The files of the tree that were imported or opened.
@@ -61,6 +80,14 @@ class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     watched: tuple[Watched, ...] = ()
     reads: frozenset[Place] = frozenset()
     earlier_reads: frozenset[Place] = frozenset()
+    # Empty for a case whose operators cannot be watched, such as a whole program.
+    work: tuple[Work, ...] = ()
+    peak_bytes: int = 0
+    # A call's time under the trace, and whether it would run scripted or compiled.
+    seconds: float = 0
+    is_compiled: bool = False
+    # Whether it ran as it would be timed, on this very tree, and its output was right.
+    is_checked: bool = False
     # The variables that were read, and whether each is a library's. Then the user's own files.
     variables: dict[str, bool] = {}
     inputs: tuple[str, ...] = ()
@@ -73,7 +100,7 @@ class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
 
     @cached_property
     def places(self) -> frozenset[Place]:
-        return self.timed | self.setup
+        return self.timed | self.setup | self.rare
 
     @cached_property
     def mentions(self) -> frozenset[str]:
@@ -83,10 +110,26 @@ class Trace(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     def by_place(self) -> dict[Place, Watched]:
         return {item.place: item for item in self.watched}
 
+    @cached_property
+    def work_at(self) -> dict[Place, Work]:
+        return {item.place: item for item in self.work}
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.msgpack.encode(self, order="deterministic")).hexdigest()[:24]
+
     def concerning(self, questions: Questions) -> Questions:
         """Leaves out what this code never comes near."""
         names = questions.names and questions.names & self.mentions
-        return Questions(questions.watched & self.timed, names, questions.is_long)
+        watched = questions.watched & self.timed | questions.watched & self.rare
+        return Questions(watched, names, questions.is_long)
+
+    def on_other_lines(self) -> "Trace":
+        """Gives what still holds where the same code stands elsewhere in its files."""
+        if not (self.asked.watched or self.is_checked):
+            return self
+        asked = self.asked._replace(watched=frozenset())
+        return replace(self, watched=(), asked=asked, is_checked=False)
 
     def answers(self, questions: Questions) -> bool:
         new, old = self.concerning(questions), self.asked

@@ -1,35 +1,32 @@
-"""Traces of cases, taken on the engine and kept in the cache."""
+"""Traces of cases, taken on the engine. One holds for every tree in which it runs the same code."""
 
-import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import cached_property, lru_cache, partial
 
 import msgspec
 from msgspec.structs import replace
 
-from torchrec_asv.analysis.fingerprint import executed_code
 from torchrec_asv.analysis.rows import short_name
-from torchrec_asv.core.cache import cache_dir, digest, exclusive
+from torchrec_asv.core.cache import digest
 from torchrec_asv.core.console import plural
-from torchrec_asv.core.files import write_atomically
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
+from torchrec_asv.core.timings import spending
 from torchrec_asv.engine.counts import is_fresh
 from torchrec_asv.engine.lane import Lane
 from torchrec_asv.engine.options import Target
 from torchrec_asv.engine.workers import CaseError
 from torchrec_asv.reach.surroundings import surroundings_of, without_values
 from torchrec_asv.reach.trace import Questions, Trace
+from torchrec_asv.reach.trace_cache import Shelf
 from torchrec_asv.reach.tree import Tree
 from torchrec_asv.worker.tracer import Place
 from torchrec_asv.workspace.bench import Bench
 
 # Raise this when the tracer sees other things than before.
-TRACE_VERSION = 5
-TREES_KEPT = 200
+TRACE_VERSION = 6
 # A trace is two `setup`s and three calls, each slowed by the hook.
 TRACE_SLOWDOWN = 5
 NOTHING_MORE = Questions()
@@ -44,35 +41,47 @@ class Traces:
         self._surroundings = surroundings_of(bench)
         self.stack = target.stack
         self.tree = tree or Tree(target.source)
-        key = digest(self.tree.key, self._surroundings.key(target.stack), TRACE_VERSION)
-        self._path = cache_dir("traces") / key
-        self._known = _read(self._path)
+        self._shelf = Shelf(trace_setting(bench, target), self.tree.key)
+        # The machine may be to blame for a failure, so it holds only for this command.
+        self._failed: dict[str, Trace] = {}
 
-    def of(self, cases: Sequence[Case], questions: Questions = NOTHING_MORE) -> dict[str, Trace]:
-        """Gives the traces by case name."""
-        jobs = {}
+    def of(
+        self,
+        cases: Sequence[Case],
+        questions: Questions = NOTHING_MORE,
+        before: Mapping[str, Trace] | None = None,
+    ) -> dict[str, Trace]:
+        """Gives the traces by case name.
+
+        `before` has those of a tree that this one differs from in what the cases run. Then no
+        other tree's trace is trusted, and a case that did nothing rare there is followed briefly.
+        Its output is checked too, where the trace can do that.
+        """
+        if before is None:
+            self._borrow(cases)
+        found, jobs = {}, {}
         for case in cases:
             # Nothing is known of a user's code, and scripts often do more at every 100th step.
             asked = questions._replace(is_long=questions.is_long or case.benchmark.is_own)
-            if (key := self._key(case)) not in jobs and not self._knows(key, asked):
+            known = self._known(key := trace_key(self._bench, case))
+            if known and known.answers(asked):
+                found[key] = known
+            elif key not in jobs:
+                length = _length(asked, known or (before or {}).get(case.name))
                 # Nothing is timed, so a case with ranks can share the machine.
-                jobs[key] = self._start(partial(_trace, case=case), asked)
-        taken = {}
-        doing = f"Tracing {plural(len(jobs), 'case')} on {self._target.label}"
-        # A sweep asks for one at a time, under a bar of its own.
-        with progress(doing, len(jobs), is_shown=len(jobs) > 1) as advance:
-            for key, job in jobs.items():
-                trace = job.result()
-                used = executed_code(self.tree.read, trace.places)
-                taken[key] = replace(trace, names=used.names, files=used.files)
-                advance(1)
-        self._keep(taken)
-        return {case.name: taken.get(key := self._key(case)) or self._known[key] for case in cases}
+                jobs[key] = self._start(
+                    partial(_trace, case=case, length=length, checks=bool(before)), asked
+                )
+        found |= self._collect(jobs)
+        return {case.name: found[trace_key(self._bench, case)] for case in cases}
+
+    def forget_failures(self) -> None:
+        self._failed.clear()
 
     def run_on_import(self, files: Collection[str]) -> frozenset[Place]:
         """Gives the functions that importing these modules runs."""
-        if self._knows(key := digest(sorted(files)), NOTHING_MORE):
-            return self._known[key].timed
+        if trace := self._known(key := digest(sorted(files))):
+            return trace.timed
         trace = self.start_import(files, frozenset()).result()
         self._keep({key: replace(trace, state={})})
         return trace.timed
@@ -82,65 +91,97 @@ class Traces:
         modules = sorted(file for file in files if file.endswith(".py"))
         return self._start(partial(_trace_import, files=modules), Questions(watched))
 
-    def inherit(self, cases: Sequence[Case], traces: dict[str, Trace]) -> None:
-        """Takes over traces from a tree in which these cases run the same, but for line numbers."""
-        new = {self._key(c): traces[c.name] for c in cases if self._key(c) not in self._known}
-        self._keep(
-            {
-                key: replace(trace, watched=(), asked=trace.asked._replace(watched=frozenset()))
-                for key, trace in new.items()
-            }
-        )
+    def inherit(self, cases: Sequence[Case], traces: Mapping[str, Trace]) -> None:
+        """Takes over traces from a tree in which these cases run the same."""
+        keys = {case.name: trace_key(self._bench, case) for case in cases}
+        new = {key: traces[name] for name, key in keys.items() if not self._known(key)}
+        self._keep({key: trace.on_other_lines() for key, trace in new.items()})
 
-    def _key(self, case: Case) -> str:
-        """A user's benchmark that sets its own version keeps it through an edit."""
-        # A script's time and memory come from the same run.
-        name = short_name(case.benchmark) if case.benchmark.script else case.name
-        suite = self._bench.suite_key if case.benchmark.is_own else ""
-        return f"{name} {case.benchmark.version} {suite}"
+    def _known(self, key: str) -> Trace | None:
+        trace = self._failed.get(key) or self._shelf.get(key)
+        return trace if trace and self._still_holds(trace) else None
 
-    def _knows(self, key: str, questions: Questions) -> bool:
-        trace = self._known.get(key)
-        holds = trace and trace.surroundings == self._surroundings.around(trace)
-        return bool(trace and holds and trace.answers(questions))
+    def _still_holds(self, trace: Trace) -> bool:
+        return trace.surroundings == self._surroundings.around(trace)
+
+    def _borrow(self, cases: Sequence[Case]) -> None:
+        """Takes over the traces of other trees, where the code that they ran is the same here."""
+
+        def fits(trace: Trace | None) -> bool:
+            is_sound = trace and trace.status == "ok" and self._still_holds(trace)
+            return bool(trace and is_sound and trace.code == self.tree.code_of(trace))
+
+        borrowed = {}
+        for key in {trace_key(self._bench, case) for case in cases}:
+            if not self._known(key):
+                offers = (shelf.get(key) for shelf in self._neighbours)
+                if trace := next(filter(fits, offers), None):
+                    borrowed[key] = trace.on_other_lines()
+        self._keep(borrowed)
+
+    @cached_property
+    def _neighbours(self) -> list[Shelf]:
+        return self._shelf.neighbours()
 
     def _start(self, take: Callable[..., Trace], questions: Questions) -> Future[Trace]:
         job = partial(_answer, take=take, target=self._target, questions=questions)
         return self._bench.engine.submit(job)
 
-    def _keep(self, traces: dict[str, Trace]) -> None:
-        sound = {
-            key: replace(trace, surroundings=self._surroundings.around(trace))
-            for key, trace in traces.items()
-            # The machine may be to blame for a failure.
-            if trace.status != "failed"
-        }
-        if not sound:
-            return
-        with exclusive(self._path.parent):
-            self._known = _read(self._path) | self._known | sound
-            write_atomically(self._path, zlib.compress(msgspec.msgpack.encode(self._known), 1))
-            by_age = sorted(self._path.parent.iterdir(), key=lambda path: -path.stat().st_mtime)
-            for path in by_age[TREES_KEPT:]:
-                path.unlink()
+    def _collect(self, jobs: Mapping[str, Future[Trace]]) -> dict[str, Trace]:
+        """What is finished is kept also where the command is stopped."""
+        taken = {}
+        doing = f"Tracing {plural(len(jobs), 'case')} on {self._target.label}"
+        try:
+            with progress(doing, len(jobs), is_shown=len(jobs) > 1) as advance:
+                for key, job in jobs.items():
+                    trace = job.result()
+                    used, code = self.tree.executed(trace.places), self.tree.code_of(trace)
+                    taken[key] = replace(trace, code=code, names=used.names, files=used.files)
+                    advance(1)
+        finally:
+            self._keep(taken)
+        return taken
+
+    def _keep(self, traces: Mapping[str, Trace]) -> None:
+        sound: dict[str, Trace] = {}
+        for key, trace in traces.items():
+            self._failed.pop(key, None)
+            kept = self._failed if trace.status == "failed" else sound
+            is_marked = self._still_holds(trace)
+            kept[key] = (
+                trace
+                if is_marked
+                else replace(trace, surroundings=self._surroundings.around(trace))
+            )
+        self._shelf.put(sound)
 
 
-@lru_cache(maxsize=8)
+def trace_setting(bench: Bench, target: Target) -> str:
+    """Names all that decides a trace, apart from the tree and the case."""
+    return digest(surroundings_of(bench).key(target.stack), TRACE_VERSION)
+
+
+def trace_key(bench: Bench, case: Case) -> str:
+    """A user's benchmark that sets its own version keeps it through an edit."""
+    # A script's time and memory come from the same run.
+    name = short_name(case.benchmark) if case.benchmark.script else case.name
+    suite = bench.suite_key if case.benchmark.is_own else ""
+    return f"{name} {case.benchmark.version} {suite}"
+
+
+@lru_cache(maxsize=4)
 def traces_on(bench: Bench, target: Target) -> Traces:
-    """Gives a target's traces.
-
-    Shared, for a sweep's cases that come to one commit after each other.
-    """
+    """Gives a target's traces. Shared, since a commit is a head and then the next base."""
     return Traces(bench, target)
 
 
-def _read(path: Path) -> dict[str, Trace]:
-    try:
-        return msgspec.msgpack.decode(zlib.decompress(path.read_bytes()), type=dict[str, Trace])
-    except (FileNotFoundError, zlib.error, msgspec.DecodeError):
-        return {}
+def _length(asked: Questions, earlier: Trace | None) -> str:
+    if asked.is_long or (earlier and earlier.rare):
+        return "long"
+    return "short" if earlier and earlier.status == "ok" else "while calls differ"
 
 
+@spending("tracing")
 def _answer(lane: Lane, take: Callable[..., Trace], target: Target, questions: Questions) -> Trace:
     try:
         trace = take(lane, target=target, questions=questions)
@@ -150,21 +191,32 @@ def _answer(lane: Lane, take: Callable[..., Trace], target: Target, questions: Q
     return without_values(replace(trace, asked=trace.concerning(questions)))
 
 
-def _trace(lane: Lane, case: Case, target: Target, questions: Questions) -> Trace:
-    with lane.bare_worker(target, case) as worker:
-        worker.timeout *= TRACE_SLOWDOWN
-        found = worker.call(
-            "reach.trace",
-            watched=sorted(questions.watched),
-            names=sorted(questions.names),
-            is_long=questions.is_long,
-            **lane.naming(target, case),
-        )
-    first, *others = msgspec.convert(found, list[Trace])
-    # Asking how the case is timed runs it, so that is done only where an edit is at stake.
-    for looped in others if first.watched or first.reads else ():
-        with suppress(CaseError):
-            return first if is_fresh(lane, case, target) else looped
+def _trace(
+    lane: Lane, case: Case, target: Target, questions: Questions, length: str, checks: bool = False
+) -> Trace:
+    def take(keeps_ledger: bool) -> list[Trace]:
+        with lane.bare_worker(target, case) as worker:
+            worker.timeout *= TRACE_SLOWDOWN
+            found = worker.call(
+                "reach.trace",
+                watched=sorted(questions.watched),
+                names=sorted(questions.names),
+                length=length,
+                keeps_ledger=keeps_ledger,
+                checks=checks,
+                **lane.naming(target, case),
+            )
+        return msgspec.convert(found, list[Trace])
+
+    first, *others = take(keeps_ledger=True)
+    # Some code refuses to have its operators watched.
+    if first.status == "failed" and any(item.operators for item in first.work):
+        first, *others = take(keeps_ledger=False)
+    for looped in others:
+        # Asking how the case is timed runs it, so that is done only where an edit is at stake.
+        if any(trace.watched or trace.reads for trace in (first, looped)):
+            with suppress(CaseError):
+                return first if is_fresh(lane, case, target) else looped
     return first
 
 

@@ -2,10 +2,14 @@
 
 from functools import cache
 
+from torchrec_asv.analysis.fingerprint import Fingerprint, executed_code
+from torchrec_asv.analysis.outline import outline
 from torchrec_asv.core.cache import digest
 from torchrec_asv.core.edits import Edit
 from torchrec_asv.history.source import Source
 from torchrec_asv.reach.edited import edits_in, is_code
+from torchrec_asv.reach.trace import Trace
+from torchrec_asv.worker.tracer import Place
 
 
 class Tree:
@@ -23,6 +27,27 @@ class Tree:
         }
         self.key = digest(sorted(item for item in self._stamps.items() if is_code(item[0])))
         self.read = cache(lambda path: archive.read(path) if path in self._stamps else None)
+        self._executed: dict[frozenset[Place], Fingerprint] = {}
+
+    def executed(self, places: frozenset[Place]) -> Fingerprint:
+        if places not in self._executed:
+            self._executed[places] = executed_code(self.read, places)
+        return self._executed[places]
+
+    def code_of(self, trace: Trace) -> str:
+        """Hashes what the traced code means here, with the methods and files that it could use."""
+        used = self.executed(trace.places)
+        methods = [
+            (path, name, method)
+            for path in sorted(used.files)
+            for name, versions in outline(self.read(path) or b"").classes.items()
+            if name in trace.mentions
+            for found in versions
+            for method in found.methods
+            if method in trace.mentions
+        ]
+        others = [self._stamps.get(path) for path in sorted(trace.loaded) if path[-3:] != ".py"]
+        return digest(used.digest, methods, others)
 
     def edits_to(self, head: "Tree") -> list[Edit]:
         paths = sorted({path for path, _ in self._stamps.items() ^ head._stamps.items()})

@@ -8,8 +8,9 @@ from typing import Any
 from rich.text import Text
 
 from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.judgement import Evidence
+from torchrec_asv.analysis.judgement import Evidence, Stop
 from torchrec_asv.core.case_names import parameters
+from torchrec_asv.core.console import plural
 from torchrec_asv.core.edits import Edit, Miss
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.core.records import Case
@@ -123,7 +124,17 @@ class Diff(Evidence):
         return f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
 
     def conclusion(self) -> str:
-        return self._verdict() + counts_in_all(self.comparisons)
+        partial = "Partial result. " if self.stopped_by else ""
+        return partial + self._verdict() + counts_in_all(self.comparisons)
+
+    def not_timed(self) -> str:
+        """Says which cases needed no clock."""
+        parts = []
+        if self.unchanged:
+            parts.append(f"{plural(len(self.unchanged), 'case')} unchanged, whose work is the same")
+        if self.checked:
+            parts.append(f"{len(self.checked):,} reached, which passed their checks on the head")
+        return f"Not timed: {'; '.join(parts)}." if parts else ""
 
     def _verdict(self) -> str:
         outcome = self.outcome
@@ -177,7 +188,7 @@ class Diff(Evidence):
             ("Not measured:", missed),
             ("Measured in part:", in_part),
             ("Measured, but too noisy to rule out a change:", noisy),
-            ("Reached, but left out by --minutes:", left_out),
+            (f"Left out by {self.stopped_by or Stop.TIME_LIMIT}:", left_out),
         ):
             if len(lines) > LONGEST_LIST:
                 lines[CUT_LIST:] = [
@@ -223,6 +234,8 @@ def print_terminal(diff: Diff) -> None:
             print_line(f"  {line}")
     if diff.variables:
         print_line(diff.environment())
+    if not_timed := diff.not_timed():
+        print_line(not_timed)
     print_line(diff.conclusion(), "bold")
     for heading, lines in diff.gaps():
         print_line(heading, "yellow")
@@ -252,6 +265,8 @@ def as_markdown(diff: Diff) -> str:
         blocks += [names[name], "\n".join(map(markdown_item, lines))]
     for heading, lines in diff.gaps(code_span):
         blocks += [heading, "\n".join(f"- {line}" for line in lines)]
+    if not_timed := diff.not_timed():
+        blocks.append(not_timed)
     if same := [item for item in diff.comparisons if not _differs(item)]:
         blocks += [f"<details><summary>{len(same)} the same</summary>", table(same), "</details>"]
     return "\n\n".join(blocks)
@@ -295,7 +310,8 @@ def print_diff_json(diff: Diff) -> None:
     cases = list(map(describe, diff.comparisons))
     ends = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
     found = {"cases": cases, "reach": reach_as_json(diff.reach), "left_out": diff.left_out}
-    print_json({"outcome": diff.outcome, **ends, **found, "variables": diff.variables})
+    rest = {"unchanged": diff.unchanged, "checked": diff.checked, "variables": diff.variables}
+    print_json({"outcome": diff.outcome, "partial": bool(diff.stopped_by), **ends, **found, **rest})
 
 
 PRINTERS: dict[str, Callable[[Diff], None]] = {

@@ -54,13 +54,13 @@ def case_fields(case: Case) -> dict[str, Any]:
 
 
 def _rows(history: History, chosen: Sequence[Series]) -> Iterator[dict[str, Any]]:
-    """Oldest commit first. One that was not measured has no row."""
+    """Oldest commit first. One with no reading, measured or carried, has no row."""
     ordered = sorted(chosen, key=lambda series: series.case.name)
     described = {series: case_fields(series.case) for series in ordered}
-    for position in history.measured:
+    for position in sorted({*history.measured, *(at for one in chosen for at in one.carried)}):
         commit = commit_fields(history.commits[position])
         for series, case in described.items():
-            if point := series.points.get(position):
+            if point := series.points.get(position) or series.carried.get(position):
                 yield {
                     **commit,
                     **case,
@@ -76,6 +76,7 @@ def _rows(history: History, chosen: Sequence[Series]) -> Iterator[dict[str, Any]
                     "reason": without_paths(point.reason) or None,
                     "version": series.case.benchmark.version,
                     "is_current": not series.line.age,
+                    "carried_from": point.carried_from or None,
                 }
 
 

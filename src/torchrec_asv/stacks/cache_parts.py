@@ -16,6 +16,7 @@ HOLDS = {
     "wheels": "TorchRec's releases",
     "bytecode": "TorchRec and the suite, compiled",
     "traces": "which code each case runs",
+    "noise": "how noisy each case is on this machine",
     "suites": "which cases a suite has",
     "templates": "the site's templates, compiled",
     "scratch": "the files of running commands",

@@ -84,7 +84,8 @@ def _read_series(store: Store, catalog: _Catalog, shown: Mapping[str, int]) -> d
             if key not in found and (case := catalog.earlier_case(reading)):
                 found[key] = Series(case, line)
             if series := found.get(key):
-                series.points[position] = Point.of(series.case, reading)
+                kept = series.carried if reading.carried_from else series.points
+                kept[position] = Point.of(series.case, reading)
     # Nothing could ever decide a stretch of a case that its benchmark no longer has.
     searched = (s for s in store.searched() if isinstance(s, Span) or s.name in catalog.names)
     findings: list[_Finding] = [*store.changes(), *searched, *store.follow_ups()]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from torchrec_asv.analysis.culprits import Effect, find_culprits
 from torchrec_asv.analysis.outcomes import Outcome
 from torchrec_asv.analysis.readings import ratio_of
-from torchrec_asv.analysis.rules import Policy
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.analysis.series import History
 from torchrec_asv.core.console import say
 from torchrec_asv.core.findings import FollowUp

@@ -24,7 +24,7 @@ def move_to_stack(workspace: Workspace, overlap: int, patterns: Sequence[str]) -
     announce(workspace, commits)
     with open_recorder(workspace) as recorder:
         cases = recorder.select(patterns)
-        measure_missing(recorder, commits, cases)
+        measure_missing(recorder, [(commit, cases) for commit in commits])
         readings = [r for commit in commits for r in recorder.stored(commit, cases).values()]
         if all(reading.status != "ok" for reading in readings):
             raise UserError(

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 
 import msgspec
 
+from torchrec_asv.analysis.noise import fit
 from torchrec_asv.analysis.readings import to_reading
 from torchrec_asv.core.cache import digest
 from torchrec_asv.core.console import say
@@ -19,6 +20,7 @@ from torchrec_asv.core.records import Case, Commit, Epoch, Measurement, Reading,
 from torchrec_asv.engine.jobs import measure_cases
 from torchrec_asv.engine.options import METHOD_VERSION, Target
 from torchrec_asv.engine.pair import warn_if_crowded
+from torchrec_asv.engine.suite import select_cases
 from torchrec_asv.reach.data_files import with_data_in_version
 from torchrec_asv.report.failures import failure_notes
 from torchrec_asv.store.catalog import write_catalog
@@ -69,22 +71,46 @@ class Recorder:
         self._anchors = Anchors(self.workspace, self.store)
         # By case. It has what is not stored: the output of a failure, and how long it all took.
         self.latest: dict[str, Measurement] = {}
+        # The ids of commits, each with a case that comes closest to one of its edits.
+        self.closest: set[tuple[str, str]] = set()
+        self._listed: set[str] = set()
         self._shown: list[tuple[list[str], str]] = []
 
     def select(self, patterns: Sequence[str]) -> list[Case]:
         selected = self.bench.select(patterns, kernels=self.workspace.tracks_stacks)
         cases = self.with_leaks(self._with_data_in_versions(selected))
         if not patterns and self.workspace.settings.tier == "core":
-            say("Running the core tier. -b REGEX or TORCHREC_ASV_TIER=full reaches the rest.")
+            rest = "-b REGEX or TORCHREC_ASV_TIER=full reaches the rest"
+            if self._follows_edits(patterns):
+                rest = "Other cases are measured where a commit's edits reach them"
+            say(f"Running the core tier. {rest}.")
+        self.put_on_the_list(cases)
         if not self.is_dry:
-            names = {case.benchmark.name for case in cases}
-            # The version of a script that is not selected is not known.
-            methods = {case.benchmark.method for case in cases}
-            known = [b for b in self.bench.benchmarks if not b.script or b.method in methods]
-            write_catalog(self.workspace.results, known, names)
             self.store.describe(self.bench.versions)
             self.store.restore_calibrations()
         return cases
+
+    def others(self, patterns: Sequence[str]) -> list[Case]:
+        """Lists the cases outside the core tier, unless the user has selected some."""
+        if not self._follows_edits(patterns):
+            return []
+        every = select_cases(self.bench.benchmarks, [], "full", kernels=False, instructions=False)
+        rest = (case for case in every if case.decides and case.benchmark.tier == "full")
+        return [case for case in rest if not case.benchmark.script]
+
+    def _follows_edits(self, patterns: Sequence[str]) -> bool:
+        has_tier = "tier" in self.workspace.settings.model_fields_set
+        return not (patterns or has_tier or self.workspace.is_built_in)
+
+    def put_on_the_list(self, cases: Sequence[Case]) -> None:
+        """Adds their benchmarks to those that asv and the site show."""
+        names = self._listed | {case.benchmark.name for case in cases}
+        if names != self._listed and not self.is_dry:
+            self._listed = names
+            # The version of a script that is not selected is not known.
+            methods = {b.method for b in self.bench.benchmarks if b.name in names}
+            known = [b for b in self.bench.benchmarks if not b.script or b.method in methods]
+            write_catalog(self.workspace.results, known, names)
 
     def _with_data_in_versions(self, cases: Sequence[Case]) -> list[Case]:
         bench, scripts = self.bench, {c.benchmark.method for c in cases if c.benchmark.script}
@@ -99,6 +125,16 @@ class Recorder:
         leaks = (c for case in cases for c in self._companions(case) if c.can_regress)
         return list({case.name: case for case in [*cases, *leaks]}.values())
 
+    def with_companions(self, cases: Sequence[Case]) -> list[Case]:
+        """Adds each time's counts and its leak."""
+        every = (c for case in cases for c in (case, *self._companions(case)))
+        return list({case.name: case for case in every}.values())
+
+    def deciding(self, case: Case) -> Case:
+        """Gives the time that a count belongs to, and any other case as it is."""
+        (benchmark,) = (b for b in self.bench.benchmarks if b.name == case.benchmark.method)
+        return Case(benchmark, case.params)
+
     def _companions(self, case: Case) -> list[Case]:
         return [
             Case(benchmark, case.params)
@@ -108,8 +144,8 @@ class Recorder:
         ]
 
     def stored(self, commit: Commit, cases: Iterable[Case]) -> dict[str, Reading]:
-        """The readings that are stored for today's version of each case."""
-        readings = self.store.readings(commit.id)
+        """The readings that were measured there for today's version of each case."""
+        readings = {n: r for n, r in self.store.readings(commit.id).items() if not r.carried_from}
         found = ((case, readings.get(case.name)) for case in cases)
         return {c.name: r for c, r in found if r and r.version == c.benchmark.version}
 
@@ -177,7 +213,7 @@ class Recorder:
         """The stored reading, or a new one. A new time comes with its counts and its leak."""
         if found := self.reusable(commit, [case]):
             return found[case.name]
-        ((_, measured),) = self.measure([(commit, [case, *self._companions(case)])])
+        ((_, measured),) = self.measure([(commit, self.with_companions([case]))])
         return measured[0][1]
 
     def _submit(self, task: _Task) -> Future[list[Measurement]]:
@@ -185,12 +221,16 @@ class Recorder:
         if task.timed and not task.pairings and not self.is_dry:
             task.anchor = self._anchors.likely(task.timed, task.commit)
         base = self._anchors.target(task.anchor) if self.workspace.settings.pairing else None
+        sampling = self.sampling
+        if timed := task.timed:
+            is_closest = (task.commit.id, timed.name) in self.closest
+            sampling = replace(sampling, noise=self.bench.noise.of(timed), is_closest=is_closest)
         job = partial(
             measure_cases,
             cases=task.due,
             head=task.target,
             base=base,
-            sampling=self.sampling,
+            sampling=sampling,
             reimport=bool(task.pairings) and task.pairings[-1][0] == task.anchor,
         )
         return self.bench.engine.submit(job, task.cases[0])
@@ -213,7 +253,10 @@ class Recorder:
     def _reading(self, task: _Task, case: Case) -> Reading:
         measured, calibrations = task.results[case.name], self.store.calibrations(case)
         self.latest[case.name] = measured
-        reading = to_reading(case, measured, task.anchor, calibrations, int(time.time()))
+        noise = self.bench.noise.of(case)
+        reading = to_reading(case, measured, task.anchor, calibrations, int(time.time()), noise)
+        if measured.ratios:
+            self.bench.noise.learn(case, fit([measured.ratios], noise).noise)
         if reading.status != "ok":
             reading.suite = self.bench.suite_key
             self._taken.add((case.name, reading.measured_at))

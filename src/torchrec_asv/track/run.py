@@ -1,37 +1,76 @@
-"""Measuring every commit of a range that has no readings yet."""
+"""The one walk of a history, for `run`, `sweep`, `nightly` and `asv run`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from torchrec_asv.core.console import say
+from torchrec_asv.core.console import plural, say
 from torchrec_asv.core.findings import Findings
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
+from torchrec_asv.track.carry import carry_values
 from torchrec_asv.track.follow_up import follow_up
+from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
 from torchrec_asv.track.sweep import Sweep
 from torchrec_asv.workspace.workspace import Workspace
 
 
+def walk_line(recorder: Recorder, itinerary: Itinerary) -> Sweep:
+    """Takes the readings that are missing, pins their changes, and carries values between them."""
+    sweep = Sweep(recorder, itinerary)
+    sweep.find_changes()
+    if commits := carry_values(recorder, itinerary, sweep.history):
+        say(f"Values are carried to {plural(commits, 'commit')}, where a case's work is the same.")
+    return sweep
+
+
+def conclude_walk(recorder: Recorder, itinerary: Itinerary) -> Findings:
+    """Walks the line, and then sees which regressions are still there at its end."""
+    sweep = walk_line(recorder, itinerary)
+    follow_up(recorder, sweep.cases)
+    return sweep.findings()
+
+
+def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:
+    line = workspace.history.line(spec)
+    announce(workspace, line)
+    with open_recorder(workspace) as recorder:
+        cases, others = recorder.select(patterns), recorder.others(patterns)
+        return conclude_walk(recorder, Itinerary(recorder, line, cases, others))
+
+
+def run_range(
+    workspace: Workspace, spec: str, patterns: Sequence[str], preview: Callable[[], None]
+) -> Findings:
+    """Unlike a sweep, it gives every commit all values, and reads the newest commits first."""
+    line = workspace.history.with_baseline(workspace.history.range(spec))
+    announce(workspace, line)
+    with open_recorder(workspace) as recorder:
+        cases, others = recorder.select(patterns), recorder.others(patterns)
+        itinerary = Itinerary(recorder, line, cases, others, every_commit=True)
+        measure_missing(recorder, [(commit, itinerary.due(commit)) for commit in line], preview)
+        return conclude_walk(recorder, itinerary)
+
+
 def measure_missing(
     recorder: Recorder,
-    commits: Sequence[Commit],
-    cases: Sequence[Case],
+    due: Sequence[tuple[Commit, Sequence[Case]]],
     preview: Callable[[], None] = lambda: None,
 ) -> None:
     """Measures what has no reading, newest first, since those commits matter most.
 
     `preview` is called when two commits are done, four, eight and so on, if many more are to come.
     """
-    work = []
-    with progress("Reading the results", len(commits)) as advance:
-        for commit in reversed(commits):
+    work, due = [], [(commit, cases) for commit, cases in due if cases]
+    recorder.put_on_the_list([case for _, cases in due for case in cases])
+    with progress("Reading the results", len(due)) as advance:
+        for commit, cases in reversed(due):
             stored = recorder.reusable(commit, cases)
             if missing := [case for case in cases if case.name not in stored]:
                 work.append((commit, missing))
             advance(1)
-    if len(work) < len(commits):
-        say(f"{len(commits) - len(work)} of {len(commits)} commits are already measured.")
+    if len(work) < len(due):
+        say(f"{len(due) - len(work)} of {len(due)} commits are already measured.")
     left = Counter({commit: len(missing) for commit, missing in work})
     with progress("Measuring", left.total()) as advance:
         for commit, measured in recorder.measure(work):
@@ -43,18 +82,3 @@ def measure_missing(
                 say(f"[{done}/{len(work)}] {commit}")
                 if done > 1 and done.bit_count() == 1 and len(left) > done:
                     preview()
-
-
-def run_range(
-    workspace: Workspace, spec: str, patterns: Sequence[str], preview: Callable[[], None]
-) -> Findings:
-    """Measures what the range lacks, and confirms the changes that its readings suggest."""
-    line = workspace.history.with_baseline(workspace.history.range(spec))
-    announce(workspace, line)
-    with open_recorder(workspace) as recorder:
-        cases = recorder.select(patterns)
-        measure_missing(recorder, line, cases, preview)
-        sweep = Sweep(recorder, line, cases)
-        sweep.confirm_steps()
-        follow_up(recorder, cases)
-        return sweep.findings()

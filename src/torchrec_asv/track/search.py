@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, Protocol
 
 from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Policy, Rule
+from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.findings import Change
 from torchrec_asv.core.records import Case, Commit, Reading, Side
 
@@ -34,7 +35,7 @@ class Probe(Protocol):
     def is_brought_in(self, commit: str, merge: Commit) -> bool: ...
 
     def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
-        """The first commit after `start` that edits code which the case reaches, or `end`."""
+        """The first commit after `start` at which the case is to be read, or `end`."""
 
 
 class Search:

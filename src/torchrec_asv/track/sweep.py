@@ -1,7 +1,6 @@
 """Sweeping a range: each case is walked on its own, and what is settled is stored at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby, pairwise, starmap
 
 from torchrec_asv.analysis.conclusion import conclude
@@ -9,7 +8,6 @@ from torchrec_asv.analysis.rules import Rule
 from torchrec_asv.analysis.series import History, Series
 from torchrec_asv.analysis.steps import (
     Step,
-    failing_from,
     open_steps,
     open_stretches,
     placed,
@@ -23,32 +21,21 @@ from torchrec_asv.core.edits import Coverage
 from torchrec_asv.core.findings import Change, Findings, Gap, Span, Undecided
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
-from torchrec_asv.history.edits import Edits
 from torchrec_asv.reach.coverage import find_coverage
 from torchrec_asv.report.findings import describe_conclusion
 from torchrec_asv.report.numbers import format_size
 from torchrec_asv.store.history import load_history, note_merged
-from torchrec_asv.track.follow_up import follow_up
+from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.lockstep import in_lockstep
 from torchrec_asv.track.probe import MeasuringProbe
-from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.track.recorder import Recorder
 from torchrec_asv.track.search import Search
 from torchrec_asv.track.walk import Hop, find_creep, walk
-from torchrec_asv.workspace.workspace import Workspace
 
 # The share of a stretch's progress that its first reading stands for.
 READING_WEIGHT = 0.2
-
-
-def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:
-    line = workspace.history.line(spec)
-    announce(workspace, line)
-    with open_recorder(workspace) as recorder:
-        cases = recorder.select(patterns)
-        sweep = Sweep(recorder, line, cases)
-        sweep.find_changes()
-        follow_up(recorder, cases)
-        return sweep.findings()
+# So many cases outside the selection are measured at the tip, in case a trace has missed something.
+AUDITS = 3
 
 
 class Sweep:
@@ -57,23 +44,58 @@ class Sweep:
     It works on the whole line that leads to the range, since creep outlasts one night's commits.
     """
 
-    def __init__(
-        self, recorder: Recorder, commits: Sequence[Commit], cases: Sequence[Case]
-    ) -> None:
+    def __init__(self, recorder: Recorder, itinerary: Itinerary) -> None:
         self._recorder = recorder
         self._workspace = recorder.workspace
         self._rule = Rule(recorder.workspace.threshold)
-        self._cases = {case.name: case for case in cases if case.can_regress}
+        self._itinerary = itinerary
+        commits = itinerary.line
+        recorder.put_on_the_list(recorder.with_companions(itinerary.reached))
         self._history = history = self._load(commits[-1])
         self._line = history.commits
         self._start = min(history.position.get(c.id, len(self._line)) for c in commits)
+        self._audited = {case.name: case for case in self._due_for_audit()}
+        others = recorder.with_leaks([*itinerary.reached, *self._audited.values()])
+        self._cases = {c.name: c for c in [*itinerary.selected, *others] if c.can_regress}
         self._reach: Coverage | None = None
+
+    @property
+    def cases(self) -> list[Case]:
+        return list(self._cases.values())
+
+    @property
+    def history(self) -> History:
+        """All that is stored by now."""
+        return self._load(self._line[-1])
 
     def find_changes(self) -> None:
         """Walks every stretch that no earlier sweep has settled."""
         self._name_other_models()
-        edits = self._search(lambda name: range(self._start + 1, len(self._line)))
-        self._reach = self._coverage(edits)
+        self._search(self._wanted)
+        self._reach = self._coverage()
+
+    def _wanted(self, name: str) -> range:
+        """A case outside the selection goes from its last value to where it is last needed."""
+        case, itinerary, tip = self._cases[name], self._itinerary, len(self._line) - 1
+        if case in itinerary.selected:
+            return range(self._history.position[itinerary.first_of(case).id] + 1, tip + 1)
+        stops = [self._history.position[commit] for commit in itinerary.stops[case.workload]]
+        stops += [tip] if name in self._audited else []
+        earlier = (at for at in self._valued(name) if at <= min(stops))
+        return range(max(earlier, default=min(stops)) + 1, max(stops) + 1)
+
+    def _valued(self, name: str) -> list[int]:
+        return sorted(at for series in self._history.current(name) for at in series.valued)
+
+    def _due_for_audit(self) -> list[Case]:
+        """Picks the other cases that fail, and those whose last value is the oldest."""
+        history, tip = self._history, len(self._line) - 1
+        known = [c for c in self._itinerary.others if self._valued(c.name)]
+        read = {c.name: max(at for s in history.current(c.name) for at in s.points) for c in known}
+        failing = [case for case in known if read[case.name] > self._valued(case.name)[-1]]
+        behind = sorted((c for c in known if read[c.name] < tip), key=lambda c: read[c.name])
+        audits_made = len(known) - len(behind)
+        return [*failing, *behind[: max(0, AUDITS - audits_made)]]
 
     def retry(self, undecided: Sequence[Undecided]) -> None:
         """Searches these stretches again, and nothing else."""
@@ -81,28 +103,21 @@ class Sweep:
         wanted: dict[str, set[int]] = {name: set() for name in self._cases}
         for item in undecided:
             wanted[item.name].update(range(position[item.first] + 1, position[item.last] + 1))
+        self._start = min(position[item.first] for item in undecided)
         self._search(wanted.__getitem__)
 
-    def _search(self, wanted: Callable[[str], Iterable[int]]) -> Edits | None:
+    def _search(self, wanted: Callable[[str], Iterable[int]]) -> None:
         """`wanted` gives the positions whose step from their parent is to be settled for a case."""
-        # Readings only nominate. The extra pairs are better spent on confirming.
-        sampling = self._recorder.sampling
-        self._recorder.sampling = replace(sampling, max_pairs=sampling.min_pairs)
         walked = (series for series in self._series(self._history) if series.case.decides)
         unsettled = ((s, self._unsettled(s, wanted(s.case.name))) for s in walked)
         work = [(series, stretches) for series, stretches in unsettled if stretches]
-        # Between stacks everything changes, whatever TorchRec's files say.
-        can_skip = work and not self._workspace.tracks_stacks
-        with progress("Listing the edits"):
-            edits = Edits(self._workspace.history, self._line) if can_skip else None
         total = sum(high - low for _, stretches in work for low, high in stretches)
         with progress("Sweeping", total) as advance:
-            walks = (self._walk(series, stretches, edits, advance) for series, stretches in work)
+            walks = (self._walk(series, stretches, advance) for series, stretches in work)
             in_lockstep(walks, self._recorder.bench.engine.lanes)
         # Each time was read with its leak, so those need no walk of their own.
         self._history = self._load(self._line[-1])
         self._confirm([s for s in self._series(self._history) if not s.case.decides])
-        return edits
 
     def _name_other_models(self) -> None:
         own, position = self._recorder.store.machine.name, self._history.position
@@ -115,11 +130,12 @@ class Sweep:
         if others := sorted(models - {own}):
             say(f"What was settled on {', '.join(others)} is not searched again.")
 
-    def _coverage(self, edits: Edits | None) -> Coverage | None:
-        if self._workspace.tracks_stacks:
+    def _coverage(self) -> Coverage | None:
+        if self._workspace.is_built_in:
             return None
-        line, cases = self._line[self._start :], [c for c in self._cases.values() if c.decides]
-        coverage = find_coverage(self._recorder.bench, line, cases, self._history.reach, edits)
+        cases = [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
+        line = self._line[self._start :]
+        coverage = find_coverage(self._recorder.bench, line, cases, self._history.reach)
         self._recorder.store.save_reach([*coverage.editing, *coverage.unseen])
         return coverage
 
@@ -127,10 +143,12 @@ class Sweep:
         self,
         series: Series,
         stretches: list[tuple[int, int]],
-        edits: Edits | None,
         advance: Callable[[float], None],
     ) -> Iterator[int]:
-        probe = MeasuringProbe(self._recorder, self._cases[series.case.name], edits)
+        case = self._cases[series.case.name]
+        # A reading that is there already costs nothing to look at.
+        stops = self._itinerary.stops[case.workload] | {self._line[at].id for at in series.points}
+        probe = MeasuringProbe(self._recorder, case, stops)
         search, stale = self._search_with(probe, series), self._stale(series)
 
         def upcoming(here: int, end: int) -> int:
@@ -148,6 +166,7 @@ class Sweep:
             for hop in walk(search, start, high):
                 advance((1 - READING_WEIGHT) * max(0, hop.high - max(hop.low, low)))
                 self._save(series, hop.changes)
+                series.add({self._history.position[id_]: r for id_, r in probe.readings.items()})
                 if not search.obstacle(hop.high):
                     if last:
                         self._settle(search, series, last)
@@ -174,11 +193,6 @@ class Sweep:
     def _stale(self, series: Series) -> list[int]:
         return [at for at, point in series.points.items() if self._recorder.is_stale(point)]
 
-    def confirm_steps(self) -> None:
-        """Pairs the neighbours whose stored readings differ. Skips no commit, and measures none."""
-        self._confirm(self._series(self._history))
-        self._reach = self._coverage(None)
-
     def _confirm(self, every: Sequence[Series]) -> None:
         work = [(s, *ends) for s in every for ends in self._to_confirm(s) if ends[0] >= self._start]
         with progress("Confirming changes", len(work), is_shown=bool(work)) as advance:
@@ -187,13 +201,8 @@ class Sweep:
                 yield high
                 probe = MeasuringProbe(self._recorder, self._cases[series.case.name])
                 search = self._search_with(probe, series)
-                if not search.obstacle(high):
-                    self._save(series, search.narrow(low, high))
-                    self._settle(search, series, Hop(low, high))
-                else:
-                    self._save(series, search.blame_failure(high, high))
-                    if not search.is_decided(low, high):
-                        self._leave_open(series, low, high)
+                self._save(series, search.narrow(low, high))
+                self._settle(search, series, Hop(low, high))
                 advance(1)
 
             in_lockstep(starmap(confirm, work), self._recorder.bench.engine.lanes)
@@ -204,9 +213,6 @@ class Sweep:
         steps = suggested_steps(history, series, rule, rule.is_worth_pairing)
         found = {(step.stretch.start - 1, step.stretch[-1]) for step in steps}
         found |= {*pairwise(series.valued)} & {*open_stretches(history, series.case.name, rule)}
-        # A leak fails with its time.
-        if series.case.decides:
-            found |= {(position - 1, position) for position in failing_from(series)}
         return sorted(found)
 
     def _load(self, tip: Commit) -> History:
@@ -219,7 +225,7 @@ class Sweep:
 
     def findings(self) -> Findings:
         """All that is stored for the range, from this run or from earlier ones."""
-        history = self._load(self._line[-1])
+        history = self.history
         own = self._series(history)
         steps = [s for series in own for s in self._steps(history, series)]
         steps = [step for step in steps if step.stretch[-1] > self._start]
@@ -275,7 +281,13 @@ class Sweep:
         rule, left = self._rule.for_case(series.case), set(wanted)
         for model in self._history.on_every_model(series):
             read = {self._line[at].id for at, point in model.points.items() if point.measured_at}
-            spans = (s for s in spans_for(model, rule) if {s.first, s.last} <= read)
+            spans = [s for s in spans_for(model, rule) if {s.first, s.last} <= read]
+            at = self._history.position
+            spans = [
+                s
+                for s in spans
+                if not s.gaps or _gaps_between(model, at[s.first], at[s.last]) >= s.gaps
+            ]
             left -= self._history.settled(spans) - _gaps_around(model, self._stale(model))
         runs = groupby(range(len(self._line)), key=left.__contains__)
         return [(run[0] - 1, run[-1]) for is_left, group in runs if is_left and (run := [*group])]
@@ -309,7 +321,8 @@ class Sweep:
             self._leave_open(series, hop.low, hop.high)
             return
         case, ends = series.case, (self._line[hop.low].id, self._line[hop.high].id)
-        span = Span(case.name, case.benchmark.version, search.probe.rule.threshold, *ends)
+        gaps = _gaps_between(series, hop.low, hop.high)
+        span = Span(case.name, case.benchmark.version, search.probe.rule.threshold, *ends, gaps)
         self._recorder.store.save_findings([], [span])
         series.spans.append(span)
 
@@ -328,6 +341,10 @@ class Sweep:
             series.add_change(change)
             where = f"{change.since[:8]}.." * (change.kind != "commit") + change.commit[:8]
             say(f"Found {format_size(change)} in {change.name} at {where}")
+
+
+def _gaps_between(series: Series, low: int, high: int) -> int:
+    return sum(low < at < high and point.value is None for at, point in series.points.items())
 
 
 def _gaps_around(series: Series, positions: Iterable[int]) -> set[int]:

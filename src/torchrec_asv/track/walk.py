@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from torchrec_asv.analysis.rules import Policy
+from torchrec_asv.analysis.sequential import Policy
 from torchrec_asv.core.findings import Change
 from torchrec_asv.track.search import Search
 

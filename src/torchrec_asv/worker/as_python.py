@@ -16,11 +16,15 @@ import torch
 from .state import tree_modules
 
 _inside: Counter[str] = Counter()
+# The modes that have been pretended so far, and the compilers that were passed over.
+entered: set[str] = set()
+skipped: set[str] = set()
 
 
 def run_as_python(tree: str) -> None:
     torch.jit._state.disable()
-    torch.jit.script = lambda code, *_, **__: _pretending("script", code)
+    torch.jit.script = _script
+    torch.jit.trace = _skip_tracing
     torch.jit.freeze = torch.jit.optimize_for_inference = lambda module, *_, **__: module
     torch.compile = _compile
     _answer(torch.jit.is_scripting, "script", tree)
@@ -46,7 +50,18 @@ class _Compiled(torch.nn.Module):
         return original if name == "_orig_mod" else getattr(original, name)
 
 
+def _script(code: Any, *_: Any, **__: Any) -> Any:
+    skipped.add("script")
+    return _pretending("script", code)
+
+
+def _skip_tracing(code: Any, *_: Any, **__: Any) -> Any:
+    skipped.add("trace")
+    return code
+
+
 def _compile(code: Any = None, **_: Any) -> Any:
+    skipped.add("compile")
     if isinstance(code, torch.nn.Module):
         return _Compiled(code)
     return _compile if code is None else _pretending("compile", code)
@@ -65,6 +80,7 @@ def _pretending(mode: str, code: Any) -> Any:
 
     @functools.wraps(code)
     def call(*arguments: Any, **keywords: Any) -> Any:
+        entered.add(mode)
         _inside[mode] += 1
         try:
             return code(*arguments, **keywords)

@@ -3,25 +3,30 @@
 import functools
 import importlib
 import os
+import random
 import sys
 import time
+import tracemalloc
+import zlib
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from . import inputs, roots, state
-from .as_python import run_as_python
+from . import as_python, inputs, roots, state
 from .conventions import is_profiled
 from .failures import describe_failure
+from .ledger import Ledger
 from .long_job import MOST_FOLLOWED_SECONDS, calls_to_follow
 from .subject import Subject
-from .tracer import MODULE, SETUP, Fact, Facts, Place, Questions, Tracer
+from .tracer import MODULE, OUTSIDE, SETUP, Fact, Facts, Place, Questions, Tracer
 
-# The call after `setup`, those after it, one after another `setup`, and what fx turns into a graph.
-FIRST, LOOPED, AFRESH, GRAPH = range(1, 5)
+# The call after `setup`, the second and the third, and those after them.
+FIRST, LOOPED, THIRD, LATER = range(1, 5)
+# A call after another `setup`, and what fx turns into a graph.
+AFRESH, GRAPH = range(5, 7)
 # About how much the hook slows a call, and how many are followed of those that take too long.
 HOOK_SLOWDOWN, SLOW_CALLS = 3, 12
 TABLE_SUFFIXES = (
@@ -30,21 +35,41 @@ TABLE_SUFFIXES = (
 )
 
 
-def trace(watched: list[Place], names: list[str], is_long: bool, **naming: Any) -> list[Any]:
+# Whether many calls are followed. They differ in their operators' inputs, if a case keeps state.
+Length = Literal["short", "while calls differ", "long"]
+
+
+def trace(
+    watched: list[Place],
+    names: list[str],
+    length: Length,
+    keeps_ledger: bool,
+    checks: bool,
+    **naming: Any,
+) -> list[Any]:
     """Gives the fields of a `Trace`. A skipped or failing case reaches what it ran so far.
 
     Where a second call does other work than the first, there is one for a call after its own
-    `setup`, and then one for a looped call. A trace that `is_long` follows many looped calls.
+    `setup`, and then one for a looped call.
     """
-    run_as_python(roots.tree())
+    as_python.run_as_python(roots.tree())
+    _seed()
     with roots.temporary_folder() as folder:
         run = _Run(Tracer.create(Path(folder), Questions(watched, names)))
         ending = {"status": "ok"}
         try:
-            run.follow(naming, is_long)
+            run.follow(naming, length, keeps_ledger, checks)
         except (Exception, SystemExit) as error:
             ending = describe_failure(error)
-        return [run.report(phase) | ending for phase in run.timed]
+        return [report | ending for report in run.reports()]
+
+
+def _seed() -> None:
+    """Both sides then draw the same weights and inputs."""
+    random.seed(0)
+    torch.manual_seed(0)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(0)
 
 
 def trace_import(files: list[str], watched: list[Place]) -> list[Any]:
@@ -54,7 +79,8 @@ def trace_import(files: list[str], watched: list[Place]) -> list[Any]:
         run = _Run(Tracer.create(Path(folder), Questions(watched, [], of_import=True)))
         inherited["PYTHONPATH"] = os.environ["PYTHONPATH"]
         run.import_all(files)
-        return [run.report(FIRST) | {"status": "ok", "state": state.snapshot(inherited)}]
+        ending = {"status": "ok", "state": state.snapshot(inherited)}
+        return [report | ending for report in run.reports()]
 
 
 class _Run:
@@ -63,6 +89,8 @@ class _Run:
         self.timed = [FIRST]
         self._seconds: dict[int, float] = defaultdict(float)
         self._started = time.time()
+        self._python_bytes = 0
+        self._is_checked = self._is_raw = False
         # What was known before a long trace went on, for as many calls as the machine allowed.
         self._early: Facts | None = None
         plain = torch.fx.Tracer.trace
@@ -87,22 +115,43 @@ class _Run:
                 importlib.import_module(name.replace("/", "."))
         self._tracer.stop()
 
-    def follow(self, naming: dict[str, Any], is_long: bool) -> None:
+    def follow(
+        self, naming: dict[str, Any], length: Length, keeps_ledger: bool, checks: bool
+    ) -> None:
         """The hook comes first, since a benchmark's module may start threads on import."""
         self._tracer.start()
         try:
             subject = Subject(**naming)
+            self._is_raw = subject.is_raw
+            if keeps_ledger and not subject.runs_apart:
+                self._tracer.ledger = Ledger((FIRST, LOOPED, THIRD))
             try:
-                self._follow_calls(subject, is_long)
+                self._follow_calls(subject, length)
+                self._tracer.stop()
+                self._is_checked = checks and self._passes_its_check(subject)
             finally:
                 self._tracer.stop()
                 subject.close()
         finally:
             self._tracer.stop()
 
-    def _follow_calls(self, subject: Subject, is_long: bool) -> None:
+    def _passes_its_check(self, subject: Subject) -> bool:
+        """A case that fails here is run again with no trace, which gives the reason."""
+        if as_python.skipped or as_python.entered or subject.runs_apart:
+            return False
+        with suppress(Exception):
+            subject.set_up()
+            subject.check(subject.call())
+            return True
+        return False
+
+    def _follow_calls(self, subject: Subject, length: Length) -> None:
         subject.set_up()
+        if subject.kind == "peakmem" and not subject.script:
+            tracemalloc.start()
         self._call(subject, FIRST)
+        self._python_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
         if subject.runs_apart or subject.kind == "track":
             return
         can_loop = False
@@ -113,28 +162,38 @@ class _Run:
         # A script's time and its memory share one trace.
         is_timed = subject.kind == "time" or subject.script
         is_unguarded = subject.script or (is_timed and not is_profiled(subject.benchmark))
-        is_looped = can_loop and (is_unguarded or self._work(FIRST) == self._work(LOOPED))
-        if can_loop and is_long and is_timed:
-            self._go_on(subject)
+        is_looped = can_loop and (is_unguarded or self._ran_the_same(FIRST, LOOPED))
+        if can_loop and is_timed and length != "short":
+            with suppress(Exception):  # Timing finds a later call that fails, and says why.
+                self._go_on(subject, is_needed=length == "long")
+            self.timed = [LOOPED]
         if not is_looped:
             subject.set_up()
             self._call(subject, AFRESH)
             self.timed += [LOOPED] if can_loop and is_timed else []
 
-    def _go_on(self, subject: Subject) -> None:
-        """Timing finds a later call that fails, and says what that means."""
-        self._early = self._tracer.facts()
+    def _go_on(self, subject: Subject, is_needed: bool) -> None:
+        self._early, ledger = self._tracer.facts(), self._tracer.ledger
+        if ledger and not is_needed:
+            if ledger.are_alike(FIRST, LOOPED):
+                return
+            self._call(subject, THIRD)  # A first call often fills a cache.
+            if ledger.are_alike(LOOPED, THIRD):
+                return
         deadline = time.monotonic() + MOST_FOLLOWED_SECONDS
-        calls = calls_to_follow(self._seconds[LOOPED] / HOOK_SLOWDOWN) or SLOW_CALLS
-        with suppress(Exception):
-            for _ in range(calls):
-                self._call(subject, LOOPED)
-                if time.monotonic() > deadline:
-                    break
+        self._call(subject, LATER)
+        # A case that is only followed in case it does more must fit under the hook.
+        seconds = self._seconds[LATER] / (HOOK_SLOWDOWN if is_needed else 1)
+        # The suite's slow cases do nothing every few calls, and a user's may.
+        for _ in range(calls_to_follow(seconds) or (SLOW_CALLS if subject.is_own else 0)):
+            self._call(subject, LATER)
+            if time.monotonic() > deadline:
+                break
 
-    def _work(self, phase: int) -> list[set[Any]]:
+    def _ran_the_same(self, phase: int, other: int) -> bool:
         facts = self._tracer.facts()
-        return [facts[phase, "place"], facts[phase, "span"], facts[phase, "read"]]
+        kinds: tuple[Fact, ...] = "place", "span", "read"
+        return all(facts[phase, kind] == facts[other, kind] for kind in kinds)
 
     def _call(self, subject: Subject, phase: int) -> None:
         self.timed, started = [phase], time.perf_counter()
@@ -147,32 +206,55 @@ class _Run:
         finally:
             self._tracer.phase = SETUP
             self._seconds[phase] += time.perf_counter() - started
+            if self._tracer.ledger:
+                self._tracer.ledger.follow(SETUP)
 
-    def report(self, phase: int) -> dict[str, Any]:
+    def reports(self) -> list[dict[str, Any]]:
         facts = self._tracer.facts()
+        common = self._inputs(facts) | self._work(facts) | {"is_checked": self._is_checked}
+        return [common | self._reach(facts, phase) for phase in self.timed]
 
-        def timed(kind: Fact) -> set[Any]:
-            return facts[phase, kind] | facts[GRAPH, kind]
+    def _reach(self, facts: Facts, phase: int) -> dict[str, Any]:
+        phases = (LOOPED, THIRD, LATER) if phase == LOOPED else (phase,)
 
-        def earlier(kind: Fact) -> set[Any]:
-            return facts[SETUP, kind] | facts[FIRST, kind]
+        def of(kind: Fact, *some: int) -> set[Any]:
+            return set().union(*(facts[one, kind] for one in some))
 
         spans = defaultdict(list)
-        for path, name, *span in timed("span"):
+        for path, name, *span in of("span", GRAPH, *phases):
             spans[path, name].append(span)
-        total = self._seconds[phase] or 1
+        total = sum(self._seconds[one] for one in phases) or 1
+        seconds = {at: sum(self._tracer.seconds(one, at) for one in phases) for at in spans}
+        timed, earlier = of("place", GRAPH, *phases), of("place", SETUP, FIRST)
+        return {
+            "timed": sorted(timed),
+            "setup": sorted(place for place in earlier - timed if place[1] != MODULE),
+            "rare": sorted(of("place", THIRD, LATER) - of("place", FIRST, LOOPED)),
+            "watched": [(at, run, min(1, seconds[at] / total)) for at, run in spans.items()],
+            "reads": sorted(of("read", GRAPH, *phases)),
+            "earlier_reads": sorted(of("read", SETUP, FIRST)),
+            "seconds": self._seconds[phase],
+        }
+
+    def _work(self, facts: Facts) -> dict[str, Any]:
+        """That of the first two calls, which both sides make however long they are followed."""
+        if imported := sorted(facts[FIRST, "import"] if self._is_raw else ()):
+            # Of a new interpreter, it is only known which modules it loads.
+            return {"work": [(OUTSIDE, len(imported), 0, zlib.crc32(repr(imported).encode()))]}
+        if not (ledger := self._tracer.ledger):
+            return {}
+        places = sorted({OUTSIDE, *facts[FIRST, "place"], *facts[LOOPED, "place"]})
+        return {
+            "work": [(place, *ledger.sums(place, FIRST, LOOPED)) for place in places],
+            "peak_bytes": ledger.peak_bytes(FIRST, LOOPED) + self._python_bytes,
+            "is_compiled": bool(as_python.entered),
+        }
+
+    def _inputs(self, facts: Facts) -> dict[str, Any]:
         own, outside = self._files(facts)
         _, early = self._files(self._early or facts)
         variables = facts[SETUP, "variable"] | inputs.read_on_import
         return {
-            "timed": sorted(timed("place")),
-            "setup": sorted(p for p in earlier("place") - timed("place") if p[1] != MODULE),
-            "watched": [
-                (place, run, min(1, self._tracer.seconds(phase, place) / total))
-                for place, run in spans.items()
-            ],
-            "reads": sorted(timed("read")),
-            "earlier_reads": sorted(earlier("read")),
             "words": " ".join(sorted(filter(str.isidentifier, _words(facts)))),
             "loaded": sorted(
                 {*state.tree_modules(), *own, *(f for (f,) in facts[SETUP, "module"])}

@@ -11,11 +11,14 @@ from dis import Instruction
 from inspect import CO_OPTIMIZED
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from . import inputs, roots
 from .instruction_watch import InstructionWatch, module_read_by, name_read_by, span_of, words_in
 from .shared_log import SharedLog, run_in_new_interpreters
+
+if TYPE_CHECKING:
+    from .ledger import Ledger
 
 SETUP = 0
 # Objects lie at least this far apart, so an object's id plus a phase is unique.
@@ -28,14 +31,16 @@ ANYWHERE = ""
 
 # A file of the tree, and the name of a function in it.
 Place = tuple[str, str]
-Fact = Literal["place", "span", "read", "module", "word", "variable", "file"]
+Fact = Literal["place", "span", "read", "module", "word", "variable", "file", "import"]
 Facts = dict[tuple[int, Fact], set[Any]]
-_Enter = Callable[[FrameType], Any]
+Enter = Callable[[FrameType], Any]
+# Stands for all code that no function of the tree has called.
+OUTSIDE: Place = "", ""
 
 _IN_A_NEW_INTERPRETER = """\
 from torchrec_asv.worker.tracer import Tracer
 tracer = Tracer({folder!a})
-tracer.start()
+tracer.start_with_our_code()
 """
 
 
@@ -65,11 +70,12 @@ class Tracer:
         self._log = SharedLog(folder, 8 * PHASES * len(watched))
         self._shared = self._log.page
         self._seconds = self._log.spare.cast("d")
-        self._known: dict[int, _Enter | None] = {}
+        self._known: dict[int, Enter | None] = {}
         self._kept_alive: list[CodeType] = []
         self._noted: set[tuple[object, ...]] = set()
         self._depths = [0] * len(watched)
         self._hooks = ExitStack()
+        self.ledger: Ledger | None = None
 
     @property
     def phase(self) -> int:
@@ -97,6 +103,21 @@ class Tracer:
         threading.settrace(on_call)
         sys.settrace(on_call)
 
+    def start_with_our_code(self) -> None:
+        """For a new interpreter, which would take three times as long to import torch."""
+        is_started = False
+
+        def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+            nonlocal is_started
+            if event == "import":
+                self._note(self.phase, "import", arguments[0])
+            file = getattr(arguments[0], "co_filename", "") if event == "exec" else ""
+            if file and not is_started and roots.rank_of(file) is not None:
+                is_started = True
+                self.start()
+
+        sys.addaudithook(on_event)
+
     def stop(self) -> None:
         threading.settrace(None)
         sys.settrace(None)
@@ -113,10 +134,12 @@ class Tracer:
         """Gives the time in a watched function, with all that it calls."""
         return self._seconds[self._watched[place] * PHASES + phase]
 
-    def _first_sight(self, frame: FrameType, phase: int) -> _Enter | None:
+    def _first_sight(self, frame: FrameType, phase: int) -> Enter | None:
         code, enter = frame.f_code, None
-        if (rank := roots.rank_of(code.co_filename)) is not None:
-            place = _place_of(code) if rank == 0 else None
+        if roots.rank_of(code.co_filename) is not None:
+            if self.ledger:  # This is where a rank learns that the phase has changed.
+                self.ledger.follow(phase)
+            place = place_in_tree(code)
             if place and place[1] == MODULE:
                 self._note(SETUP, "module", place[0])
             if place and phase == SETUP and _is_importing(frame):
@@ -127,11 +150,13 @@ class Tracer:
             self._note(SETUP, "word", *sorted(words))
             if place in self._watched or not words.isdisjoint(self._names):
                 enter = self._watcher(code, phase, place)
+            if place and self.ledger:
+                enter = self.ledger.counting(phase, place, enter)
         self._kept_alive.append(code)
         self._known[id(code) + phase] = enter
         return enter
 
-    def _watcher(self, code: CodeType, phase: int, place: Place | None) -> _Enter:
+    def _watcher(self, code: CodeType, phase: int, place: Place | None) -> Enter:
         """`place` is None for code of the suite or of a user."""
         index, depths = self._watched.get(place) if place else None, self._depths
         started = 0.0
@@ -175,8 +200,10 @@ class Tracer:
             self._log.append(*row)
 
 
-def _place_of(code: CodeType) -> Place:
+def place_in_tree(code: CodeType) -> Place | None:
     """A closure counts as the function that it stands in, and a class's body as its module."""
+    if roots.rank_of(code.co_filename) != 0:
+        return None
     name, is_inner, _ = code.co_qualname.partition(".<locals>")
     is_function = is_inner or code.co_flags & CO_OPTIMIZED
     name = LAMBDA if name.endswith(LAMBDA) else name

@@ -1,16 +1,19 @@
 """The test bench: a workspace's suite on a running engine. Every measuring command opens one."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from torchrec_asv.analysis.impact import REFERENCE_JOBS
 from torchrec_asv.core.cache import digest
+from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case
+from torchrec_asv.core.timings import describe_spent, take_spent
 from torchrec_asv.engine.engine import Engine, LocalEngine
 from torchrec_asv.engine.known_suites import (
     Discovery,
@@ -20,11 +23,13 @@ from torchrec_asv.engine.known_suites import (
     remember,
 )
 from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.noise_memory import NoiseMemory
 from torchrec_asv.engine.options import Options, Sampling, Target
 from torchrec_asv.engine.pair import Pair
 from torchrec_asv.engine.stack_server import require_valgrind
 from torchrec_asv.engine.suite import PACKAGE, discover, select_cases, suite_source
 from torchrec_asv.history.source import Source
+from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import Stack
 from torchrec_asv.workspace.notices import announce_cases
 from torchrec_asv.workspace.scripts import script_modules
@@ -42,6 +47,7 @@ class Bench:
     versions: dict[str, str]
     # Differs after any edit that could mend a failure.
     suite_key: str = ""
+    noise: NoiseMemory = field(default_factory=NoiseMemory)
 
     @property
     def sampling(self) -> Sampling:
@@ -52,7 +58,7 @@ class Bench:
         wanted = REFERENCE_JOBS if self.workspace.settings.reference_jobs else {}
         cases = {case.name: case for benchmark in self.benchmarks for case in benchmark.cases}
         jobs = [cases[name] for name in wanted if name in cases]
-        return Pair(self.engine, self.sampling, base, head, jobs)
+        return Pair(self.engine, self.sampling, base, head, jobs, noise=self.noise)
 
     def select(self, patterns: Sequence[str], kernels: bool, tier: str = "") -> list[Case]:
         """`tier` takes the place of the setting."""
@@ -74,6 +80,12 @@ def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
         workspace.scripts, workspace.pythonpath, workspace.requirements, workspace.timeout, on_gpu
     )
     return suite_source(workspace.own_benchmarks, generated)
+
+
+def install_stacks(workspace: Workspace, targets: Sequence[Target]) -> None:
+    """Installs them now, unless they are for a cluster of other machines."""
+    for target in () if workspace.settings.scheduler else targets:
+        ensure_installed(target.stack)
 
 
 @contextmanager
@@ -101,12 +113,20 @@ def open_bench(
         alias=own.name if own and own.is_dir() and own.name not in (PACKAGE, "torchrec") else "",
         witnesses=tuple(discover_on),
     )
-    with closing(_start_engine(options, settings, is_serial)) as engine:
-        for target in discover_on:
-            engine.prepare(target.stack)
-        found = _discover(engine, options, discover_on)
-        suite_key = digest(options.suite.key, settings.pythonpath, workspace.requirements)
-        yield Bench(workspace, engine, found.benchmarks, found.versions, suite_key)
+    started, engine = time.monotonic(), _start_engine(options, settings, is_serial)
+    try:
+        with closing(engine):
+            for target in discover_on:
+                engine.prepare(target.stack)
+            found = _discover(engine, options, discover_on)
+            suite_key = digest(options.suite.key, settings.pythonpath, workspace.requirements)
+            # A coarser precision gives shorter pairs, which are noisier.
+            noise = NoiseMemory(engine.machine, settings.threads, settings.precision)
+            yield Bench(workspace, engine, found.benchmarks, found.versions, suite_key, noise)
+    finally:
+        spent = take_spent()
+        if settings.timings:
+            say(describe_spent(spent, time.monotonic() - started, engine.lanes))
 
 
 def _discover(engine: Engine, options: Options, targets: Sequence[Target]) -> Discovery:

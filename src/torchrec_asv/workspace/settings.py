@@ -66,6 +66,8 @@ class Settings(BaseSettings):
     instructions: bool = False
     reference_jobs: bool = True
     threshold: float = Field(3.0, gt=0, lt=100)
+    carry: bool = True
+    timings: bool = False
     gate_counts: Annotated[list[Metric], NoDecode] = []
     precision: float = Field(1.0, gt=0)
     max_pairs: int = Field(30, ge=10)

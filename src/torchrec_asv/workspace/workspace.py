@@ -145,6 +145,11 @@ class Workspace:
     def tracks_stacks(self) -> bool:
         return self.history.read("HEAD", STACK_FILE) is not None
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the history is that of the releases or of the stacks."""
+        return self.config.get("repo") in BUILT_IN
+
     def stack(self, name: str = "") -> Stack:
         settings = self.settings
         stack = find_stack(name or settings.stack, settings.device, settings.stacks)

@@ -11,6 +11,7 @@ from torchrec_asv.analysis.rules import UNPAIRED_SWING
 from torchrec_asv.analysis.series import Line, Point, Series
 from torchrec_asv.core.case_names import parameters
 from torchrec_asv.core.findings import Change, FollowUp
+from torchrec_asv.core.records import Case
 from torchrec_asv.report.export import case_fields
 from torchrec_asv.report.site.model import Site, version_words
 from torchrec_asv.report.site.text import METRIC_NAMES, note_on, without_paths
@@ -76,13 +77,18 @@ def _comparison(site: Site, choices: list[_Choice]) -> object:
                 "unit": case.benchmark.unit,
                 "isTime": case.metric == "time",
                 "decides": case.decides,
-                "threshold": site.rule.for_case(case).threshold,
+                "limits": _limits(site, case),
                 "higherIsBetter": case.benchmark.higher_is_better,
                 "page": site.pages[case.name].path,
             }
             for case in cases
         ],
     }
+
+
+def _limits(site: Site, case: Case) -> tuple[float, float]:
+    """Any difference in a count is shown."""
+    return site.rule.for_case(case).on(case.metric).limits if case.can_regress else (1, 1)
 
 
 def _line(site: Site, choice: _Choice) -> dict[str, Any]:

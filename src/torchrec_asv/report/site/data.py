@@ -64,7 +64,9 @@ def _contents(site: Site) -> Iterator[tuple[str, object]]:
         yield f"series/{index}", _chart(site, lines, number)
         if lines[0].case.decides:
             rows = [
-                (at, number[s.line], *_raw(point)) for s in lines for at, point in s.points.items()
+                (at, number[s.line], *_raw(point))
+                for s in lines
+                for at, point in (s.points | s.carried).items()
             ]
             yield f"raw/{index}", rows
 
@@ -93,15 +95,19 @@ def _chart(site: Site, lines: list[Series], number: dict[Line, int]) -> object:
     return {
         "fields": case_fields(case),
         "unit": case.benchmark.unit,
-        "lines": [_columns(track.series, number) | _sources(track, number) for track in tracks],
-        "models": [_columns(series, number) for series in lines if series.points and is_joined],
+        "lines": [
+            _columns(site, track.series, number) | _sources(track, number) for track in tracks
+        ],
+        "models": [
+            _columns(site, series, number) for series in lines if series.points and is_joined
+        ],
         "marks": [(position, *mark) for position, mark in sorted(marks.items())],
         "breaks": breaks(tracks),
         "switches": [switch.position for switch in switches],
     }
 
 
-def _columns(series: Series, number: dict[Line, int]) -> dict[str, object]:
+def _columns(site: Site, series: Series, number: dict[Line, int]) -> dict[str, object]:
     points, is_time = series.points.values(), series.case.metric == "time"
     is_exact = all(point.low == point.high for point in points)
     noted = {at: point for at, point in series.points.items() if note_on(point, is_time)}
@@ -111,6 +117,7 @@ def _columns(series: Series, number: dict[Line, int]) -> dict[str, object]:
         "value": [point.value for point in points],
         "low": None if is_exact else [point.low for point in points],
         "high": None if is_exact else [point.high for point in points],
+        "carried": _carried(site, series),
         "notes": {at: note_on(point, is_time) for at, point in noted.items()},
         "reasons": {
             at: without_paths(point.reason)[:LONGEST_REASON]
@@ -118,6 +125,16 @@ def _columns(series: Series, number: dict[Line, int]) -> dict[str, object]:
             if point.value is None and point.reason
         },
     }
+
+
+def _carried(site: Site, series: Series) -> list[tuple[int, int]]:
+    """Gives each point that values are carried from, and the last commit that they reach."""
+    reach: dict[int, int] = {}
+    for at, point in series.carried.items():
+        source = site.history.position.get(point.carried_from)
+        if source is not None and source in series.points:
+            reach[source] = max(at, reach.get(source, at))
+    return sorted(reach.items())
 
 
 def _sources(track: Track, number: dict[Line, int]) -> dict[str, object]:
@@ -134,4 +151,6 @@ def _raw(point: Point) -> tuple[object, ...]:
     clocks = point.clock, point.wall_clock, point.reference_clock
     reason = point.reason and without_paths(point.reason)
     note = reason or note_on(point, is_time=False)
+    if point.carried_from:
+        note = f"carried from {point.carried_from[:8]}"
     return point.value, point.low, point.high, point.pairs, *clocks, point.measured_at, note

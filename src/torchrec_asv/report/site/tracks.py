@@ -53,6 +53,9 @@ def _pieces(joined: JoinedLine, whole: range) -> Iterator[Track]:
         last = sources[max(sources)].series if sources else joined.series[-1]
         series = Series(last.case, last.line, dict(sorted(points.items())))
         series.spans = [span for model in joined.series for span in model.spans]
+        series.carried = {
+            at: p for m in joined.series for at, p in m.carried.items() if at in reach
+        }
         switches = [switch for switch in joined.switches if switch.position in reach]
         yield Track(series, joined.series, reach, sources, switches)
 

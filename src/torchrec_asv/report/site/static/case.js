@@ -38,6 +38,7 @@ function legendOf(chart, history) {
   const name = ({ line, sources = {} }) => `${Object.keys(sources).length ? "All CPU models, scaled to " : ""}${history.lines[line]}`;
   return [
     ...chart.lines.map((line, index) => entry(site.element("i", { className: `swatch line-${index % DASHES.length}` }), name(line))),
+    ...(chart.lines.some((line) => line.carried.length) ? [entry("no dot: carried from a commit with the same work")] : []),
     ...(chart.switches.length ? [entry("◇ the CPU model changed")] : []),
     ...(chart.lines.some((line) => Object.values(line.notes).includes("unpaired")) ? [entry("○ unpaired")] : []),
   ];

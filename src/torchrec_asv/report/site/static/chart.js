@@ -76,6 +76,18 @@ function commitTicks(plot, history, low, high) {
   return ticks.sort((a, b) => a - b);
 }
 
+// A carried value stands at each commit up to the last that does the same work.
+function withCarried(line) {
+  const last = new Map(line.carried);
+  const rows = line.x.flatMap((x, index) => {
+    const end = Math.min(last.get(x) ?? x, (line.x[index + 1] ?? Infinity) - 1);
+    return Array.from({ length: end - x + 1 }, (_, step) => [x + step, index]);
+  });
+  const column = (values) => values && rows.map(([, index]) => values[index]);
+  const from = Object.fromEntries(rows.filter(([x, index]) => x !== line.x[index]).map(([x, index]) => [x, line.x[index]]));
+  return { ...line, x: rows.map(([x]) => x), value: column(line.value), low: column(line.low), high: column(line.high), from };
+}
+
 function describe(chart, history, position) {
   const commit = site.commit(history, position);
   const parts = chart.lines.flatMap((line) => {
@@ -83,8 +95,9 @@ function describe(chart, history, position) {
     if (index < 0) return [];
     const [value, low, high] = [line.value, line.low, line.high].map((column) => column?.[index]);
     const show = (number) => site.amount(number, chart.unit);
-    const [model, scale] = line.sources?.[position] ?? [line.line, 1];
+    const [model, scale] = line.sources?.[line.from[position] ?? position] ?? [line.line, 1];
     const remarks = [
+      position in line.from && `carried from ${site.commit(history, line.from[position]).name}`,
       low !== high && `${show(low)} to ${show(high)}`,
       [line.notes[position], line.reasons[position]].filter(Boolean).join(": "),
       history.lines.length > 1 && history.lines[model],
@@ -96,7 +109,8 @@ function describe(chart, history, position) {
 }
 
 // `choice` outlives the plot: the commit that is read out, and whether it is pinned.
-function drawChart(box, chart, history, isLog, choice) {
+function drawChart(box, measured, history, isLog, choice) {
+  const chart = { ...measured, lines: measured.lines.map(withCarried) };
   const readout = box.nextElementSibling;
   const data = uPlot.join(chart.lines.map((line) => [line.x, line.value, line.low ?? line.value, line.high ?? line.value]));
   const edge = { stroke: "transparent", width: 0, points: { show: false } };
@@ -132,11 +146,17 @@ function drawChart(box, chart, history, isLog, choice) {
         values: (_, ticks) => ticks.map((tick) => site.amount(tick, chart.unit)),
       },
     ],
-    series: [{}, ...chart.lines.flatMap(({ x }, line) => [{
+    series: [{}, ...chart.lines.flatMap(({ x, from }, line) => [{
       stroke: () => lineColour(line),
       width: x.length > 500 ? 1 : 1.75,
       dash: DASHES[line % DASHES.length].map((length) => length * devicePixelRatio),
-      points: { show: x.length <= 120 || undefined, size: isSmall ? 4 : 5, fill: () => lineColour(line) },
+      points: {
+        show: x.length - Object.keys(from).length <= 120 || undefined,
+        // Only a measurement gets a dot.
+        filter: (_, __, isShown) => (isShown ? data[0].flatMap((position, index) => (position in from ? [] : [index])) : null),
+        size: isSmall ? 4 : 5,
+        fill: () => lineColour(line),
+      },
     }, edge, edge])],
     bands: chart.lines.map((_, line) => ({ series: [3 * line + 3, 3 * line + 2], fill: () => lineColour(line) + "38" })),
     hooks: {

@@ -41,8 +41,7 @@ function judgeReadings(base, head, entry, rules) {
   const widening = entry.isTime ? rules.widening : 1;
   const swing = isUnpaired ? Math.log(rules.unpairedSwing) : 0;
   const [low, high] = [-Math.hypot(widening * below, swing), Math.hypot(widening * above, swing)].map((end) => ratio * Math.exp(end));
-  const threshold = entry.decides ? entry.threshold : 0;
-  const [limit, half] = [1 + threshold, 1 + threshold / 2];
+  const [limit, half] = entry.limits;
   let verdict = !swing && ratio <= limit && ratio >= 1 / limit ? "unclear" : "inconclusive";
   if (1 / limit <= low && high <= limit) verdict = "same";
   if (ratio > limit && low > half) verdict = up;
@@ -64,7 +63,7 @@ function judgeKnown(known, base, head, entry) {
 
 // Where a sweep has settled the whole stretch, its confirmed changes speak for it.
 function judgeSweep(line, index, base, head, entry) {
-  const { threshold } = entry;
+  const [limit] = entry.limits;
   const [first, last] = [Math.min(base, head), Math.max(base, head)];
   let reached = first;
   for (const [from, to] of line.settled[index]) if (from <= reached) reached = Math.max(reached, to);
@@ -79,7 +78,7 @@ function judgeSweep(line, index, base, head, entry) {
   }
   const ratio = changes.reduce((product, change) => product * change[2], 1) ** (base < head ? 1 : -1);
   const [up, down] = directions(entry);
-  const verdict = ratio > 1 + threshold ? up : ratio < 1 / (1 + threshold) ? down : "same";
+  const verdict = ratio > limit ? up : ratio < 1 / limit ? down : "same";
   return { verdict, ratio, basis: "sweep", note: `from ${changes.length} change${changes.length > 1 ? "s" : ""} in a sweep` };
 }
 

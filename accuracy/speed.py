@@ -1,0 +1,149 @@
+"""How long the daily commands take, beside an earlier commit of this project: `make speed`."""
+
+import io
+import random
+import shutil
+import subprocess
+import tarfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from accuracy.planting import HARMLESS, unless_scripted, with_line
+from accuracy.rig import JAGGED, NEAR, Rig
+from torchrec_asv.core.cache import cache_dir, scratch_dir
+from torchrec_asv.core.errors import unknown_name
+from torchrec_asv.history.git import git
+from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.report.text import print_table
+from torchrec_asv.worker.tracer import Place
+
+PROJECT = Path(__file__).parents[1]
+RELEASED = "45f3b12"
+NEVER_RUN = JAGGED, "JaggedTensor.__str__"
+COMMITS = 20
+# Where two of the commits add about 0.3 ms, outside the core tier.
+SLOWED: dict[int, Place] = {
+    6: (JAGGED, "KeyedJaggedTensor.split"),
+    14: (JAGGED, "KeyedTensor.to_dict"),
+}
+SLOW_LINE = unless_scripted("sum(range(30_000))")
+
+
+class Version:
+    """One commit of this project, or its working tree, with traces and results of its own."""
+
+    def __init__(self, rig: Rig, revision: str = "") -> None:
+        self._rig = rig
+        self._env = {"PYTHONPATH": str(PROJECT / "src")}
+        if revision:
+            folder = cache_dir("speed") / git(PROJECT, "rev-parse", revision).decode().strip()
+            with tarfile.open(fileobj=io.BytesIO(git(PROJECT, "archive", revision))) as archive:
+                archive.extractall(folder, filter="data")
+            (folder / "cache").mkdir(exist_ok=True)
+            for part in ("stacks", "wheels"):
+                if not (link := folder / "cache" / part).exists():
+                    link.symlink_to(cache_dir(part))
+            self._env = {"PYTHONPATH": f"{folder}/src", "TORCHREC_ASV_CACHE": f"{folder}/cache"}
+
+    def run(self, module: str, *arguments: str) -> tuple[float, subprocess.CompletedProcess[str]]:
+        started = time.monotonic()
+        done = self._rig.run(module, *arguments, **self._env)
+        return time.monotonic() - started, done
+
+
+class Row(NamedTuple):
+    """`measure` prepares its commits, and gives each version's seconds with what it said."""
+
+    measure: Callable[[Rig, list[Version]], list[tuple[float, str]]]
+    must_say: str
+    times_as_fast: float = 0
+    most_seconds: float = 0
+
+
+def _diff(rig: Rig, versions: list[Version], place: Place) -> list[tuple[float, str]]:
+    base = rig.commit_release(NEAR)
+    earlier, head = (
+        rig.commit_files(with_line(RELEASES[NEAR].files(), place, HARMLESS.format(number)), "Edit")
+        for number in rig.draw.sample(range(10**9), 2)
+    )
+    found = []
+    for version in versions:
+        # This caches the base's traces, and times nothing.
+        version.run("torchrec_asv", "diff", base, earlier, "--tier=reached", "--minutes=0")
+        seconds, done = version.run("torchrec_asv", "diff", base, head)
+        found.append((seconds, f"exit {done.returncode}"))
+    return found
+
+
+def edit(rig: Rig, versions: list[Version]) -> list[tuple[float, str]]:
+    """`diff`, one line in KeyedTensor.to_dict"""
+    return _diff(rig, versions, (JAGGED, "KeyedTensor.to_dict"))
+
+
+def unreached(rig: Rig, versions: list[Version]) -> list[tuple[float, str]]:
+    """`diff`, an edit that no case runs"""
+    return _diff(rig, versions, NEVER_RUN)
+
+
+def history(rig: Rig, versions: list[Version]) -> list[tuple[float, str]]:
+    """`asv run` of 20 commits, two of them slower"""
+    files, culprits = RELEASES[NEAR].files(), []
+    rig.commit_release(NEAR)
+    for number in range(COMMITS):
+        if number in SLOWED:
+            files = with_line(files, SLOWED[number], SLOW_LINE)
+        else:
+            files = with_line(files, NEVER_RUN, HARMLESS.format(rig.draw.randrange(10**9)))
+        commit = rig.commit_files(files, f"Edit {number}")
+        if number in SLOWED:
+            culprits.append(commit)
+    found = []
+    for version in versions:
+        shutil.rmtree(rig.workspace / "results", ignore_errors=True)
+        seconds, done = version.run("asv", "run", f"HEAD~{COMMITS}..HEAD")
+        tables = (version.run("asv", "compare", f"{c}~1", c)[1].stdout for c in culprits)
+        shown = sum(
+            any(r.startswith("| +") and ".time_" in r for r in t.split("\n")) for t in tables
+        )
+        found.append((seconds, f"exit {done.returncode}, shows {shown} of {len(culprits)}"))
+    return found
+
+
+# The ratios are targets against the released commit.
+ROWS = {
+    "edit": Row(edit, "exit 0", times_as_fast=5),
+    "unreached": Row(unreached, "exit 3", most_seconds=10),
+    "history": Row(history, "exit 0, shows 2 of 2", times_as_fast=3),
+}
+
+
+def main(
+    rows: Annotated[list[str] | None, typer.Argument(help=", ".join(ROWS))] = None,
+    against: Annotated[str, typer.Option(help="A commit of this project, or none.")] = RELEASED,
+) -> None:
+    """Times each row on both versions. Exits with 1 for a wrong answer or a missed target."""
+    table, is_missed = [], False
+    for name in rows or ROWS:
+        if name not in ROWS:
+            raise typer.BadParameter(str(unknown_name("row", name, ROWS)))
+        row = ROWS[name]
+        with scratch_dir() as folder:
+            rig = Rig(folder, str(random.random()))
+            versions = [Version(rig), *([Version(rig, against)] if against != "none" else [])]
+            (now, said), *earlier = row.measure(rig, versions)
+        cells = [f"{now:.1f} s ({said})", "", ""]
+        is_met = said == row.must_say and not 0 < row.most_seconds < now
+        for seconds, words in earlier:
+            cells[1:] = f"{seconds:.1f} s ({words})", f"{seconds / now:.1f}x"
+            is_met &= against != RELEASED or seconds / now >= row.times_as_fast
+        table.append([row.measure.__doc__ or "", *cells, "" if is_met else "missed"])
+        is_missed |= not is_met
+    print_table(["", "Now", against, "As fast", ""], table)
+    raise typer.Exit(is_missed)
+
+
+typer.run(main)

@@ -1,0 +1,57 @@
+"""Whose work one commit changes, kept in the cache so that a history is read only once."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from torchrec_asv.core.cache import cache_dir, digest
+from torchrec_asv.core.records import Case
+from torchrec_asv.engine.options import Target
+from torchrec_asv.reach.planning import plan_reach
+from torchrec_asv.reach.surroundings import surroundings_of
+from torchrec_asv.reach.telling import closest, telling
+from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_cache import read_cached, write_cached
+from torchrec_asv.reach.traces import trace_key, trace_setting, traces_on
+from torchrec_asv.workspace.bench import Bench
+
+
+class Survey(msgspec.Struct):
+    """By case name: those whose work `changed`, those `telling` the most, and the `closest`.
+
+    `read` has the variables and files that the cases read, and says how they stood.
+    """
+
+    changed: list[str] = []
+    telling: list[str] = []
+    closest: list[str] = []
+    read: Trace = Trace()
+
+
+def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> Survey:
+    if base == head:
+        return Survey()
+    keys, surroundings = [trace_key(bench, case) for case in cases], surroundings_of(bench)
+    name = digest(trace_setting(bench, head), base.source.key, head.source.key, keys)
+    known = read_cached(path := cache_dir("traces") / f"survey-{name}", Survey)
+    if known and known.read.surroundings == surroundings.around(known.read):
+        return known
+    before, after = traces_on(bench, base), traces_on(bench, head)
+    plan = plan_reach(before, after, cases, before.tree.edits_to(after.tree))
+    # Nothing is known of a case that fails on either side, so its value cannot be carried.
+    failing = {name for name, trace in plan.on_head.items() if trace.status == "failed"}
+    mended = {name for name in plan.new if plan.on_head[name].status == "ok"}
+    mended = {name for name in mended if plan.on_base[name].status != "skipped"}
+    read = Trace(
+        variables={name: False for trace in plan.traces for name in trace.variables},
+        inputs=tuple(sorted({path for trace in plan.traces for path in trace.inputs})),
+    )
+    found = Survey(
+        sorted({*plan.contacts, *failing}),
+        sorted({*(case.name for case in telling(plan, cases)), *mended}),
+        [case.name for case in closest(plan, cases)],
+        msgspec.structs.replace(read, surroundings=surroundings.around(read)),
+    )
+    if not any(trace.transient for trace in plan.traces):
+        write_cached(path, found)
+    return found

@@ -1,0 +1,262 @@
+"""`diff` and the walk of a history time only the cases whose work changed. All is real."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+from helpers import BIN, FAST, Clone, asv, cli, make_workspace
+from in_process import invoke, one_engine  # noqa: F401
+
+from torchrec_asv.reach import traces
+from torchrec_asv.reach.survey import Survey
+from torchrec_asv.store.results import all_stores
+from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.workspace import find_workspace
+
+pytestmark = pytest.mark.stack
+
+PARTS = "torchrec/parts.py"
+SOURCE = """\
+import torch
+def shared():
+    return sum(range(2000))
+def in_the_core():
+    return sum(range(2000))
+def unused():
+    return 0
+def make_table():
+    return torch.ones(512, 512)
+def copied(table):
+    return table.contiguous()
+class Trainer:
+    def __init__(self):
+        self.weights, self.steps = torch.zeros(4), 0
+    def step(self, rate):
+        self.weights += rate
+        self.steps += 1
+        if self.steps % 100 == 0:
+            self.log()
+    def log(self):
+        pass
+"""
+FULL = """\
+from torchrec import parts
+tier, counts = "full", False
+class Shared:
+    params = [0, 500, 1000, 1500]
+    def time_it(self, more):
+        parts.shared()
+        sum(range(more))
+class Tables:
+    params = ["ignores", "skips", "copies"]
+    def setup(self, use):
+        self.table = parts.make_table()
+    def time_it(self, use):
+        sum(range(2000))
+        if use == "copies":
+            parts.copied(self.table)
+class Training:
+    params = [0, 1]
+    def setup(self, rate):
+        self.trainer = parts.Trainer()
+    def time_it(self, rate):
+        self.trainer.step(rate)
+"""
+CORE = "from torchrec import parts\ncounts = False\ndef time_it():\n    parts.in_the_core()\n"
+CHECKED = (
+    "    def check_output(self, output, more):\n        assert more < 1500 or parts.shared()\n"
+)
+CASES = 10
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("work")
+    clone = Clone(folder / "clone", files={"torchrec/__init__.py": "", PARTS: SOURCE})
+    installed = (Path(__file__).parents[1] / "benchmarks").glob("*.py")
+    full = FULL.replace("class Tables", f"{CHECKED}class Tables")
+    own = dict.fromkeys((path.name for path in installed), "") | {"full.py": full, "core.py": CORE}
+    settings = {"reference": clone.first, "threshold": 50}
+    clone.workspace = make_workspace(folder / "workspace", clone.path, own, **settings)
+    return clone
+
+
+@pytest.fixture
+def clone(project, tmp_path):
+    """Its results go to a folder of the test's own."""
+    config = project.workspace / "asv.conf.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"results_dir": str(tmp_path)}))
+    project.results = tmp_path
+    yield project
+    project.git("reset", "-q", "--hard", project.first)
+
+
+def edit(clone, function, line="pass; _ = 0"):
+    clone.replace(PARTS, f"def {function}():\n", f"def {function}():\n    {line}\n")
+
+
+def diff(clone, *options, status=0):
+    done = invoke("diff", "HEAD", "--format", "json", *options, cwd=clone.workspace, status=status)
+    found = json.loads(done.stdout)
+    return found, {case["name"]: case["verdict"] for case in found["cases"]}, done.stderr
+
+
+def test_two_cases_are_timed_the_other_reached_are_checked_and_the_rest_is_unchanged(clone):
+    edit(clone, "shared")
+    found, verdicts, said = diff(clone, "--timings")
+    assert list(verdicts.values()) == ["same", "same"]
+    assert sorted([*verdicts, *found["checked"]]) == sorted(
+        f"full.Shared.time_it({more})" for more in (0, 500, 1000, 1500)
+    )
+    assert "core.time_it" in found["unchanged"] and len(found["unchanged"]) == CASES - 4
+    (timings,) = re.findall(r"Seconds on one lane: (.*)\.\n", said)
+    seconds = {name: float(value) for name, value in map(str.split, timings.split(", "))}
+    assert seconds.keys() > {"importing", "tracing", "setup", "sampling", "waiting", "explaining"}
+    assert seconds["sampling"] > seconds["explaining"] == 0
+    text = invoke("diff", "HEAD", "--tier", "reached", cwd=clone.workspace).stdout
+    assert "Not timed: 6 cases unchanged" in text and ": 4 the same within 50%" in text
+
+
+def test_a_wrong_output_shows_before_anything_is_timed_in_a_case_that_others_speak_for(clone):
+    clone.replace(PARTS, "    return sum(range(2000))\n", "    return 0 * sum(range(2000))\n")
+    _, verdicts, said = diff(clone, "--minutes", "0", status=1)
+    assert verdicts == {"full.Shared.time_it(1500)": "failed"}
+    assert said.index("fails on the head") < said.index("[1/1]")
+
+
+def test_a_cost_that_lands_in_unedited_code_is_found_by_its_strides(clone):
+    clone.replace(PARTS, "torch.ones(512, 512)", "torch.ones(512, 512).t()")
+    _, verdicts, _ = diff(clone, status=1)
+    assert next(iter(verdicts)) == "full.Tables.time_it('copies')"
+    assert sorted(verdicts.values()) == ["same", "slower"]
+
+
+def test_a_new_base_borrows_the_traces_whose_code_it_has(clone, monkeypatch):
+    edit(clone, "unused")
+    assert diff(clone, status=3)[1] == {}
+    edit(clone, "shared", f"_ = {time.time_ns()}")
+    clone.commit("A base that was never traced")
+    edit(clone, "unused", "_ = 2")
+    traced, plain = [], traces._trace
+
+    def noting(lane, case, **how):
+        traced.append(case.benchmark.name)
+        return plain(lane, case, **how)
+
+    monkeypatch.setattr(traces, "_trace", noting)
+    found, *_ = diff(clone, status=3)
+    assert (traced, len(found["unchanged"])) == (["full.Shared.time_it"] * 4, CASES)
+
+
+def test_a_case_that_keeps_state_is_followed_until_its_rare_code_shows(clone):
+    workspace = find_workspace(clone.workspace)
+    with open_bench(workspace, [target := workspace.target("HEAD")]) as bench:
+        cases = [case for case in bench.select(["Training"], kernels=False) if case.decides]
+        how = {"target": target, "questions": traces.NOTHING_MORE, "length": "while calls differ"}
+        jobs = [bench.engine.submit(partial(traces._trace, case=case, **how)) for case in cases]
+        assert [job.result().rare for job in jobs] == [set(), {(PARTS, "Trainer.log")}]
+
+
+def test_the_time_limit_holds_for_a_selection_too_and_the_report_says_what_it_cut(clone):
+    edit(clone, "shared", "__import__('time').sleep(3000)")
+    options = "-b", "Shared", "--minutes", "0.1", "--format", "json"
+    found = json.loads(cli("diff", "HEAD", *options, cwd=clone.workspace, status=2).stdout)
+    assert (found["outcome"], found["partial"], found["cases"]) == ("undecided", True, [])
+
+
+def test_ctrl_c_prints_the_report_so_far(clone):
+    edit(clone, "shared")
+    with subprocess.Popen(
+        [BIN / "torchrec-asv", "diff", "HEAD", "--tier", "full"],
+        cwd=clone.workspace,
+        env=os.environ | FAST,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as running:
+        assert any(line.startswith("[1/") for line in running.stderr)
+        running.send_signal(signal.SIGINT)
+        report, said = running.communicate()
+    assert (running.returncode, "Traceback" in said) == (130, False)
+    assert "Partial result. A regression is not ruled out: Ctrl-C stopped the command" in report
+    assert re.search(r"^same +full.Shared.time_it", report, re.MULTILINE)
+    assert "Left out by Ctrl-C:" in report
+
+
+def readings(clone, name):
+    """Gives for each commit "measured", the position that its value is carried from, or None."""
+    (store,), line = all_stores(clone.results), clone.git("rev-list", "--reverse", "HEAD").split()
+    found = (store.readings(commit).get(name) for commit in line)
+    return [r and (line.index(r.carried_from) if r.carried_from else "measured") for r in found]
+
+
+def history(clone, *edits):
+    for function, *line in edits:
+        edit(clone, function, *line)
+        clone.commit(f"Edit {function}")
+
+
+SLOW = "sum(range(20_000))"
+MEASURED = "measured"
+
+
+@pytest.mark.parametrize("command", ["asv run", "run", "sweep"])
+def test_each_command_carries_the_core_tier_and_measures_what_an_edit_reaches(clone, command):
+    history(clone, ["unused"], ["unused"], ["shared", SLOW], ["unused"], ["unused"])
+    history(clone, ["in_the_core", SLOW], ["unused"], ["unused"])
+    spec = f"{clone.first}..HEAD"
+    if command == "asv run":
+        said = asv("run", spec, cwd=clone.workspace).output
+        start = [None, MEASURED, 1, 1, 1]
+    else:
+        said = invoke(command, spec, cwd=clone.workspace).output
+        start = [MEASURED, 0, 0, 0, 0]
+    assert "Regression: 2 changes" in said
+    assert readings(clone, "core.time_it") == [*start, MEASURED, MEASURED, 6, MEASURED]
+    shared = [readings(clone, f"full.Shared.time_it({more})") for more in (0, 500, 1000, 1500)]
+    assert [row[:5] for row in shared if any(row)] == [[None, None, *[MEASURED] * 2, None]] * 2
+    assert not any(readings(clone, "full.Training.time_it(1)"))
+    if command == "asv run":
+        table = asv("compare", "HEAD~6", "HEAD~5", cwd=clone.workspace)
+        assert len(re.findall(r"^\| \+ .*full.Shared.time_it", table.stdout, re.MULTILINE)) == 2
+        assert re.search(r"At HEAD~5, \d values? carried", table.stderr)
+
+
+def test_a_carried_value_is_marked_in_export_and_counts_as_no_measurement(clone):
+    history(clone, ["unused"], ["unused"], ["unused"])
+    arguments = "sweep", f"{clone.first}..HEAD", "--format", "json"
+    assert json.loads(invoke(*arguments, cwd=clone.workspace).stdout)["commits_measured"] == 2
+    rows = json.loads(invoke("export", "--format", "json", cwd=clone.workspace).stdout)["rows"]
+    times = [row for row in rows if row["metric"] == "time"]
+    assert [row["carried_from"] for row in times] == [None, clone.first, clone.first, None]
+    assert times[1]["value"] == times[0]["value"]
+
+    invoke("run", f"{clone.first}..HEAD", "--no-carry", cwd=clone.workspace)
+    assert readings(clone, "core.time_it") == [MEASURED] * 4
+
+
+def test_a_surprise_at_the_tip_is_searched_for_and_the_audit_takes_other_cases_too(
+    clone, monkeypatch
+):
+    """The survey is made blind to one commit, as it is to work that no trace sees."""
+    history(clone, ["shared"], ["unused"])
+    invoke("sweep", f"{clone.first}..HEAD", cwd=clone.workspace)
+    start = clone.git("rev-parse", "HEAD")
+    history(clone, ["unused"], ["unused"])
+    edit(clone, "in_the_core", SLOW)
+    history(clone, ["shared", SLOW])
+    culprit = clone.git("rev-parse", "HEAD")
+    history(clone, ["unused"], ["unused"])
+    monkeypatch.setattr("torchrec_asv.track.itinerary.survey", lambda *_: Survey())
+    done = invoke("sweep", f"{start}..HEAD", "--format", "json", cwd=clone.workspace)
+    changes = json.loads(done.stdout)["changes"]
+    assert {change["commit"] for change in changes} == {culprit}
+    assert sorted(change["name"][:6] for change in changes) == ["core.t", "full.S", "full.S"]
+    assert readings(clone, "core.time_it")[5:] == [MEASURED, 5, MEASURED]
