@@ -2,7 +2,15 @@ import pytest
 
 from torchrec_asv.workspace.settings import PREFIX, Settings
 
-LONGEST_FILES = {"test_suite", "test_sweep", "test_reach", "test_sustained", "test_explain"}
+LONGEST_FILES = {
+    "test_suite",
+    "test_sweep",
+    "test_reach",
+    "test_sustained",
+    "test_explain",
+    "test_work",
+    "test_kills",
+}
 
 
 @pytest.fixture(autouse=True)

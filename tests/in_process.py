@@ -7,6 +7,7 @@ from helpers import FAST
 from typer.testing import CliRunner
 
 from torchrec_asv.cli import build_app
+from torchrec_asv.engine import profiles, timing
 from torchrec_asv.engine.engine import LocalEngine
 from torchrec_asv.workspace import bench
 
@@ -26,6 +27,13 @@ def one_engine():
     with ExitStack() as cleanup, pytest.MonkeyPatch.context() as patch:
         patch.setattr(bench, "LocalEngine", shared)
         yield
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    """For a file whose plants are large, and lie in every call."""
+    monkeypatch.setattr(timing, "LONG_RUN_SECONDS", (0.05, 0.15))
+    monkeypatch.setattr(profiles, "LIMIT_SECONDS", 0.5)
 
 
 def invoke(*arguments, cwd, env=None, status=0):

@@ -61,7 +61,7 @@ def test_a_cached_result_is_never_timed_and_a_short_call_is_looped(bench):
     keys, to_dict = measure(bench, "own.Caching.time", base=bench.workspace.target("pypi:1.0.0"))
     assert (to_dict.fresh, keys.fresh) == (True, False)
     assert keys.number > 1
-    assert len(to_dict.ratios) == len(to_dict.base.values) == 10
+    assert len(to_dict.ratios) == len(to_dict.base.values) == BRIEFLY.min_pairs
     assert values(measure(bench, "own.Caching.track_to_dict_operator_calls"))[0] > 100
 
 
@@ -97,7 +97,11 @@ def test_what_the_reference_cannot_run_is_measured_unpaired(bench):
     (case,) = bench.select(["own.NewApi.time"], kernels=False)
     (measured,) = measure(bench, "own.NewApi.time", base=old)
     reading = to_reading(case, measured, "", {}, 1)
-    assert (reading.status, reading.paired, len(reading.samples)) == ("ok", False, 10)
+    assert (reading.status, reading.paired, len(reading.samples)) == (
+        "ok",
+        False,
+        BRIEFLY.min_pairs,
+    )
     assert "it has no unsync" in reading.reason
     (skipped,) = measure(bench, "own.NewApi.time", head=old)
     assert (skipped.head.status, skipped.head.reason) == ("skipped", "it has no unsync")
@@ -221,7 +225,7 @@ def test_only_what_no_user_can_change_is_discovered_once(bench, tmp_path):
     plain = find_workspace(make_workspace(tmp_path, lanes=1))
     options, reference = Options(suite_of(plain)), plain.reference
     assert (key := discovery_key(options, reference))
-    assert discovery_key(options, plain.target("pypi:1.0.0")) not in ("", key)
+    assert discovery_key(options, plain.target("pypi:1.0.0")) == key
     with_extras = replace(reference, stack=reference.stack.model_copy(update={"extras": ("x",)}))
     assert not discovery_key(options, with_extras)
     assert not discovery_key(replace(options, pythonpath=("/code",)), reference)

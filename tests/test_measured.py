@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import Clone, cli, make_workspace
-from in_process import invoke, one_engine  # noqa: F401
+from in_process import invoke, one_engine, short_runs  # noqa: F401
 from made_up_package import FILES, edited
 
 from torchrec_asv.reach.surroundings import with_values, without_values
@@ -164,7 +164,7 @@ def test_work_in_a_pool_from_the_import_and_in_every_100th_call_is_seen(clone):
 def test_a_module_is_traced_in_its_mode_and_what_a_benchmark_builds_on_import_is_setup(clone):
     clone.replace("torchrec/extra.py", "x + 1", "x + 3")
     clone.replace("torchrec/extra.py", "self.times = 1", "self.times = 2")
-    assert reasons(diff(clone, "--minutes", "0", status=3)) == {
+    assert reasons(diff(clone, "--minutes", "0", status=2)) == {
         "Net.__init__": "only in `setup`",
         "Net.forward": "entered, but the edited lines did not run",
     }
@@ -175,7 +175,7 @@ def test_a_module_is_traced_in_its_mode_and_what_a_benchmark_builds_on_import_is
 def test_a_variable_that_is_read_renews_the_trace_and_is_named_without_its_value(clone, tmp_path):
     clone.replace(CALLS, END, f"{END}    if os.environ.get('CHECK_ALL'):\n        other()\n")
     clone.replace(CALLS, "spend(50)", "spend(51)")
-    assert "other" in reasons(diff(clone, "--minutes", "0", status=3))
+    assert "other" in reasons(diff(clone, "--minutes", "0", status=2))
     variables = {"CHECK_ALL": "s3cret", "FBGEMM_NO_ASMJIT": "0", "TORCHREC_UNREAD": "1"}
     found = diff(clone, "--minutes", "0", status=2, run=cli, env=variables)
     assert reasons(found)["other"] == "its cases did not fit in the time"
@@ -187,7 +187,7 @@ def test_a_case_is_traced_again_once_its_requirement_is_added(clone, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[project]\nname = "made-up"\nversion = "1"\n')
     (tmp_path / "made_up_requirement.py").write_text("")
     clone.replace("torchrec/extra.py", "requirement\n", "requirement\n    sum(range(10))\n")
-    assert "did not run" in reasons(diff(clone, "--minutes", "0", status=3))["with_package"]
+    assert "did not run" in reasons(diff(clone, "--minutes", "0", status=2))["with_package"]
     variables = {"TORCHREC_ASV_REQUIREMENTS": str(tmp_path)}
     found = diff(clone, "--minutes", "0", status=2, run=cli, env=variables)
     assert reasons(found) == {"with_package": "its cases did not fit in the time"}

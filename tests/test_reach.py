@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import Clone, asv, cli, make_workspace
-from in_process import invoke, one_engine  # noqa: F401
+from in_process import invoke, one_engine, short_runs  # noqa: F401
 
 pytestmark = pytest.mark.stack
 
@@ -131,9 +131,9 @@ def test_nothing_reached_measures_nothing(dirty):
     dirty.append(PLANTED, "# A comment\n")
     dirty.write("torchrec/sparse/tests/test_new.py", "def test():\n    pass\n")
     done = diff(dirty, "--tier", "reached", "--require-coverage")
-    assert done.stdout == "No library code changed. Nothing was measured.\n"
+    assert done.stdout.splitlines()[-1] == "No library code changed. Nothing was measured."
     slow_down(dirty, "unused")
-    assert diff(dirty, "--tier", "reached", status=3).stdout.startswith("The change was not judged")
+    assert "\nThe change was not judged" in diff(dirty, "--tier", "reached", status=3).stdout
 
 
 def test_a_tier_setting_selects_that_tier_and_reached_is_no_setting(dirty):

@@ -92,7 +92,7 @@ def test_the_header_gives_the_last_measurement_and_an_old_site_warns(page, follo
 def test_what_is_left_of_a_regression_is_one_figure_on_every_page(page, followed):
     eased = "Still there: +11% (+9.9% to +12%) from v0.1.0 to v0.5.0, paired directly"
     gone = "Gone: +0.1% (-0.9% to +1.1%) from v0.2.0 to v0.5.0, paired directly"
-    guessed = "Still there: ≈ +10% (+7.1% to +13%) from v0.0.0 to v0.5.0 estimate"
+    guessed = "Still there: ≈ +10% (+7.2% to +13%) from v0.0.0 to v0.5.0 estimate"
     for pattern, texts in {
         "index.html": [eased, guessed, gone],
         f"changes/{followed.commits[2].id[:12]}.html": [eased],

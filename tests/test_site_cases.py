@@ -157,7 +157,7 @@ def test_a_case_shows_time_beside_memory_and_counts(page, project):
     time.get_by_text("Raw readings").press("Enter")
     expect(time.locator("tbody tr")).to_have_count(17)
     # The clock read twice the normalised time.
-    expect(time.locator("tbody tr").last.locator("td")).to_contain_text(["99.99", "11", "200 µs"])
+    expect(time.locator("tbody tr").last.locator("td")).to_contain_text(["99.99", "10", "200 µs"])
 
 
 def test_a_case_gives_the_reasons_for_its_gaps(page, project):

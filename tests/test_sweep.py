@@ -17,7 +17,7 @@ from helpers import (
     make_workspace,
     wait_until,
 )
-from in_process import invoke, one_engine  # noqa: F401
+from in_process import invoke, one_engine, short_runs  # noqa: F401
 
 from torchrec_asv.analysis.culprits import find_culprits
 from torchrec_asv.engine.options import Sampling

@@ -9,7 +9,7 @@ from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.trace import Trace, Work
-from torchrec_asv.reach.work import PEAK, SMALL_THINGS, VALUES, differences
+from torchrec_asv.reach.work import OWN_OPERATORS, PEAK, SMALL_THINGS, VALUES, differences
 
 FILE = "torchrec/a.py"
 EDIT = Edit("function", "Table.build", FILE, 1)
@@ -56,6 +56,13 @@ def test_a_case_is_timed_where_other_code_does_other_work_and_a_peak_where_it_mo
     assert names(telling(plan, cases)) == ["a", "c", "b", "peak2"]
 
 
+def test_other_operators_have_the_largest_case_of_memory_weighed_though_no_peak_moved():
+    sizes = {"peak": Trace(peak_bytes=10), "peak2": Trace(peak_bytes=99)}
+    plan, cases = planned({"a": 0.5, "peak": 0.5, "peak2": 0.5}, **sizes)
+    plan.differences = {name: {OWN_OPERATORS: 0.1} for name in plan.contacts}
+    assert names(telling(plan, cases)) == ["a", "peak2"]
+
+
 def test_an_edit_in_setup_is_timed_where_its_class_does_the_most():
     near = Trace(work=(Work((FILE, "Table.get"), calls=9), Work(KERNEL, calls=1)))
     plan, cases = planned({"far": 0, "farther": 0, "near": 0}, Depth.SETUP, near=near)
@@ -80,5 +87,5 @@ def test_a_broken_case_comes_first_and_nobody_speaks_for_one_that_is_untold():
 )
 def test_work_differs_in_all_but_the_clock_and_the_edited_function(kernel, found):
     before = Trace(work=(Work(EDIT.place, 988, 0, 0, 0, 100), Work(KERNEL, 1, 10, 7, 8, 900)))
-    after = Trace(work=(Work(EDIT.place, 987, 1, 5, 5, 100), kernel))
+    after = Trace(work=(Work(EDIT.place, 987, 1, 0, 5, 100), kernel))
     assert differences(before, after, [EDIT.place]) == pytest.approx(found)

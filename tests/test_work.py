@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from helpers import BIN, FAST, Clone, asv, cli, make_workspace
-from in_process import invoke, one_engine  # noqa: F401
+from in_process import invoke, one_engine, short_runs  # noqa: F401
 
 from torchrec_asv.reach import traces
 from torchrec_asv.reach.survey import Survey
@@ -137,6 +137,33 @@ def test_a_cost_that_lands_in_unedited_code_is_found_by_its_strides(clone):
     assert sorted(verdicts.values()) == ["same", "slower"]
 
 
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("torchrec/debugging.py", "import gc\ngc.set_threshold(900)\n"),
+        (PARTS, SOURCE + "_KEPT = torch.set_flush_denormal(False)\n"),
+    ],
+    ids=["in a new module", "in a value"],
+)
+def test_an_import_that_may_set_any_state_has_the_core_tier_timed(clone, path, text):
+    clone.write(path, text)
+    clone.write("torchrec/__init__.py", f"import {path[:-3].replace('/', '.')}\n")
+    found, *_ = diff(clone, "--minutes", "0", status=2)
+    clone.git("clean", "-qf")
+    assert "core.time_it" in found["left_out"]
+
+
+def test_a_slowdown_that_is_accepted_hides_none_in_the_cases_that_it_spoke_for(clone):
+    edit(clone, "shared", SLOW)
+    _, verdicts, _ = diff(clone, status=1)
+    entries = (f'[[accept]]\ncase = "{name}"\nratio = 99\nreason = "Safer"\n' for name in verdicts)
+    (accepted := clone.workspace / "accepted.toml").write_text("".join(entries))
+    try:
+        assert len(diff(clone, status=1)[1]) == 4
+    finally:
+        accepted.unlink()
+
+
 def test_a_new_base_borrows_the_traces_whose_code_it_has(clone, monkeypatch):
     edit(clone, "unused")
     assert diff(clone, status=3)[1] == {}
@@ -238,8 +265,28 @@ def test_a_carried_value_is_marked_in_export_and_counts_as_no_measurement(clone)
     assert [row["carried_from"] for row in times] == [None, clone.first, clone.first, None]
     assert times[1]["value"] == times[0]["value"]
 
-    invoke("run", f"{clone.first}..HEAD", "--no-carry", cwd=clone.workspace)
-    assert readings(clone, "core.time_it") == [MEASURED] * 4
+
+@pytest.mark.parametrize("command", ["run", "sweep"])
+def test_timing_everything_finds_what_an_earlier_walk_was_blind_to(clone, monkeypatch, command):
+    history(clone, ["unused"], ["in_the_core", SLOW], ["unused"])
+    clone.git("revert", "--no-edit", "HEAD~1")
+    monkeypatch.setattr("torchrec_asv.track.itinerary.survey", lambda *_: Survey())
+    arguments = command, f"{clone.first}..HEAD"
+    assert "Found" not in invoke(*arguments, cwd=clone.workspace).stderr
+    assert invoke(*arguments, "--no-carry", cwd=clone.workspace).stderr.count("Found") == 2
+    assert readings(clone, "core.time_it") == [MEASURED] * 5
+
+
+def test_another_processor_gets_values_of_its_own_and_a_side_branch_is_measured(clone):
+    history(clone, ["unused"], ["unused"])
+    invoke("sweep", f"{clone.first}..HEAD", cwd=clone.workspace)
+    side = clone.git("commit-tree", "-p", clone.first, "-m", "Aside", f"{clone.first}^{{tree}}")
+    elsewhere = {"cwd": clone.workspace, "env": {"TORCHREC_ASV_MACHINE": "other"}}
+    invoke("run", f"{clone.first}..HEAD", **elsewhere)
+    (store,) = (store for store in all_stores(clone.results) if store.machine.name == "other")
+    assert store.readings(clone.git("rev-parse", "HEAD~1"))["core.time_it"].carried_from
+    invoke("run", f"{side}...HEAD", **elsewhere)
+    assert store.readings(side)["core.time_it"].value
 
 
 def test_a_surprise_at_the_tip_is_searched_for_and_the_audit_takes_other_cases_too(
@@ -259,4 +306,6 @@ def test_a_surprise_at_the_tip_is_searched_for_and_the_audit_takes_other_cases_t
     changes = json.loads(done.stdout)["changes"]
     assert {change["commit"] for change in changes} == {culprit}
     assert sorted(change["name"][:6] for change in changes) == ["core.t", "full.S", "full.S"]
-    assert readings(clone, "core.time_it")[5:] == [MEASURED, 5, MEASURED]
+    (store,), line = all_stores(clone.results), clone.git("rev-list", "--reverse", "HEAD").split()
+    values = [store.readings(commit)["core.time_it"].value for commit in line]
+    assert [value > 3 * values[0] for value in values] == [False] * 5 + [True] * 3

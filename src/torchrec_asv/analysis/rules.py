@@ -176,7 +176,7 @@ class Rule:
         return self.on(metric).verdict(ratio) in ("slower", "faster")
 
     def is_worth_pairing(self, before: Reading, after: Reading, metric: Metric) -> bool:
-        """For neighbours in a run. A wrong guess costs only a measurement, so 95% will do."""
+        """For two readings whose difference only costs a measurement, so that 95% will do."""
         if not (ratio := ratio_between(before, after)):
             return _are_apart(before, after)
         return self.on(metric).verdict(ratio) in ("slower", "faster")

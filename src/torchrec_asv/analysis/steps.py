@@ -124,9 +124,3 @@ def _tried(history: History, lines: Iterable[Series]) -> set[tuple[int, int]]:
 
 def _lies_in(inner: tuple[int, int], outer: tuple[int, int]) -> bool:
     return inner != outer and outer[0] <= inner[0] and inner[1] <= outer[1]
-
-
-def failing_from(series: Series) -> list[int]:
-    """The positions at which the case has no value, while their parent has one."""
-    valued = set(series.valued)
-    return [at for at in series.points if at not in valued and at - 1 in valued]

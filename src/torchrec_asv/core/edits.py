@@ -36,7 +36,8 @@ def encloses(outer: Span, inner: Span) -> bool:
 class Edit(Struct, frozen=True):
     """`statements` are the removed and the added ones. `line` is on the head, if it is there.
 
-    `conditions_call` has the names that the conditions of its new branches call.
+    `conditions_call` has the names that the conditions of its new branches call, and `calls` those
+    that any of the statements call.
     """
 
     kind: Kind
@@ -46,6 +47,7 @@ class Edit(Struct, frozen=True):
     statements: tuple[frozenset[Statement], frozenset[Statement]] = (frozenset(), frozenset())
     is_on_both_sides: bool = True
     conditions_call: frozenset[str] = frozenset()
+    calls: frozenset[str] = frozenset()
 
     @property
     def place(self) -> Place:

@@ -64,18 +64,14 @@ class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
         return self.is_failure or self.is_rise != self.higher_is_better
 
 
-class Span(Struct, frozen=True, omit_defaults=True, tag="span"):
-    """A sweep has settled this case for every commit from `first` to `last`.
-
-    `gaps` counts the readings between that had no value. Once one has, it is searched again.
-    """
+class Span(Struct, frozen=True, tag="span"):
+    """A sweep has settled this case for every commit from `first` to `last`."""
 
     name: str
     version: str
     threshold: float
     first: str
     last: str
-    gaps: int = 0
 
 
 class Undecided(Struct, frozen=True, tag="undecided"):

@@ -14,7 +14,7 @@ from torchrec_asv.core.console import plural, say, warn
 from torchrec_asv.core.edits import Miss
 from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.progress import progress
-from torchrec_asv.core.records import Case
+from torchrec_asv.core.records import Case, Status
 from torchrec_asv.diff.excuses import excuse_accepted
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.engine.jobs import check_side
@@ -100,8 +100,8 @@ class _Run:
         self._bench: Bench | None = None
         self._offered: list[Case] = []
         self._plan: Plan | None = None
-        # The cases that ran once on the head, with whether they passed.
-        self._checks: dict[str, bool] = {}
+        # How each case ended that ran once on the head.
+        self._checks: dict[str, Status] = {}
         self._due: dict[str, Case] = {}
         self._tally = Tally()
 
@@ -145,7 +145,7 @@ class _Run:
 
     def _check_head(self, bench: Bench, plan: Plan, cases: Sequence[Case]) -> None:
         """Runs those whose trace has not checked them, such as where a compiler must run."""
-        self._checks = {c.name: True for c in cases if plan.on_head[c.name].is_checked}
+        self._checks = {c.name: "ok" for c in cases if plan.on_head[c.name].is_checked}
         cases = [case for case in cases if case.name not in self._checks]
         jobs = [
             bench.engine.submit(partial(check_side, case=c, target=self._sides[1])) for c in cases
@@ -153,7 +153,7 @@ class _Run:
         with progress("Running them once on the head", len(jobs), bool(jobs)) as advance:
             for case, job in zip(cases, jobs, strict=True):
                 side = job.result()
-                self._checks[case.name] = side.status == "ok"
+                self._checks[case.name] = side.status
                 if side.status == "failed":
                     say(f"{case.name} fails on the head: {side.reason}")
                 advance(1)
@@ -161,26 +161,26 @@ class _Run:
     def _time(self, pair: Pair, plan: Plan) -> None:
         """Where a case gives no answer, the next best takes its place."""
         while True:
-            needed = self._needed(plan)
-            is_settled = any(item.is_regression for item in self._tally.verdicts.values())
-            self._found.is_unfinished = bool(self._unmeasured(needed)) and not is_settled
-            if self._found.is_unfinished:
-                due = self._unmeasured(needed)
-            elif self._choice.all_reached or (is_settled and self._choice.lists_slowdowns):
-                due = self._unmeasured(every_reached(plan, self._offered))
+            if not any(item.is_regression for item in self._tally.verdicts.values()):
+                due = self._unmeasured(self._needed(plan))
+                wants_all = self._choice.all_reached
             else:
+                # An entry may excuse the regressions so far, and none of the others.
                 due = []
+                wants_all = self._choice.lists_slowdowns or bool(self._accepted)
+            if wants_all:
+                due = self._unmeasured([*due, *every_reached(plan, self._offered)])
+            self._found.is_unfinished = bool(due)
             self._due |= {case.name: case for case in due}
             if self._choice.minutes == 0:
-                due = [case for case in due if not self._checks.get(case.name, True)]
+                due = self._unmeasured(self._failing(plan))
             if not due:
                 return
             compare_all(pair, due, self._rule, Policy.GATE, self._tally)
 
     def _needed(self, plan: Plan) -> list[Case]:
         """Lists the cases without which the change has no outcome."""
-        offered = self._offered
-        failing = [case for case in offered if not self._checks.get(case.name, True)]
+        offered, failing = self._offered, self._failing(plan)
         if not self.follows_edits:
             return [*every_reached(plan, offered), *offered]
         if self._rule.gated:  # A count is exact, and any case may be the one in which it rises.
@@ -190,6 +190,12 @@ class _Run:
         chosen = telling(plan, [case for case in offered if case.name not in mute])
         core = [case for case in offered if self._cannot_tell and case.benchmark.tier != "full"]
         return [*failing, *chosen, *core]
+
+    def _failing(self, plan: Plan) -> list[Case]:
+        """Lists those that did not pass on the head, unless they skip as they do on the base."""
+        ended = ((case, self._checks.get(case.name, "ok")) for case in self._offered)
+        stopped = [(case, status) for case, status in ended if status != "ok"]
+        return [c for c, s in stopped if s == "failed" or s != plan.on_base[c.name].status]
 
     def _unmeasured(self, cases: Sequence[Case]) -> list[Case]:
         return list({c.name: c for c in cases if c.name not in self._tally.verdicts}.values())
@@ -230,9 +236,10 @@ class _Run:
 
     def _sort_the_rest(self, plan: Plan, tried: set[str]) -> None:
         found, rest = self._found, [case.name for case in self._offered if case.name not in tried]
-        found.checked = [name for name in rest if self._checks.get(name) and name not in self._due]
-        reached = (name for name in rest if name in self._due or name in plan.contacts)
-        found.left_out = [name for name in reached if name not in found.checked]
+        spoken_for = (name for name in rest if name not in self._due)
+        found.checked = [name for name in spoken_for if self._checks.get(name) == "ok"]
+        unchecked = plan.contacts.keys() - self._checks.keys()
+        found.left_out = [name for name in rest if name in self._due or name in unchecked]
         if self.follows_edits and not found.stacks_differ:
             others = (name for name in rest if name not in plan.contacts)
             found.unchanged = [name for name in others if plan.on_base[name].status == "ok"]

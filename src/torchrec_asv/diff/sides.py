@@ -124,7 +124,7 @@ def compare_all(
             interval = format_interval(ratio.low, ratio.high)
             say(f"{name}: so far {format_ratio(ratio.value)} ({interval})")
 
-    rule = replace(rule, comparisons=len(cases))
+    rule = replace(rule, comparisons=len(tally.verdicts) + len(cases))
     with progress("Measuring", len(cases), is_shown=bool(cases)) as advance:
         for number, comparison in enumerate(pair.compare(cases, rule, policy, note), 1):
             tally.verdicts[comparison.case.name] = comparison

@@ -1,11 +1,9 @@
 """Each case's noise on this kind of machine, as the earlier runs have shown it."""
 
-import threading
-
 import msgspec
 
 from torchrec_asv.analysis.noise import MODEL, Noise, remembered
-from torchrec_asv.core.cache import cache_dir, digest
+from torchrec_asv.core.cache import cache_dir, digest, exclusive
 from torchrec_asv.core.files import write_atomically
 from torchrec_asv.core.records import Case
 
@@ -18,7 +16,6 @@ class NoiseMemory:
 
     def __init__(self, *setting: object) -> None:
         self._path = cache_dir("noise") / f"{digest(setting)}.json" if setting else None
-        self._lock = threading.Lock()
         self._known: dict[str, Noise] = {}
         if self._path and self._path.exists():
             try:
@@ -30,9 +27,9 @@ class NoiseMemory:
         return self._known.get(_key(case), MODEL.unknown)
 
     def learn(self, case: Case, noise: Noise) -> None:
-        with self._lock:
-            self._known[_key(case)] = remembered(noise)
-            if self._path:
+        self._known[_key(case)] = remembered(noise)
+        if self._path:
+            with exclusive(self._path.parent):
                 write_atomically(self._path, msgspec.json.encode(self._known))
 
 

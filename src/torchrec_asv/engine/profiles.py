@@ -164,10 +164,10 @@ def read_habits(
     def on(target: Target) -> Habits:
         with lane.worker(target, case) as worker:
             _, seconds_per_call = worker.call("timing.start", fresh=fresh)
-            seconds = 2 * long_run_seconds(seconds_per_call)
+            seconds = long_run_seconds(seconds_per_call)
             if is_uneven:
                 seconds = max(
-                    seconds, RARE_RUNS * calls_to_follow(seconds_per_call) * seconds_per_call
+                    2 * seconds, RARE_RUNS * calls_to_follow(seconds_per_call) * seconds_per_call
                 )
             worker.timeout += seconds
             calls = Calls(*worker.call("timing.observe", seconds=seconds))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,10 +24,11 @@ from torchrec_asv.report.findings import print_largest
 from torchrec_asv.store.catalog import as_asv_entry
 from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
-from torchrec_asv.track.run import conclude_walk
+from torchrec_asv.track.run import conclude_walk, line_to_the_last
 from torchrec_asv.workspace.workspace import Workspace
 
 ASV_RANGE_WORDS = ("EXISTING", "NEW", "TAGS", "ALL")
+PICKING_WORDS = ("EXISTING", "TAGS", "HASHFILE:")
 QUICK = Sampling(min_pairs=2, max_pairs=2)
 REFUSED = {
     "profile": "--profile: `torchrec-asv explain` and `measure --trace` take its place",
@@ -66,7 +66,11 @@ class _Run:
 
     @property
     def walks(self) -> list[Itinerary]:
-        return [one for one in dict.fromkeys(self.itineraries.values()) if len(one.line) > 1]
+        return [
+            one
+            for one in dict.fromkeys(self.itineraries.values())
+            if one.line[1:] and one.has_steps
+        ]
 
     def is_skipped(self, stored: Reading | None) -> bool:
         if stored is None:
@@ -90,10 +94,11 @@ def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
         warn(f"-a {', '.join(attributes)} is ignored: sampling adapts by itself.")
     if options.get("parallel", 1) != 1:
         warn("--parallel is ignored: nothing is built, and the setting `lanes` shares the cores.")
-    # `asv continuous` gives a list. These and a thinned range are not about each commit's edits.
-    is_picked = isinstance(options.get("range_spec"), list)
+    # `asv continuous` gives a list. Picked commits and a thinned range are not about their edits.
+    spec = options.get("range_spec")
+    is_picked = isinstance(spec, list) or str(spec).startswith(PICKING_WORDS)
     looks_back = not (is_picked or options.get("steps") or options.get("date_period"))
-    commits = _commits(workspace, options.get("range_spec"))
+    commits = _commits(workspace, spec)
     if commits:
         options["range_spec"] = [commit.id for commit in reversed(commits)]
     announce(workspace, commits)
@@ -125,14 +130,12 @@ def run(original: Callable[..., Any], conf: Any, **options: Any) -> Any:
 
 def _stretches(commits: Sequence[Commit]) -> list[list[Commit]]:
     """Splits commits into lines of first parents, each with its oldest first."""
-    left = {commit.id: commit for commit in commits}
     parents = {parent for commit in commits for parent in commit.parents[:1]}
-    lines = []
-    for tip in [commit for commit in left.values() if commit.id not in parents]:
-        line = [left.pop(tip.id)]
-        while line[-1].parents and line[-1].parents[0] in left:
-            line.append(left.pop(line[-1].parents[0]))
-        lines.append(line[::-1])
+    left, lines = dict.fromkeys(commits), []
+    for tip in [commit for commit in left if commit.id not in parents]:
+        lines.append(line_to_the_last([*left, tip]))
+        for commit in lines[-1]:
+            del left[commit]
     return lines
 
 
@@ -153,17 +156,23 @@ def _commits(workspace: Workspace, spec: str | list[str] | None) -> list[Commit]
 
 
 def _new_commits(recorder: Recorder, cases: Sequence[Case]) -> list[str]:
-    """Those after the last that has results. Oldest first, so the same command resumes."""
+    """Those after the last that has results of every case, or else of any.
+
+    They come oldest first, so the same command resumes.
+    """
     workspace = recorder.workspace
     # A commit is no newer for lacking a count that a later release of ours has added.
     cases = [case for case in cases if case.decides] or cases
     new = []
     for branch in workspace.config.get("branches", ["HEAD"]):
         line = workspace.history.log(branch or "HEAD")[::-1]
-        count = len(list(takewhile(lambda commit: not recorder.store.readings(commit.id), line)))
-        stored = [recorder.stored(commit, cases).keys() for commit in line[count : count + 2]]
-        was_interrupted = any(before - last for last, before in pairwise(stored))
-        new += [commit.id for commit in line[: count + was_interrupted]]
+        # A run that was interrupted has measured some cases at later commits, but not all.
+        is_whole = (len(recorder.stored(commit, cases)) == len(cases) for commit in line)
+        has_results = (bool(recorder.store.readings(commit.id)) for commit in line)
+        ends = (
+            at for found in (is_whole, has_results) for at, is_end in enumerate(found) if is_end
+        )
+        new += [commit.id for commit in line[: next(ends, len(line))]]
     return list(dict.fromkeys(reversed(new)))
 
 

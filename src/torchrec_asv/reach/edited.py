@@ -77,14 +77,14 @@ def edits_in(path: str, before: bytes | None, after: bytes | None) -> list[Edit]
         changed["module", MODULE] = differing(old.order(new), new.order(old))
 
     edits = []
-    for key, (removed, added, calls) in changed.items():
+    for key, (removed, added, asked, calls) in changed.items():
         if removed or added:
             if key[1] == MODULE:
                 line = min(statement.span[0] for statement in added or removed)
             else:
                 line = (new if key in new.nodes else old).nodes[key][0].lineno
             is_on_both = key[1] == MODULE or (key in old.nodes and key in new.nodes)
-            edits.append(Edit(*key, path, line, (removed, added), is_on_both, calls))
+            edits.append(Edit(*key, path, line, (removed, added), is_on_both, asked, calls))
     return sorted(edits, key=lambda edit: edit.line)
 
 

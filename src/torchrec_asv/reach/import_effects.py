@@ -8,6 +8,7 @@ from functools import cached_property
 from torchrec_asv.analysis.fingerprint import names_behind
 from torchrec_asv.analysis.outline import outline
 from torchrec_asv.core.edits import Edit
+from torchrec_asv.reach.edited import is_library
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.tree import Tree
@@ -16,6 +17,12 @@ from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
 
 # The statements of an edit that ran, each with its side.
 Ran = frozenset[tuple[int, Span]]
+
+# A value that calls only these sets no state on its way.
+_ONLY_BUILD = {
+    *("bool", "dict", "float", "frozenset", "int", "len", "list", "range", "set", "str", "tuple"),
+    *("auto", "field", "get", "getenv", "getLogger", "lower", "namedtuple", "NewType", "TypeVar"),
+}
 
 
 @dataclass
@@ -33,6 +40,9 @@ class ImportEffects:
     # The files that the head loads, and those that only the base can import.
     loaded: frozenset[str] = frozenset()
     broken: frozenset[str] = frozenset()
+    # The files that a cached trace may load without knowing, and whether a new one sets state.
+    untraced: frozenset[str] = frozenset()
+    loads_an_actor: bool = False
 
     def carriers(self, edit: Edit) -> set[Place]:
         """Gives the values through which a call can feel the edit."""
@@ -45,7 +55,9 @@ class ImportEffects:
         return [edit for edit in self.ran if edit.kind in ("module", "function", "file")]
 
     def may_be_felt_by(self, trace: Trace) -> bool:
-        return any(edit.file in trace.loaded for edit in self.acting)
+        calling = (e for e in self.ran if e.kind == "value" and not e.calls <= _ONLY_BUILD)
+        files = {edit.file for edit in (*self.acting, *calling)}
+        return self.loads_an_actor or not files.isdisjoint(trace.loaded | self.untraced)
 
 
 def places_of(edit: Edit) -> set[Place]:
@@ -66,14 +78,23 @@ def import_effects(
     base: Traces, head: Traces, loaded: Collection[str], edits: Sequence[Edit]
 ) -> ImportEffects:
     """`loaded` has the files that any case imports on the base."""
-    watched = frozenset().union(*map(places_of, edits))
-    if not edits or (
-        all(map(is_inside_a_function, edits)) and watched.isdisjoint(base.run_on_import(loaded))
-    ):
+    if not (edits := [edit for edit in edits if is_library(edit.file, loaded)]):
         return ImportEffects()
+    known = base.on_import(loaded)
+    near = [e for e in edits if e.file in {*loaded, *known.loaded} or not e.file.endswith(".py")]
+    watched = frozenset().union(*map(places_of, near))
+    if all(map(is_inside_a_function, near)) and watched.isdisjoint(known.timed):
+        if base.stack == head.stack:
+            head.keep_import(loaded, known)
+        return ImportEffects()
+    watched = watched.union(*map(places_of, edits))
     jobs = [side.start_import(loaded, watched) for side in (base, head)]
     before, after = (job.result() for job in jobs)
+    head.keep_import(loaded, after)
     effects = ImportEffects(loaded=before.loaded | after.loaded)
+    effects.untraced = effects.loaded.difference(loaded)
+    newcomers = (file for file in after.loaded - before.loaded if file.endswith(".py"))
+    effects.loads_an_actor = any(outline(head.tree.read(file) or b"").effects for file in newcomers)
     effects.broken = frozenset(before.state.keys() - after.state.keys())
     for edit in edits:
         runs = [statements_run(edit, trace, side) for side, trace in enumerate((before, after))]

@@ -14,7 +14,7 @@ from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest
 from torchrec_asv.reach.trace import Questions, Trace, Work
 from torchrec_asv.reach.traces import Traces
-from torchrec_asv.reach.work import differences
+from torchrec_asv.reach.work import OWN_OPERATORS, differences
 from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
 
 # So many of the cases that take one path through the edits are watched on the base too.
@@ -40,8 +40,7 @@ class _Planner:
         self._before = base.of(cases)
         self._after: dict[str, Trace] = {}
         loaded = frozenset().union(*(trace.loaded for trace in self._before.values()))
-        near = [edit for edit in edits if edit.file in loaded or not edit.file.endswith(".py")]
-        self._effects = import_effects(base, head, loaded, near)
+        self._effects = import_effects(base, head, loaded, edits)
         values = self._effects.changed.union(*map(self._effects.carriers, edits))
         names = frozenset(name.rpartition(".")[2] for _, name in values)
         self._questions.append(Questions(self._functions, names))
@@ -50,17 +49,23 @@ class _Planner:
         (base, head), before = self._sides, self._before
         affected = {name for name, trace in before.items() if self._is_affected(trace, head)}
         retraced = [
-            c for c in self._cases if c.name in affected or self._may_differ(before[c.name])
+            case
+            for case in self._cases
+            if case.name in affected or self._may_differ(before[case.name]) or self._is_hidden(case)
         ]
-        self._after = after = head.of(retraced, self._questions[1], before)
+        # One that hung or ran out of memory under the trace would only take as long again.
+        after = {case.name: before[case.name] for case in retraced if before[case.name].transient}
+        due = [case for case in retraced if case.name not in after]
+        self._after = after = after | head.of(due, self._questions[1], before)
         if base.stack == head.stack:
-            head.inherit([case for case in self._cases if case.name not in after], before)
+            traced = {case.name for case in due}
+            head.inherit([case for case in self._cases if case.name not in traced], before)
         plan = Plan([], on_base=before, on_head=after)
         self._note_breaks(plan, retraced)
         self._watch_removed_lines(retraced)
         for case in retraced:
             self._note_change(plan, case, case.name in affected)
-        plan.new = {name for name in plan.contacts if before[name].status != "ok"}
+        plan.new = {name for name in plan.contacts if before[name].status not in ("ok", "failed")}
         self._look_longer(plan)
         failed = (name for name, trace in after.items() if trace.status == "failed")
         if unknown := [name for name in failed if name not in plan.contacts]:
@@ -107,14 +112,15 @@ class _Planner:
         found = differences(before, after, self._functions)
         reading = self._approach(after, 1).reading
         found |= {value: 1.0 for value in sorted(self._effects.changed) if reading(value)}
-        if before.work and not found:
+        if before.work and found.keys() <= {OWN_OPERATORS}:
             # An import that loads no other module costs nothing.
             served = {edit.file for edit in self._edits if edit.kind != "imports"}
             met = {e: c for e, c in met.items() if e.kind != "imports" or e.file not in served}
         is_affected = is_affected or self._is_affected(after, self._sides[0])
         is_unseen = not (before.work and after.work)
         is_untold = (
-            (is_affected and is_unseen and not met)
+            self._is_hidden(case)
+            or (is_affected and is_unseen and not (met and case.metric == "time"))
             # It may have failed through the trace alone, and then nothing is known of it.
             or (benchmark.is_own and after.status == "failed")
             # A user's own figure can be anything, and their peak may lie in any process.
@@ -125,7 +131,7 @@ class _Planner:
                 and (benchmark.is_own or benchmark.tier == "core")
             )
         )
-        if met or found or is_untold or before.status != after.status:
+        if met or found or is_untold or name in plan.broken or before.status != after.status:
             plan.contacts[name], plan.differences[name] = met, found
         if is_untold:
             plan.untold.append(name)
@@ -154,6 +160,13 @@ class _Planner:
 
     def _approach(self, trace: Trace, side: int) -> Approach:
         return Approach(trace, side, self._sides[side].tree, self._effects)
+
+    def _is_hidden(self, case: Case) -> bool:
+        """What a `setup_cache` builds comes from a process that is not traced."""
+        loaded = self._before[case.name].loaded
+        return bool(case.benchmark.setup_cache) and any(
+            is_library_edit(e, loaded) for e in self._edits
+        )
 
     def _may_differ(self, trace: Trace) -> bool:
         """Whether the head may fail, read another value, or run what the base does not lead to."""

@@ -53,6 +53,7 @@ class Difference(NamedTuple):
     removed: frozenset[Statement] = frozenset()
     added: frozenset[Statement] = frozenset()
     conditions_call: frozenset[str] = frozenset()
+    calls: frozenset[str] = frozenset()
 
 
 def differing(old: Sequence[Row], new: Sequence[Row]) -> Difference:
@@ -70,12 +71,17 @@ def differing(old: Sequence[Row], new: Sequence[Row]) -> Difference:
     branches = [row for row in preparing if not isinstance(row.node, ast.Import | ast.ImportFrom)]
     preparing += [row for row in working if branches and _names_a_flag(row, branches, new)]
     demoted = {row.statement: row.statement._replace(role=Role.PREPARES) for row in preparing}
-    calls = (n.func for row in preparing for n in _parts_of(row) if isinstance(n, ast.Call))
     return Difference(
         frozenset(row.statement for row in removed),
         frozenset(demoted.get(row.statement, row.statement) for row in added),
-        frozenset(ast.unparse(function).rpartition(".")[2] for function in calls),
+        _called_in(preparing),
+        _called_in([*removed, *added]),
     )
+
+
+def _called_in(rows: Sequence[Row]) -> frozenset[str]:
+    calls = (n.func for row in rows for n in _parts_of(row) if isinstance(n, ast.Call))
+    return frozenset(ast.unparse(function).rpartition(".")[2] for function in calls)
 
 
 def _names_a_flag(row: Row, branches: Sequence[Row], rows: Sequence[Row]) -> bool:

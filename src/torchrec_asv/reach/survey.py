@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from torchrec_asv.core.cache import cache_dir, digest
+from torchrec_asv.core.cache import cache_dir, digest, exclusive
 from torchrec_asv.core.records import Case
 from torchrec_asv.engine.options import Target
 from torchrec_asv.reach.planning import plan_reach
@@ -40,8 +40,8 @@ def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> S
     plan = plan_reach(before, after, cases, before.tree.edits_to(after.tree))
     # Nothing is known of a case that fails on either side, so its value cannot be carried.
     failing = {name for name, trace in plan.on_head.items() if trace.status == "failed"}
-    mended = {name for name in plan.new if plan.on_head[name].status == "ok"}
-    mended = {name for name in mended if plan.on_base[name].status != "skipped"}
+    ran = (name for name, trace in plan.on_head.items() if trace.status == "ok")
+    mended = [name for name in ran if plan.on_base[name].status in ("failed", "needs_stack")]
     read = Trace(
         variables={name: False for trace in plan.traces for name in trace.variables},
         inputs=tuple(sorted({path for trace in plan.traces for path in trace.inputs})),
@@ -52,6 +52,6 @@ def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> S
         [case.name for case in closest(plan, cases)],
         msgspec.structs.replace(read, surroundings=surroundings.around(read)),
     )
-    if not any(trace.transient for trace in plan.traces):
+    with exclusive(path.parent):
         write_cached(path, found)
     return found

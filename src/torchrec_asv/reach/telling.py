@@ -12,7 +12,7 @@ from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Depth
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.trace import Trace
-from torchrec_asv.reach.work import LEAST_SHARE, PEAK, VALUES, kinship
+from torchrec_asv.reach.work import LEAST_SHARE, OWN_OPERATORS, PEAK, VALUES, kinship
 
 # A case that is timed anyway speaks for a topic, if it has this part of the largest weight.
 NEAR_ENOUGH = 0.5
@@ -40,7 +40,7 @@ def telling(plan: Plan, cases: Sequence[Case]) -> list[Case]:
     picker.add(plan.untold)
     picker.cover_other_work()
     picker.add_second_opinions()
-    picker.add_moved_peaks()
+    picker.cover_memory()
     return picker.picked
 
 
@@ -90,7 +90,9 @@ class _Picker:
         for name in self._timed:
             for topic, weight in self._plan.differences.get(name, {}).items():
                 topics[topic][name] = weight
-        topics.pop(PEAK, None)
+        # The first is for cases of memory, and the second lies in the share of an edit.
+        for topic in (PEAK, OWN_OPERATORS):
+            topics.pop(topic, None)
         for edit, ways in self._meeting.items():
             topics |= {(edit, at): ways[at] for at in (Depth.SETUP, Depth.IMPORT) if ways.get(at)}
         self._cover(topics.values())
@@ -112,9 +114,15 @@ class _Picker:
             if (choices := unlike or others) and self._picked.keys().isdisjoint(choices):
                 self.add([self._heaviest(choices)])
 
-    def add_moved_peaks(self) -> None:
-        moved = (name for name, found in self._plan.differences.items() if PEAK in found)
-        self.add(name for name in moved if name not in self._timed)
+    def cover_memory(self) -> None:
+        """Other operators may hold memory that no tensor shows, so the largest case is weighed."""
+        largest: _Weights = {}
+        for name in (name for name in self._cases if name not in self._timed):
+            if PEAK in (found := self._plan.differences.get(name, {})):
+                self.add([name])
+            if found.keys() - {VALUES}:
+                largest[name] = self._trace(name).peak_bytes
+        self._cover([largest] if largest else [])
 
     def _cover(self, topics: Iterable[_Weights]) -> None:
         for weights in sorted(topics, key=lambda weights: -max(weights.values())):

@@ -78,13 +78,14 @@ class Traces:
     def forget_failures(self) -> None:
         self._failed.clear()
 
-    def run_on_import(self, files: Collection[str]) -> frozenset[Place]:
-        """Gives the functions that importing these modules runs."""
-        if trace := self._known(key := digest(sorted(files))):
-            return trace.timed
-        trace = self.start_import(files, frozenset()).result()
-        self._keep({key: replace(trace, state={})})
-        return trace.timed
+    def on_import(self, files: Collection[str]) -> Trace:
+        """Gives what importing these modules runs and loads."""
+        if not (trace := self._known(digest(sorted(files)))):
+            self.keep_import(files, trace := self.start_import(files, frozenset()).result())
+        return trace
+
+    def keep_import(self, files: Collection[str], trace: Trace) -> None:
+        self._keep({digest(sorted(files)): replace(trace.on_other_lines(), state={})})
 
     def start_import(self, files: Collection[str], watched: frozenset[Place]) -> Future[Trace]:
         """The state that it finds is never stored, since a module may hold a secret."""

@@ -12,13 +12,14 @@ LEAST_SHARE = 0.01
 PEAK_SHARE, PEAK_BYTES = 0.01, 2**18
 # The most that a trace slows a call by. The operators' own times are not slowed.
 HOOK_SLOWDOWN = 5
-SMALL_THINGS, VALUES, PEAK = "small things", "values", "peak"
+SMALL_THINGS, VALUES, PEAK, OWN_OPERATORS = "small things", "values", "peak", "own operators"
 
 
 def differences(before: Trace, after: Trace, edited: Collection[Place]) -> dict[Hashable, float]:
     """Gives each function that does other work, with the part of the call that this concerns.
 
-    Operators that only get other values have one topic together, and so has the peak of memory.
+    Operators that only get other values have one topic together. So have those of the edited
+    functions themselves, and the peak of memory.
     """
     found: dict[Hashable, float] = defaultdict(float)
     if not (before.work and after.work):
@@ -28,10 +29,13 @@ def differences(before: Trace, after: Trace, edited: Collection[Place]) -> dict[
         max(sum(w.nanoseconds for w in trace.work), 1e9 * trace.seconds / HOOK_SLOWDOWN, 1)
         for trace in (before, after)
     ]
-    for place in sorted((before.work_at.keys() | after.work_at.keys()).difference(edited)):
+    for place in sorted(before.work_at.keys() | after.work_at.keys()):
         old, new = (trace.work_at.get(place, Work(place)) for trace in (before, after))
         in_operators = max(old.nanoseconds / totals[0], new.nanoseconds / totals[1])
-        if (old.calls, old.operators, old.form) != (new.calls, new.operators, new.form):
+        if place in edited:
+            if old.form != new.form:
+                found[OWN_OPERATORS] += in_operators
+        elif (old.calls, old.operators, old.form) != (new.calls, new.operators, new.form):
             share = (abs(new.calls - old.calls) + abs(new.operators - old.operators)) / steps
             if old.form != new.form:
                 share = max(share, in_operators)

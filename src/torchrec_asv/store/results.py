@@ -37,10 +37,13 @@ class Store:
 
     def readings(self, commit: str) -> dict[str, Reading]:
         """By case name, and only those that both files hold: these need no measuring."""
+        return {name: found for name, found in self.cells(commit).items() if found.measured_at}
+
+    def cells(self, commit: str) -> dict[str, Reading]:
+        """As `readings`, with bare ones where only asv's file has a result."""
         with self._lock:
             content = asv_format.read_result_file(self._result_file(commit))
-            joined = self._join(content, self._details(content)) if content else {}
-        return {name: reading for name, reading in joined.items() if reading.measured_at}
+            return self._join(content, self._details(content)) if content else {}
 
     def all_readings(self) -> Iterator[tuple[str, dict[str, Reading]]]:
         """Each commit's id and readings, with bare ones where only asv's file has a result."""

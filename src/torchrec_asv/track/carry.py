@@ -1,48 +1,69 @@
 """Giving a commit the value of an earlier one at which a case does the same work."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
 from msgspec.structs import replace
 
 from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.series import History
-from torchrec_asv.analysis.steps import placed, spans_for
+from torchrec_asv.core.console import plural, say
+from torchrec_asv.core.findings import Span
 from torchrec_asv.core.records import Case, Reading
 from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.recorder import Recorder
 
 
-def carry_values(recorder: Recorder, itinerary: Itinerary, history: History) -> int:
-    """Stores the carried values, and returns how many commits have some.
-
-    A value is carried only through steps in which the search has ruled a change out.
-    """
-    cases = recorder.with_companions(itinerary.dense) if itinerary.carries else []
-    level = {case.workload: _level_steps(recorder, history, case) for case in cases if case.decides}
-    sources: dict[str, Reading] = {}
-    commits = 0
-    for commit in itinerary.line if cases else ():
-        measured, stored = recorder.stored(commit, cases), recorder.store.readings(commit.id)
-        carried = []
-        for case in cases:
-            is_same_work = commit.id not in itinerary.changed[case.workload]
-            # A count that was selected alone has no search.
-            is_level = (
-                case.workload not in level or history.position[commit.id] in level[case.workload]
-            )
-            source = sources.pop(case.name, None)
-            if (own := measured.get(case.name)) and own.status == "ok":
-                bare = replace(own, raw=[], raw_wall=[], raw_reference=[])
-                sources[case.name] = replace(bare, carried_from=commit.id)
-            elif source and not own and is_same_work and is_level:
-                sources[case.name] = source
-                carried.append((case, source))
-        commits += bool(carried)
-        if new := [(case, source) for case, source in carried if stored.get(case.name) != source]:
-            recorder.store.save(commit, new)
-    return commits
+@contextmanager
+def then_carrying(recorder: Recorder, itinerary: Itinerary) -> Iterator[None]:
+    """Carries values between the readings that there are, also where measuring is interrupted."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        _carry(recorder, itinerary)
+        raise
+    _carry(recorder, itinerary)
 
 
-def _level_steps(recorder: Recorder, history: History, case: Case) -> set[int]:
-    """Gives the positions that are settled, and at which no change was found."""
-    series, rule = history.current(case.name)[0], Rule(recorder.workspace.threshold).for_case(case)
-    changing = (at for step in placed(history, series.changes) for at in step.stretch)
-    return history.settled(spans_for(series, rule)).difference(changing)
+def _carry(recorder: Recorder, itinerary: Itinerary) -> None:
+    if not itinerary.carries:
+        return
+    line, cases = itinerary.line, recorder.with_companions(itinerary.dense)
+    measured = [recorder.stored(commit, cases) for commit in line]
+    settled = {
+        (span.name, span.first, span.last)
+        for span in recorder.store.searched()
+        if isinstance(span, Span)
+    }
+    carried: dict[int, list[tuple[Case, Reading]]] = defaultdict(list)
+    for case in cases:
+        read = {at: found[case.name] for at, found in enumerate(measured) if case.name in found}
+        rule = Rule(recorder.workspace.threshold).for_case(case)
+        changed = itinerary.changed[case.workload]
+        for low, high in pairwise(read):
+            end = next((at for at in range(low + 1, high + 1) if line[at].id in changed), None)
+            is_settled = (case.name, line[low].id, line[high].id) in settled
+            # Two readings of the same work that differ leave those between unknown.
+            if read[low].status == "ok" and (
+                end or is_settled or _agree(rule, case, read[low], read[high])
+            ):
+                value = replace(read[low], raw=[], raw_wall=[], raw_reference=[])
+                for at in range(low + 1, end or high):
+                    carried[at].append((case, replace(value, carried_from=line[low].id)))
+    for at, values in carried.items():
+        stored = recorder.store.cells(line[at].id)
+        if new := [(c, value) for c, value in values if _gives_way(stored.get(c.name), value)]:
+            recorder.store.save(line[at], new)
+    if carried:
+        say(f"Values are carried to {plural(len(carried), 'commit')}, where the work is the same.")
+
+
+def _agree(rule: Rule, case: Case, before: Reading, after: Reading) -> bool:
+    return after.status == "ok" and not rule.is_worth_pairing(before, after, case.metric)
+
+
+def _gives_way(stored: Reading | None, carried: Reading) -> bool:
+    if not stored or stored.version != carried.version:
+        return True
+    return bool(stored.carried_from) and stored != carried

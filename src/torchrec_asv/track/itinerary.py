@@ -31,6 +31,7 @@ class Itinerary:
         self._recorder = recorder
         self._reads_first = reads_first
         self.line = line
+        self.every_commit = every_commit
         self.selected = list(selected)
         self.others = list(others)
         self.dense = [c for c in selected if every_commit or c.benchmark.tier != "full"]
@@ -48,6 +49,12 @@ class Itinerary:
     def reached(self) -> list[Case]:
         """Lists the other cases that are measured somewhere."""
         return [case for case in self.others if self.stops[case.workload]]
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether any case is read at two of its commits."""
+        starts = (self.first_of(case) for case in self.selected)
+        return bool(self.reached) or any(start != self.line[-1] for start in starts)
 
     def first_of(self, case: Case) -> Commit:
         """Gives the commit from which a selected case is followed."""

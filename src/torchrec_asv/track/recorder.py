@@ -224,7 +224,9 @@ class Recorder:
         sampling = self.sampling
         if timed := task.timed:
             is_closest = (task.commit.id, timed.name) in self.closest
-            sampling = replace(sampling, noise=self.bench.noise.of(timed), is_closest=is_closest)
+            manner = task.pairings[-1][1].manner if task.pairings else None
+            noise = self.bench.noise.of(timed)
+            sampling = replace(sampling, noise=noise, is_closest=is_closest, manner=manner)
         job = partial(
             measure_cases,
             cases=task.due,

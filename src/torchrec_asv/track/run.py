@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from torchrec_asv.core.console import plural, say
+from torchrec_asv.core.console import say
 from torchrec_asv.core.findings import Findings
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
-from torchrec_asv.track.carry import carry_values
+from torchrec_asv.track.carry import then_carrying
 from torchrec_asv.track.follow_up import follow_up
 from torchrec_asv.track.itinerary import Itinerary
 from torchrec_asv.track.recorder import Recorder, announce, open_recorder
@@ -18,9 +18,8 @@ from torchrec_asv.workspace.workspace import Workspace
 def walk_line(recorder: Recorder, itinerary: Itinerary) -> Sweep:
     """Takes the readings that are missing, pins their changes, and carries values between them."""
     sweep = Sweep(recorder, itinerary)
-    sweep.find_changes()
-    if commits := carry_values(recorder, itinerary, sweep.history):
-        say(f"Values are carried to {plural(commits, 'commit')}, where a case's work is the same.")
+    with then_carrying(recorder, itinerary):
+        sweep.find_changes()
     return sweep
 
 
@@ -32,7 +31,7 @@ def conclude_walk(recorder: Recorder, itinerary: Itinerary) -> Findings:
 
 
 def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:
-    line = workspace.history.line(spec)
+    line = line_to_the_last(workspace.history.line(spec))
     announce(workspace, line)
     with open_recorder(workspace) as recorder:
         cases, others = recorder.select(patterns), recorder.others(patterns)
@@ -43,13 +42,23 @@ def run_range(
     workspace: Workspace, spec: str, patterns: Sequence[str], preview: Callable[[], None]
 ) -> Findings:
     """Unlike a sweep, it gives every commit all values, and reads the newest commits first."""
-    line = workspace.history.with_baseline(workspace.history.range(spec))
-    announce(workspace, line)
+    commits = workspace.history.with_baseline(workspace.history.range(spec))
+    announce(workspace, commits)
     with open_recorder(workspace) as recorder:
         cases, others = recorder.select(patterns), recorder.others(patterns)
+        line = line_to_the_last(commits)
         itinerary = Itinerary(recorder, line, cases, others, every_commit=True)
-        measure_missing(recorder, [(commit, itinerary.due(commit)) for commit in line], preview)
+        due = {commit: itinerary.due(commit) for commit in line}
+        measure_missing(recorder, [(c, due.get(c, cases)) for c in commits], preview)
         return conclude_walk(recorder, itinerary)
+
+
+def line_to_the_last(commits: Sequence[Commit]) -> list[Commit]:
+    """Follows the last commit's first parents, as far as they are among the commits."""
+    known, line = {commit.id: commit for commit in commits}, [commits[-1]]
+    while line[-1].parents and line[-1].parents[0] in known:
+        line.append(known[line[-1].parents[0]])
+    return line[::-1]
 
 
 def measure_missing(

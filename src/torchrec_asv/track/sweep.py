@@ -50,23 +50,19 @@ class Sweep:
         self._rule = Rule(recorder.workspace.threshold)
         self._itinerary = itinerary
         commits = itinerary.line
-        recorder.put_on_the_list(recorder.with_companions(itinerary.reached))
         self._history = history = self._load(commits[-1])
         self._line = history.commits
         self._start = min(history.position.get(c.id, len(self._line)) for c in commits)
         self._audited = {case.name: case for case in self._due_for_audit()}
-        others = recorder.with_leaks([*itinerary.reached, *self._audited.values()])
+        if others := [*itinerary.reached, *self._audited.values()]:
+            recorder.put_on_the_list(recorder.with_companions(others))
+            self._history, others = self._load(commits[-1]), recorder.with_leaks(others)
         self._cases = {c.name: c for c in [*itinerary.selected, *others] if c.can_regress}
         self._reach: Coverage | None = None
 
     @property
     def cases(self) -> list[Case]:
         return list(self._cases.values())
-
-    @property
-    def history(self) -> History:
-        """All that is stored by now."""
-        return self._load(self._line[-1])
 
     def find_changes(self) -> None:
         """Walks every stretch that no earlier sweep has settled."""
@@ -81,11 +77,15 @@ class Sweep:
             return range(self._history.position[itinerary.first_of(case).id] + 1, tip + 1)
         stops = [self._history.position[commit] for commit in itinerary.stops[case.workload]]
         stops += [tip] if name in self._audited else []
-        earlier = (at for at in self._valued(name) if at <= min(stops))
+        earlier = (at for at in self._valued(name) if at < min(stops))
         return range(max(earlier, default=min(stops)) + 1, max(stops) + 1)
 
     def _valued(self, name: str) -> list[int]:
         return sorted(at for series in self._history.current(name) for at in series.valued)
+
+    def _is_settled_at(self, name: str, position: int) -> bool:
+        spans = (span for series in self._history.current(name) for span in series.spans)
+        return position in self._history.settled(spans)
 
     def _due_for_audit(self) -> list[Case]:
         """Picks the other cases that fail, and those whose last value is the oldest."""
@@ -93,7 +93,10 @@ class Sweep:
         known = [c for c in self._itinerary.others if self._valued(c.name)]
         read = {c.name: max(at for s in history.current(c.name) for at in s.points) for c in known}
         failing = [case for case in known if read[case.name] > self._valued(case.name)[-1]]
-        behind = sorted((c for c in known if read[c.name] < tip), key=lambda c: read[c.name])
+        behind = [case for case in known if not self._is_settled_at(case.name, tip)]
+        behind.sort(
+            key=lambda case: max((at for at in self._valued(case.name) if at < tip), default=tip)
+        )
         audits_made = len(known) - len(behind)
         return [*failing, *behind[: max(0, AUDITS - audits_made)]]
 
@@ -225,7 +228,7 @@ class Sweep:
 
     def findings(self) -> Findings:
         """All that is stored for the range, from this run or from earlier ones."""
-        history = self.history
+        history = self._load(self._line[-1])
         own = self._series(history)
         steps = [s for series in own for s in self._steps(history, series)]
         steps = [step for step in steps if step.stretch[-1] > self._start]
@@ -274,23 +277,29 @@ class Sweep:
                 yield Gap(series.case.name, *ends, status, series.points[run[0]].reason, debug)
 
     def _unsettled(self, series: Series, wanted: Iterable[int]) -> list[tuple[int, int]]:
-        """The stretches to walk.
-
-        A span counts while both its ends have their readings, and not around a stale reading.
-        """
+        """The stretches to walk. No span counts around a stale reading."""
         rule, left = self._rule.for_case(series.case), set(wanted)
-        for model in self._history.on_every_model(series):
-            read = {self._line[at].id for at, point in model.points.items() if point.measured_at}
-            spans = [s for s in spans_for(model, rule) if {s.first, s.last} <= read]
-            at = self._history.position
-            spans = [
-                s
-                for s in spans
-                if not s.gaps or _gaps_between(model, at[s.first], at[s.last]) >= s.gaps
-            ]
+        stops = self._itinerary.stops[series.case.workload]
+        due = {at for at in map(self._history.position.get, stops) if at is not None}
+        # Whoever asks for each commit's value asks for this machine's.
+        for model in (
+            [series] if self._itinerary.every_commit else self._history.on_every_model(series)
+        ):
+            spans = (s for s in spans_for(model, rule) if self._holds(s, model, due))
             left -= self._history.settled(spans) - _gaps_around(model, self._stale(model))
         runs = groupby(range(len(self._line)), key=left.__contains__)
         return [(run[0] - 1, run[-1]) for is_left, group in runs if is_left and (run := [*group])]
+
+    def _holds(self, span: Span, series: Series, due: set[int]) -> bool:
+        """Its ends must have their readings, and nothing inside may be new to the search."""
+        first, last = (self._history.position.get(end, -1) for end in (span.first, span.last))
+        if not all(at in series.points and series.points[at].measured_at for at in (first, last)):
+            return False
+        inside = range(first + 1, last)
+        if read := [series.points[at] for at in inside if at in series.points]:
+            # A walk leaps over commits that cannot run.
+            return all(point.value is None for point in read)
+        return due.isdisjoint(inside)
 
     def _check_creep(self, search: Search, series: Series, last: Hop) -> int | None:
         """Returns where the first stretch starts for which it could not decide."""
@@ -320,11 +329,15 @@ class Sweep:
         if not search.is_decided(hop.low, hop.high):
             self._leave_open(series, hop.low, hop.high)
             return
-        case, ends = series.case, (self._line[hop.low].id, self._line[hop.high].id)
-        gaps = _gaps_between(series, hop.low, hop.high)
-        span = Span(case.name, case.benchmark.version, search.probe.rule.threshold, *ends, gaps)
-        self._recorder.store.save_findings([], [span])
-        series.spans.append(span)
+        case, threshold = series.case, search.probe.rule.threshold
+        # A span ends at each value, so that one which comes later shows as new.
+        inside = (at for at in series.valued if hop.low < at < hop.high)
+        ids = [self._line[at].id for at in (hop.low, *inside, hop.high)]
+        spans = [
+            Span(case.name, case.benchmark.version, threshold, *ends) for ends in pairwise(ids)
+        ]
+        self._recorder.store.save_findings([], spans)
+        series.spans += spans
 
     def _leave_open(self, series: Series, low: int, high: int) -> None:
         case, first, last = series.case, self._line[low].id, self._line[high].id
@@ -341,10 +354,6 @@ class Sweep:
             series.add_change(change)
             where = f"{change.since[:8]}.." * (change.kind != "commit") + change.commit[:8]
             say(f"Found {format_size(change)} in {change.name} at {where}")
-
-
-def _gaps_between(series: Series, low: int, high: int) -> int:
-    return sum(low < at < high and point.value is None for at, point in series.points.items())
 
 
 def _gaps_around(series: Series, positions: Iterable[int]) -> set[int]:

@@ -26,7 +26,9 @@ ROWS = 2**14
 # Each fork adds to a bank of its own, or one rank would now and then undo what another added.
 BANKS = 8
 CALLS, OPERATORS, FORM, DATA, NANOSECONDS = COLUMNS = range(5)
-_BANK = ROWS * len(COLUMNS)
+# A bank ends with a row that only holds the peak.
+_PEAK = ROWS * len(COLUMNS)
+_BANK = _PEAK + len(COLUMNS)
 # Ids and lengths steer a kernel, so much of them is read. Of other numbers, a sample will do.
 MOST_ID_BYTES, MOST_OTHER_BYTES = 2**15, 2**9
 _PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
@@ -37,7 +39,7 @@ class Ledger:
     """Keeps a page of sums for each of the `phases`. Operators count only in a main thread."""
 
     def __init__(self, phases: tuple[int, ...]) -> None:
-        size = 8 * (BANKS * _BANK + 1)
+        size = 8 * BANKS * _BANK
         self._pages = {phase: memoryview(mmap.mmap(-1, size)).cast("Q") for phase in phases}
         self._page: memoryview | None = None
         self._mode: TorchDispatchMode | None = None
@@ -76,15 +78,18 @@ class Ledger:
 
     def sums(self, place: Place, *phases: int) -> list[int]:
         row, pages = _row(place), [self._pages[phase] for phase in phases]
-        return [sum(sum(page[row + at : -1 : _BANK]) for page in pages) for at in COLUMNS]
+        return [sum(sum(page[row + at :: _BANK]) for page in pages) for at in COLUMNS]
 
     def peak_bytes(self, *phases: int) -> int:
-        """Gives the most that the tensors of the watched operators held at once in a process."""
-        return max(self._pages[phase][-1] for phase in phases)
+        """Gives the most that the tensors of the watched operators held at once, over all forks."""
+        return max(sum(self._pages[phase][_PEAK::_BANK]) for phase in phases)
 
     def are_alike(self, phase: int, other: int) -> bool:
-        width, pages = len(COLUMNS), (self._pages[phase], self._pages[other])
-        return all(pages[0][at:-1:width] == pages[1][at:-1:width] for at in (CALLS, FORM, DATA))
+        """The peak is left out, since a first output may still be alive."""
+        one, two = self._pages[phase], self._pages[other]
+        starts = (bank * _BANK + at for bank in range(BANKS) for at in (CALLS, FORM, DATA))
+        columns = (slice(start, start + _PEAK, len(COLUMNS)) for start in starts)
+        return all(one[column] == two[column] for column in columns)
 
     def _run(self, operator: Any, given: Any, named: Any) -> Any:
         started = time.perf_counter_ns()
@@ -112,7 +117,7 @@ class Ledger:
         if not (operator.is_view or operator._schema.is_mutable):
             for tensor in filter(_is_plain, _leaves([output])):
                 self._hold(tensor.untyped_storage())
-            page[-1] = max(page[-1], self._live_bytes)
+            page[self._bank + _PEAK] = max(page[self._bank + _PEAK], self._live_bytes)
         return output
 
     def _hold(self, storage: Any) -> None:
