@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -71,8 +72,8 @@ def run_shows_our_reading_and_writes_nothing_itself(scene):
         with_companions=list,
         put_on_the_list=list,
         stored=lambda commit, cases: {},
-        latest={BUILD.name: SimpleNamespace(seconds=1)},
-        measure=lambda work: [(c, [(BUILD, store.readings(c.id)[BUILD.name])]) for c, _ in work],
+        notes=defaultdict(lambda: (1, "")),
+        measure=lambda work: ((c, [(BUILD, store.readings(c.id)[BUILD.name])]) for c, _ in work),
     )
     scene.monkeypatch.setattr(run, "open_recorder", lambda *_, **__: nullcontext(recorder))
     before = stored_files(scene)

@@ -177,6 +177,12 @@ class Recorder:
             reading = to_reading(case, measured, anchor, {anchor: 1e-3, "": 1e-4}, MEASURED_AT)
             self.store.save(self.commits[position], [(case, reading)])
 
+    def carry(self, case, source, position, when=MEASURED_AT):
+        origin = self.commits[source].id
+        reading = self.store.readings(origin)[case.name]
+        copy = replace(reading, carried_from=origin, measured_at=when)
+        self.store.save(self.commits[position], [(case, copy)])
+
     def found(self, case, position, ratio, since=None, **fields):
         usual = {
             "kind": "commit" if since is None else "range",

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import cli, make_workspace
 from msgspec.structs import replace
-from site_fixtures import BUILD, TO_DICT, Project
+from site_fixtures import BUILD, MEASURED_AT, TO_DICT, Project
 
 from torchrec_asv.analysis.culprits import find_culprits
 from torchrec_asv.core.records import Calibration
@@ -111,6 +111,21 @@ def test_two_copies_that_measured_two_versions_merge_into_both(project, tmp_path
     project.line().record(edited(project, BUILD), [3, 3])
     merge_results(theirs, results)
     assert measured(project.workspace) == [(1, [0, 1]), (0, [0, 1])]
+
+
+@pytest.mark.parametrize("carried_in", ["ours", "theirs"])
+def test_a_merge_keeps_a_measurement_over_a_later_carried_value(project, tmp_path, carried_in):
+    results, theirs = project.root / "results", tmp_path / "theirs"
+    for side in ("theirs", "ours"):
+        line = project.line()
+        line.record(BUILD, [1, 2])
+        if side == carried_in:
+            line.carry(BUILD, 0, 1, when=MEASURED_AT + 1)
+        if side == "theirs":
+            shutil.move(results, theirs)
+    merge_results(theirs, results)
+    reading = project.line().store.readings(project.commits[1].id)[BUILD.name]
+    assert (reading.carried_from, reading.value) == ("", pytest.approx(2e-4, rel=0.01))
 
 
 def test_asv_rm_removes_every_version_for_good(project):

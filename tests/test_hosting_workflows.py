@@ -219,3 +219,19 @@ def test_the_default_source_is_where_this_copy_came_from(fork, tmp_path):
     subprocess.run(["git", "remote", "set-url", "origin", URL], cwd=fork, check=True)
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=fork, text=True).strip()
     assert default(fork.as_uri()) == f"git+{URL}@{head}"
+
+
+def test_only_the_night_saves_traces_and_a_pull_request_restores_them(written):
+    found = {
+        (path.name, step["uses"].split("@")[0])
+        for path in written
+        for job in load(path)["jobs"].values()
+        for step in job.get("steps", [])
+        if step.get("with", {}).get("path") == ".torchrec-asv-cache/traces"
+    }
+    (nightly,) = {path.name for path in written if "nightly" in path.name}
+    assert found == {
+        (nightly, "actions/cache/restore"),
+        (nightly, "actions/cache/save"),
+        (Path(MEASURING_WORKFLOW).name, "actions/cache/restore"),
+    }

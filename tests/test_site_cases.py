@@ -102,6 +102,21 @@ def test_many_raw_readings_come_a_page_at_a_time(page, long):
     expect(page.locator("details output")).to_have_text("101 to 120 of 120")
 
 
+def test_a_chart_marks_a_carried_value_and_names_where_it_was_measured(page, tmp_path):
+    project = Project(tmp_path, 4, tags={0: "v0"})
+    line = project.line()
+    line.record(BUILD, {0: 1, 3: 1})
+    line.carry(BUILD, 0, 1)
+    line.carry(BUILD, 0, 2)
+    visit(page, project.write_pages(), "cases/*")
+    expect(page.locator("[data-legend]")).to_contain_text("no dot: carried")
+    page.locator(".chart").press("End")
+    expect(page.locator(".readout")).to_contain_text("#103")
+    expect(page.locator(".readout")).not_to_contain_text("carried")
+    page.locator(".chart").press("ArrowLeft")
+    expect(page.locator(".readout")).to_contain_text(re.compile("carried from v0.*#102"))
+
+
 def test_runners_that_take_turns_give_one_line(page, hosted):
     visit(page, hosted, "cases/*")
     legend = page.locator("[data-legend] > *")

@@ -1,6 +1,7 @@
 """`asv run`, and `asv continuous` through it, on our engine and our store."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ from torchrec_asv.report.failures import debug_note
 from torchrec_asv.report.findings import print_largest
 from torchrec_asv.store.catalog import as_asv_entry
 from torchrec_asv.track.itinerary import Itinerary
-from torchrec_asv.track.recorder import Recorder, announce, open_recorder
+from torchrec_asv.track.recorder import Measured, Recorder, announce, open_recorder
 from torchrec_asv.track.run import conclude_walk, line_to_the_last
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -49,10 +50,14 @@ class _Run:
     skip_failed: bool
     # By the ids of the commits that asv goes through.
     itineraries: dict[str, Itinerary] = field(default_factory=dict)
+    due: dict[str, list[Case]] = field(default_factory=dict)
+    taken: dict[str, dict[str, Reading]] = field(default_factory=lambda: defaultdict(dict))
+    # It runs ahead of asv, so that no lane waits for the last case of a commit.
+    arriving: Iterator[tuple[Commit, Measured]] = field(default_factory=lambda: iter(()))
 
     def plan(self, ids: Sequence[str]) -> None:
         recorder, history = self.recorder, self.recorder.workspace.history
-        commits = list(map(history.commit, ids))
+        commits = list(dict.fromkeys(map(history.commit, ids)))
         # What is not stored can be neither carried nor searched.
         for own in [[commit] for commit in commits] if recorder.is_dry else _stretches(commits):
             line = history.with_baseline(own) if self.looks_back and not recorder.is_dry else own
@@ -63,6 +68,22 @@ class _Run:
             )
             recorder.put_on_the_list(recorder.with_companions(itinerary.reached))
             self.itineraries |= {commit.id: itinerary for commit in own}
+        for commit in commits:
+            needed = self.itineraries[commit.id].due(commit)
+            stored = recorder.stored(commit, needed)
+            self.due[commit.id] = [c for c in needed if not self.is_skipped(stored.get(c.name))]
+        self.arriving = recorder.measure([(commit, self.due[commit.id]) for commit in commits])
+
+    def readings_at(self, commit: Commit) -> dict[str, Reading]:
+        """Waits until all that is due there is measured."""
+        due, taken = self.due[commit.id], self.taken[commit.id]
+        with progress(f"Measuring {commit.label}", len(due)) as advance:
+            advance(len(taken))
+            while len(taken) < len(due):
+                at, measured = next(self.arriving)
+                self.taken[at.id] |= {case.name: reading for case, reading in measured}
+                advance(len(measured) if at == commit else 0)
+        return taken
 
     @property
     def walks(self) -> list[Itinerary]:
@@ -234,17 +255,10 @@ def run_benchmarks(
     state = _current.get()
     recorder = state.recorder
     commit = recorder.workspace.history.commit(results.commit_hash)
-    needed = state.itineraries[commit.id].due(commit)
-    stored = recorder.stored(commit, needed)
-    due = [case for case in needed if not state.is_skipped(stored.get(case.name))]
-    fresh: dict[str, Reading] = {}
     log.flush()
-    with progress(f"Measuring {commit.label}", len(due)) as advance:
-        for _, measured in recorder.measure([(commit, due)]):
-            fresh |= {case.name: reading for case, reading in measured}
-            advance(len(measured))
-    if not needed:
-        log.info("Nothing to time: its values are carried from a commit that does the same work.")
+    due, fresh = state.due[commit.id], state.readings_at(commit)
+    if not state.itineraries[commit.id].due(commit):
+        log.info("Nothing to time: no case does other work here than at the commit before.")
     for _ in benchmarks:
         log.step()
     for benchmark in {case.benchmark.name: case.benchmark for case in due}.values():
@@ -254,7 +268,7 @@ def run_benchmarks(
             results.add_result(
                 benchmarks[benchmark.name],
                 _as_asv_result(readings),
-                duration=sum(recorder.latest[case.name].seconds for case in cases),
+                duration=sum(recorder.notes[commit.id, case.name][0] for case in cases),
             )
             if benchmark.method == benchmark.name or options["show_stderr"] or _is_alone(benchmark):
                 log.info(benchmark.name, reserve_space=True)
@@ -270,7 +284,7 @@ def _log_reason(case: Case, reading: Reading, commit: Commit, with_output: bool)
     # A count fails with its time, and for the same reason.
     if reading.status in ("failed", "needs_stack") and (case.decides or _is_alone(case.benchmark)):
         if with_output:
-            output = _current.get().recorder.latest[case.name].head.output
+            _, output = _current.get().recorder.notes[commit.id, case.name]
             log.error("\n".join(map(printable, output.splitlines())))
         log.info(debug_note(debug_command(case, commit.id[:12])))
 

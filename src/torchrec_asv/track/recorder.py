@@ -69,8 +69,8 @@ class Recorder:
             machine = msgspec.structs.replace(machine, name=name)
         self.store = Store(self.workspace.results, machine, current_epoch(bench))
         self._anchors = Anchors(self.workspace, self.store)
-        # By case. It has what is not stored: the output of a failure, and how long it all took.
-        self.latest: dict[str, Measurement] = {}
+        # By commit and case, what is not stored: how long it took, and the output of a failure.
+        self.notes: dict[tuple[str, str], tuple[float, str]] = {}
         # The ids of commits, each with a case that comes closest to one of its edits.
         self.closest: set[tuple[str, str]] = set()
         self._listed: set[str] = set()
@@ -254,7 +254,7 @@ class Recorder:
 
     def _reading(self, task: _Task, case: Case) -> Reading:
         measured, calibrations = task.results[case.name], self.store.calibrations(case)
-        self.latest[case.name] = measured
+        self.notes[task.commit.id, case.name] = measured.seconds, measured.head.output
         noise = self.bench.noise.of(case)
         reading = to_reading(case, measured, task.anchor, calibrations, int(time.time()), noise)
         if measured.ratios:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from .state import tree_modules
+from .tracer import is_importing
 
 _inside: Counter[str] = Counter()
 # The modes that have been pretended so far, and the compilers that were passed over.
@@ -51,7 +52,8 @@ class _Compiled(torch.nn.Module):
 
 
 def _script(code: Any, *_: Any, **__: Any) -> Any:
-    skipped.add("script")
+    if not is_importing(sys._getframe()):  # Any case that is timed compiles those for real.
+        skipped.add("script")
     return _pretending("script", code)
 
 

@@ -101,7 +101,8 @@ class Ledger:
         nanoseconds, data = time.perf_counter_ns() - started, 0
         form: list[object] = [operator.__name__]
         # A view reads nothing, and a collective may still be filling its buffer.
-        reads = not operator.is_view and "c10d" not in operator.namespace
+        is_view = operator.is_view or operator.__name__.startswith("set_")
+        reads = not is_view and "c10d" not in operator.namespace
         # The inputs are read afterwards, since one that was only a buffer held anything before.
         for value in _leaves([*given, *named.values()]):
             if isinstance(value, _SCALARS):

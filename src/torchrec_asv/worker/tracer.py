@@ -142,7 +142,7 @@ class Tracer:
             place = place_in_tree(code)
             if place and place[1] == MODULE:
                 self._note(SETUP, "module", place[0])
-            if place and phase == SETUP and _is_importing(frame):
+            if place and phase == SETUP and is_importing(frame):
                 return None  # Which case happens to import a module says nothing about it.
             if place:
                 self._note(phase, "place", *place)
@@ -182,7 +182,7 @@ class Tracer:
 
         def enter(frame: FrameType) -> Any:
             nonlocal started
-            if place and not self._of_import and _is_importing(frame):
+            if place and not self._of_import and is_importing(frame):
                 return None
             if index is not None:
                 if not depths[index]:
@@ -216,7 +216,7 @@ def _file_of(module: dict[str, Any] | None) -> str:
     return ANYWHERE if roots.rank_of(file) else file.removeprefix(f"{roots.tree()}/")
 
 
-def _is_importing(frame: FrameType | None) -> bool:
+def is_importing(frame: FrameType | None) -> bool:
     """Whether a library is being imported. What a benchmark's module builds is its `setup`."""
     module = ""
     while frame and frame.f_code.co_name != "_find_and_load":
