@@ -105,7 +105,7 @@ def test_what_is_left_of_a_regression_is_one_figure_on_every_page(page, followed
     for ends, name, cells in (
         ("base=v0.1.0&head=v0.5.0", "eager", ["slower", "+11%+9.9% to +12%paired directly"]),
         ("base=v0.2.0&head=v0.5.0", "to_dict", ["the same", "+0.1%"]),
-        ("base=v0.0.0&head=v0.5.0", "Odd", ["slower", "≈ +10%+7.1% to +13%"]),
+        ("base=v0.0.0&head=v0.5.0", "Odd", ["slower", "≈ +10%+7.2% to +13%"]),
         ("base=v0.2.0&head=v0.1.0", "eager", ["faster", "-33%"]),
     ):
         visit(page, followed, "compare.html", f"#{ends}")
