@@ -1,5 +1,6 @@
 import random
 import time
+import traceback
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
@@ -68,7 +69,12 @@ def main(
             print(f"{name}, {state}: {check.run.__doc__}", flush=True)
             started = time.monotonic()
             with scratch_dir() as folder, bursty_load(state == "bursty", seed):
-                check.run(rig := Rig(folder, f"{seed} {name} {state}"), count or check.trials)
+                rig = Rig(folder, f"{seed} {name} {state}")
+                try:
+                    check.run(rig, count or check.trials)
+                except Exception:  # The checks after it still run.
+                    traceback.print_exc()
+                    rig.require(False, "the check runs to its end")
             print(f"  drawn again: {rig.redraws}; {time.monotonic() - started:.0f} s", flush=True)
             failed += [f"{name}, {state}: {claim}" for claim in rig.failed]
     print(f"Claims that failed: {len(failed)}", *failed, sep="\n  ")

@@ -74,7 +74,7 @@ def _timed_functions(rig: Rig, commit: str) -> list[Place]:
         cases = [case for case in bench.select([], False, "full") if case.decides]
         traces = Traces(bench, target).of(cases)
     reached = Counter(place for trace in traces.values() for place in trace.places)
-    timed = (c for c in cases if c.metric == "time" and "timeraw" not in c.name)
+    timed = (c for c in cases if c.metric == "time" and not c.benchmark.is_raw)
     entered = {place for case in timed for place in traces[case.name].timed}
     return sorted(p for p in entered if reached[p] <= MOST_CASES and "<" not in p[1])
 

@@ -16,6 +16,7 @@ from ._kjt import new_kjt
 from ._modes import translated
 
 only_counts = LOCAL
+runs_once = True
 
 
 class _ByKey(torch.nn.Module):

@@ -111,6 +111,7 @@ class FirstStep(_Job):
 
     params = [[8], [1000], [32], [64], [5], [4], ["sparse_dist"]]
     number = 1
+    runs_once = True
 
     def setup(self, *params: Any) -> None:
         self.build(True, *params)

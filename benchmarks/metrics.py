@@ -58,6 +58,7 @@ class Build(_Metrics):
     """At start-up, each metric registers its states and windows for each task."""
 
     params = [["all"], [1], [512], [5], [8]]
+    runs_once = True
 
     def setup(self, *params: Any) -> None:
         self.sizes, self.kind = Sizes(*params), _module_type()

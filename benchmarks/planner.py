@@ -13,6 +13,7 @@ from ._ebc import bag_configs
 from ._inputs import Table
 
 only_counts = LOCAL
+runs_once = True
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from ._counts import LOCAL
 from .planner import Plan as _Plan
 
 only_counts = LOCAL
+runs_once = True
 
 _PROPOSERS = {
     "greedy": "GreedyProposer",

@@ -9,6 +9,7 @@ from ._compat import find, require_package
 from ._counts import LOCAL
 
 only_counts = LOCAL
+runs_once = True
 
 
 class DryRun:

@@ -16,6 +16,7 @@ from ._ec import empty_collection
 from ._inputs import DEVICE, uniform_model
 
 only_counts = DISTRIBUTED
+runs_once = True
 
 
 class Tables:

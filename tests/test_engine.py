@@ -17,7 +17,7 @@ from torchrec_asv.engine import faults
 from torchrec_asv.engine.faults import MachineFault
 from torchrec_asv.engine.jobs import measure_cases
 from torchrec_asv.engine.known_suites import discovery_key
-from torchrec_asv.engine.lane import Lane
+from torchrec_asv.engine.lane import PRIMED_BYTES_KEPT, Lane
 from torchrec_asv.engine.limits import MemoryLimit
 from torchrec_asv.engine.options import Options, Sampling
 from torchrec_asv.history.releases import RELEASES
@@ -68,6 +68,20 @@ def test_a_cached_result_is_never_timed_and_a_short_call_is_looped(bench):
 def test_memory_is_what_the_call_adds(bench):
     eight, sixteen, stray = values(measure(bench, "own.Memory"))
     assert (round(eight / MB), round(sixteen / MB), stray) == (8, 16, 1_000_000)
+
+
+def test_the_primed_case_that_was_used_least_lately_gives_way(bench):
+    old, middle, new = bench.select(["own.Memory"], kernels=False)
+    target = bench.workspace.reference
+
+    def use_all(lane):
+        primed = {case.name: lane.primed(target, case) for case in (old, middle, new, old)}
+        for one in primed.values():
+            one.bytes = 0.4 * PRIMED_BYTES_KEPT
+        lane.end_job()
+        return [one.worker.is_alive for one in primed.values()]
+
+    assert bench.engine.submit(use_all).result() == [True, False, True]
 
 
 def test_sleeping_counts(bench):

@@ -55,6 +55,17 @@ def test_a_case_that_keeps_nothing_takes_one_window():
     assert watch(lambda calls: 0, 0.1).find_leak(sees_rare_calls=True) == (0, [2])
 
 
+def test_three_long_windows_are_enough_also_after_a_short_one():
+    job = SimpleNamespace(calls=0, now=0)
+
+    def step():
+        job.calls += 1
+        job.now += 0.04 if job.calls <= 2 else 0.03
+
+    found = Watch(step, lambda: 80_000 * job.calls, lambda: job.now).find_leak(True)
+    assert found == (80_000, [2, 300, 300, 300])
+
+
 def test_a_huge_leak_is_not_followed_until_memory_runs_out():
     found = watch(lambda calls: 10**8 * calls, 0.03).find_leak(sees_rare_calls=True)
     assert found.bytes_per_call == 10**8
@@ -121,17 +132,23 @@ def test_only_a_steady_rise_is_growth(seed):
     assert rise(lambda turn: 1 + min(turn, 60) / 300) == 0
 
 
-def closest(seconds, habit, spread):
+def closest(seconds, habit, spread, case=TIMED):
     lane = SimulatedLane(lambda *_: seconds, spread, seed=0, cores={0})
     lane.habit = lambda target, call: habit(lane, call) if target == "head" else 1
     lane.is_own_work, lane.swing = True, 0
-    return time_case(lane, TIMED, "head", "base", Sampling(is_closest=True)), lane
+    return time_case(lane, case, "head", "base", Sampling(is_closest=True)), lane
 
 
 @pytest.mark.parametrize("every", [100, 300])
 def test_every_pair_of_the_closest_case_meets_a_stall(every):
     measured, _ = closest(0.012, lambda _, call: 1 if call % every else 1 + every / 10, 0.002)
     assert measured.ratios == pytest.approx([1.1] * len(measured.ratios), rel=0.02)
+
+
+def test_what_a_job_does_once_is_not_followed_for_rare_calls():
+    once = Case(replace(TIMED.benchmark, runs_once=True), ())
+    lanes = [closest(0.03, lambda *_: 1, 0.002, case)[1] for case in (once, TIMED)]
+    assert lanes[0].now < 300 * 0.03 < lanes[1].now / 2
 
 
 def test_one_blow_of_the_host_does_not_make_every_pair_that_long():

@@ -130,6 +130,27 @@ def test_a_wrong_output_shows_before_anything_is_timed_in_a_case_that_others_spe
     assert said.index("fails on the head") < said.index("[1/1]")
 
 
+def test_a_call_after_its_own_setup_is_checked_without_another_run(clone, tmp_path):
+    log, path = tmp_path / "setups", clone.workspace / "benchmarks" / "once.py"
+    path.write_text(
+        "from torchrec import parts\ncounts, number = False, 1\n"
+        f"def setup():\n    open({str(log)!r}, 'a').write('x')\n"
+        "def time_it():\n    return parts.shared()\n"
+        "def check_output(output):\n    assert output < 10**7\n"
+    )
+    try:
+        edit(clone, "shared")
+        assert "once.time_it" in diff(clone, "--minutes", "0", status=2)[0]["checked"]
+        log.write_text("")
+        edit(clone, "shared", "_ = 1")
+        diff(clone, "--minutes", "0", status=2)
+        assert log.read_text() == "xx"
+        edit(clone, "shared", "return 10**8")
+        assert diff(clone, "--minutes", "0", status=1)[1] == {"once.time_it": "failed"}
+    finally:
+        path.unlink()
+
+
 def test_a_cost_that_lands_in_unedited_code_is_found_by_its_strides(clone):
     clone.replace(PARTS, "torch.ones(512, 512)", "torch.ones(512, 512).t()")
     _, verdicts, _ = diff(clone, status=1)

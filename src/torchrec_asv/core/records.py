@@ -55,6 +55,7 @@ class Benchmark(Struct, frozen=True, kw_only=True):
 
     `counts` says whether it is profiled in its own process. `only_counts` narrows its series.
     `can_leak` says whether its processes are watched for leaks. `threshold` is in percent.
+    What a job `runs_once`, such as sharding its model, has no rare calls to look for.
     `script` has the words that name a user's script on the command line.
     """
 
@@ -78,6 +79,7 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     can_leak: bool = False
     threshold: Annotated[float, Meta(gt=0)] | None = None
     higher_is_better: bool = False
+    runs_once: bool = False
     is_own: bool = False
     script: list[str] = []
     is_one_shot: bool = False
@@ -91,6 +93,11 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     def needs_every_core(self) -> bool:
         """Ranks that are only weighed can share one."""
         return self.all_cores and self.unit != "bytes"
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether each call starts a new interpreter."""
+        return self.method.rpartition(".")[2].startswith("timeraw")
 
     @property
     def counted(self) -> list[Metric]:

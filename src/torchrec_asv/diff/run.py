@@ -135,7 +135,8 @@ class _Run:
     def _make_plan(self, bench: Bench) -> Plan:
         if not self._edits:
             return Plan([])
-        base, head = (Traces(bench, *side) for side in zip(self._sides, self._trees, strict=True))
+        base = Traces(bench, self._sides[0], self._trees[0])
+        head = Traces(bench, self._sides[1], self._trees[1], checks=True)
         traced = [case for case in self._offered if case.benchmark.tier != "stack"]
         with progress("Finding the cases that reach the edits"):
             plan = plan_reach(base, head, traced, self._edits)

@@ -150,7 +150,7 @@ def read_side(lane: Lane, case: Case, target: Target) -> Side:
 
 def _read_sides(lane: Lane, case: Case, targets: Sequence[Target]) -> list[Side]:
     if case.metric == "leaked_bytes":
-        return _read_leaks(lane, case, targets, sees_rare_calls=True)
+        return _read_leaks(lane, case, targets, sees_rare_calls=not case.benchmark.runs_once)
     sides = [_read_once(lane, case, target) for target in targets]
     if case.metric == "track" and case.benchmark.is_own:
         _repeat_what_varies(sides, lane, case, targets)

@@ -68,4 +68,4 @@ class Sampling:
 
     def sees_rare_calls(self, case: Case) -> bool:
         """A user's script stands for their job, whatever was edited."""
-        return self.is_closest or bool(case.benchmark.script)
+        return (self.is_closest or bool(case.benchmark.script)) and not case.benchmark.runs_once

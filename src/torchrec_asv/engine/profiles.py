@@ -51,7 +51,7 @@ def why_slower(
     operators = [Operators(), Operators()]
     # Compiled code may refuse to show its operators. Their time then stays with its lines.
     with suppress(CaseError):
-        if not case.benchmark.method.rpartition(".")[2].startswith("timeraw"):
+        if not case.benchmark.is_raw:
             found = _on_both(lane, case, targets, "operators.by_line", fresh=fresh)
             operators = msgspec.convert(found, list[Operators])
     read, is_edited = _sources(

@@ -138,7 +138,7 @@ class _Planner:
 
     def _look_longer(self, plan: Plan) -> None:
         """What a few calls did not run, every 100th may."""
-        due = closest(plan, self._cases)
+        due = [case for case in closest(plan, self._cases) if not case.benchmark.runs_once]
         for side, traces in ((1, self._after), (0, self._before)):
             asked = [case for case in due if _left_some_out(plan, case, side)]
             known = {case.name: plan.contacts[case.name] for case in asked}

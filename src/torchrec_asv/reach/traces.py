@@ -33,10 +33,13 @@ NOTHING_MORE = Questions()
 
 
 class Traces:
-    """The traces of one target."""
+    """The traces of one target. If it `checks`, a trace of changed code checks the output too."""
 
-    def __init__(self, bench: Bench, target: Target, tree: Tree | None = None) -> None:
+    def __init__(
+        self, bench: Bench, target: Target, tree: Tree | None = None, checks: bool = False
+    ) -> None:
         self._bench = bench
+        self._checks = checks
         self._target = target
         self._surroundings = surroundings_of(bench)
         self.stack = target.stack
@@ -55,22 +58,22 @@ class Traces:
 
         `before` has those of a tree that this one differs from in what the cases run. Then no
         other tree's trace is trusted, and a case that did nothing rare there is followed briefly.
-        Its output is checked too, where the trace can do that.
         """
         if before is None:
             self._borrow(cases)
-        found, jobs = {}, {}
-        for case in cases:
+        found, jobs, checks = {}, {}, self._checks and bool(before)
+        # New interpreters and ranks take the longest. Started last, they would leave lanes idle.
+        for case in sorted(cases, key=_is_quick):
             # Nothing is known of a user's code, and scripts often do more at every 100th step.
             asked = questions._replace(is_long=questions.is_long or case.benchmark.is_own)
             known = self._known(key := trace_key(self._bench, case))
             if known and known.answers(asked):
                 found[key] = known
             elif key not in jobs:
-                length = _length(asked, known or (before or {}).get(case.name))
+                length = _length(case, asked, known or (before or {}).get(case.name))
                 # Nothing is timed, so a case with ranks can share the machine.
                 jobs[key] = self._start(
-                    partial(_trace, case=case, length=length, checks=bool(before)), asked
+                    partial(_trace, case=case, length=length, checks=checks), asked
                 )
         found |= self._collect(jobs)
         return {case.name: found[trace_key(self._bench, case)] for case in cases}
@@ -176,7 +179,13 @@ def traces_on(bench: Bench, target: Target) -> Traces:
     return Traces(bench, target)
 
 
-def _length(asked: Questions, earlier: Trace | None) -> str:
+def _is_quick(case: Case) -> bool:
+    return not (case.benchmark.all_cores or case.benchmark.is_raw)
+
+
+def _length(case: Case, asked: Questions, earlier: Trace | None) -> str:
+    if case.benchmark.runs_once:
+        return "short"
     if asked.is_long or (earlier and earlier.rare):
         return "long"
     return "short" if earlier and earlier.status == "ok" else "while calls differ"

@@ -24,7 +24,10 @@ from .script import OneShot, Script
 from .shown_code import with_helpers
 
 # The controller checks their values.
-OPTIONAL = ("tier", "choices", "number", "timeout", "only_counts", "threshold", "higher_is_better")
+OPTIONAL = (
+    *("tier", "choices", "number", "timeout", "only_counts"),
+    *("threshold", "higher_is_better", "runs_once"),
+)
 # How asv samples a time. Here that adapts by itself.
 SAMPLING = (
     *("repeat", "rounds", "processes", "min_run_count"),

@@ -116,7 +116,8 @@ class Watch:
         is_above = min(windows[-1].levels) > max(windows[-3].levels)
         if not is_above or rates[-1] < LEAST_BYTES_PER_CALL:
             return 0
-        is_long = len(windows) >= ENOUGH_WINDOWS or windows[0].length >= FOLLOWED_CALLS
+        shortest = min(window.length for window in windows[-FEWEST_WINDOWS:])
+        is_long = len(windows) >= ENOUGH_WINDOWS or shortest >= FOLLOWED_CALLS
         grown = windows[-1].levels[-1] - windows[0].levels[0]
         if not (grown > MOST_BYTES or (is_long and seconds >= PATIENCE_SECONDS)):
             return None

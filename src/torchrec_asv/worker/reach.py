@@ -93,6 +93,8 @@ class _Run:
         self._is_checked = self._is_raw = False
         # What was known before a long trace went on, for as many calls as the machine allowed.
         self._early: Facts | None = None
+        # What was known before the output was checked, since ranks go on noting what they run.
+        self._unchecked: Facts | None = None
         plain = torch.fx.Tracer.trace
 
         @functools.wraps(plain)
@@ -126,34 +128,38 @@ class _Run:
             if keeps_ledger and not subject.runs_apart:
                 self._tracer.ledger = Ledger((FIRST, LOOPED, THIRD))
             try:
-                self._follow_calls(subject, length)
+                outputs = self._follow_calls(subject, length)
                 self._tracer.stop()
-                self._is_checked = checks and self._passes_its_check(subject)
+                self._is_checked = checks and self._passes_its_check(subject, outputs)
             finally:
                 self._tracer.stop()
                 subject.close()
         finally:
             self._tracer.stop()
 
-    def _passes_its_check(self, subject: Subject) -> bool:
+    def _passes_its_check(self, subject: Subject, outputs: list[object]) -> bool:
         """A case that fails here is run again with no trace, which gives the reason."""
         if as_python.skipped or as_python.entered or subject.runs_apart:
             return False
+        self._unchecked = self._tracer.facts()
         with suppress(Exception):
-            subject.set_up()
-            subject.check(subject.call())
+            if not outputs:
+                subject.set_up()
+                outputs = [subject.call()]
+            subject.check(*outputs)
             return True
         return False
 
-    def _follow_calls(self, subject: Subject, length: Length) -> None:
+    def _follow_calls(self, subject: Subject, length: Length) -> list[object]:
+        """Gives the last call's output if it came right after `setup`, as a check expects."""
         subject.set_up()
+        if subject.runs_apart or subject.kind == "track":
+            return [self._call(subject, FIRST)]
         if subject.kind == "peakmem" and not subject.script:
             tracemalloc.start()
         self._call(subject, FIRST)
         self._python_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        if subject.runs_apart or subject.kind == "track":
-            return
         can_loop = False
         if not subject.needs_own_setup:
             with subject.second_call():
@@ -167,10 +173,12 @@ class _Run:
             with suppress(Exception):  # Timing finds a later call that fails, and says why.
                 self._go_on(subject, is_needed=length == "long")
             self.timed = [LOOPED]
-        if not is_looped:
-            subject.set_up()
-            self._call(subject, AFRESH)
-            self.timed += [LOOPED] if can_loop and is_timed else []
+        if is_looped:
+            return []
+        subject.set_up()
+        output = self._call(subject, AFRESH)
+        self.timed += [LOOPED] if can_loop and is_timed else []
+        return [output]
 
     def _go_on(self, subject: Subject, is_needed: bool) -> None:
         self._early, ledger = self._tracer.facts(), self._tracer.ledger
@@ -195,14 +203,14 @@ class _Run:
         kinds: tuple[Fact, ...] = "place", "span", "read"
         return all(facts[phase, kind] == facts[other, kind] for kind in kinds)
 
-    def _call(self, subject: Subject, phase: int) -> None:
+    def _call(self, subject: Subject, phase: int) -> object:
         self.timed, started = [phase], time.perf_counter()
         try:
             if subject.is_raw:
                 subject.run_raw(f"import sitecustomize; sitecustomize.tracer.phase = {phase}")
-            else:
-                self._tracer.phase = phase
-                subject.call()
+                return None
+            self._tracer.phase = phase
+            return subject.call()
         finally:
             self._tracer.phase = SETUP
             self._seconds[phase] += time.perf_counter() - started
@@ -210,7 +218,7 @@ class _Run:
                 self._tracer.ledger.follow(SETUP)
 
     def reports(self) -> list[dict[str, Any]]:
-        facts = self._tracer.facts()
+        facts = self._unchecked or self._tracer.facts()
         common = self._inputs(facts) | self._work(facts) | {"is_checked": self._is_checked}
         return [common | self._reach(facts, phase) for phase in self.timed]
 
