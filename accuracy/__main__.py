@@ -8,7 +8,7 @@ import typer
 
 from accuracy import diffs, edits, explanations, faults, histories, sustained
 from accuracy.rig import Rig, bursty_load
-from torchrec_asv.core.cache import scratch_dir
+from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.errors import unknown_name
 
 IDLE, BOTH = ("idle",), ("idle", "bursty")

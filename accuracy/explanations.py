@@ -13,18 +13,17 @@ from typing import NamedTuple
 
 from accuracy.planting import HARMLESS, unless_scripted
 from accuracy.rig import NEAR, TO_DICT, Rig
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.profiles import Node, Profile
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
-from torchrec_asv.core.explanations import Explanation
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.core.explanation_records import Explanation
 from torchrec_asv.core.records import Case
-from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Pair
-from torchrec_asv.engine.profiles import profile_job
-from torchrec_asv.history.git import Repository
-from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.report.causes import why_changed
+from torchrec_asv.explain.profiles import Node, Profile
+from torchrec_asv.explain.profiling import profile_job
+from torchrec_asv.explain.wording import why_changed
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -135,7 +134,7 @@ class Planter:
         number += sum(other == file and line < number for other, line in decoys)
         position = file, number
         head = _target(self._rig, self._rig.commit_files(files, code))
-        item, seconds = _explained(self._bench.pair(self._base, head), case)
+        item, seconds = _explained(self._bench, self._base, head, case)
         found = item.explanation or Explanation(causes=[])
         blamed = list(dict.fromkeys((n.file, n.line) for c in found.causes for n in c.lines))
         rank = blamed.index(position) + 1 if position in blamed else 0
@@ -169,9 +168,9 @@ def release_causes(rig: Rig, count: int) -> None:
     with open_bench(find_workspace(rig.workspace), targets[-1:]) as bench:
         cases = [case for case in bench.select([], kernels=False) if case.decides]
         for base, head in pairwise(targets):
-            pair = Pair(bench.engine, bench.sampling, base, head)
+            pair = bench.pair(base, head)
             changed = [c for c in pair.compare(cases, Rule(0.03), Policy.ONCE) if c.has_changed]
-            pair.explain(changed, 0.03, is_shown=False)
+            bench.explainer(base, head, 0.03).explain(changed, is_shown=False)
             found += [item.explanation for item in changed if item.explanation]
     # Causes that go against the change are never shown, so a wrong one counts as none.
     with_causes = [explanation for explanation in found if explanation.causes]
@@ -194,10 +193,10 @@ def _target(rig: Rig, commit: str) -> Target:
     return Target(history.source(history.commit(commit)), find_workspace(rig.workspace).stack())
 
 
-def _explained(pair: Pair, case: Case) -> tuple[Comparison, float]:
-    (item,) = pair.compare([case], Rule(0.03), Policy.ONCE)
+def _explained(bench: Bench, base: Target, head: Target, case: Case) -> tuple[Comparison, float]:
+    (item,) = bench.pair(base, head).compare([case], Rule(0.03), Policy.ONCE)
     started = time.monotonic()
-    pair.explain([item], 0.03, is_shown=False)
+    bench.explainer(base, head, 0.03).explain([item], is_shown=False)
     return item, time.monotonic() - started
 
 

@@ -14,11 +14,11 @@ from contextlib import suppress
 import psutil
 
 from accuracy.rig import NEAR, TO_DICT, Rig
-from torchrec_asv.analysis.culprits import find_culprits
-from torchrec_asv.history.git import git
+from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merge import result_files
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.results.store import all_stores
+from torchrec_asv.sources.git import git
 from torchrec_asv.workspace.workspace import find_workspace
 
 _RUN = "run", "HEAD~5..HEAD", "-b", TO_DICT

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import psutil
 
 from accuracy.rig import Rig
-from torchrec_asv.core.cache import scratch_dir
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.core.cache_folder import scratch_dir
+from torchrec_asv.results.store import all_stores
 
 with scratch_dir() as folder, ThreadPoolExecutor(1) as background:
     rig = Rig(folder)

@@ -12,9 +12,9 @@ from statistics import fmean
 from accuracy.plain_asv import PlainAsv
 from accuracy.rig import DELAYS, FAR, NEAR, TO_DICT, Rig
 from torchrec_asv.core.records import Reading
-from torchrec_asv.history.git import git
-from torchrec_asv.store.catalog import read_catalog
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.results.catalog import read_catalog
+from torchrec_asv.results.store import all_stores
+from torchrec_asv.sources.git import git
 
 # These checks are of the readings themselves, so no value is carried.
 EVERY_COMMIT = {"TORCHREC_ASV_CARRY": "0", "TORCHREC_ASV_TIER": "core"}

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from accuracy.rig import Rig
-from torchrec_asv.engine.suite import installed_suite
-from torchrec_asv.store.asv_format import read_cells
+from torchrec_asv.results.asv_format import read_cells
+from torchrec_asv.suite.assembly import installed_suite
 
 
 class PlainAsv:

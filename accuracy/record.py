@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from accuracy.rig import NEAR, Rig, bursty_load
-from torchrec_asv.core.cache import scratch_dir
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.records import Case
-from torchrec_asv.engine.lane import Lane
-from torchrec_asv.engine.options import Sampling, Target
-from torchrec_asv.engine.timing import time_case
+from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

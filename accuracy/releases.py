@@ -4,8 +4,8 @@ import sys
 from collections import Counter
 from functools import partial
 
-from torchrec_asv.engine.jobs import check_side
-from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.compare.jobs import check_side
+from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -13,8 +13,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from torchrec_asv.history.git import Repository, git
-from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.sources.git import git
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.workspace.scaffold import create_workspace
 from torchrec_asv.workspace.workspace import find_workspace

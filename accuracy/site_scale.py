@@ -21,7 +21,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
 
-from torchrec_asv.analysis.readings import to_reading
+from torchrec_asv.compare.readings import to_reading
 from torchrec_asv.core.records import (
     COUNT_UNITS,
     Benchmark,
@@ -34,9 +34,10 @@ from torchrec_asv.core.records import (
     Reading,
     Side,
 )
-from torchrec_asv.history.git import Repository, git
-from torchrec_asv.store.catalog import write_catalog
-from torchrec_asv.store.results import Store
+from torchrec_asv.results.catalog import write_catalog
+from torchrec_asv.results.store import Store
+from torchrec_asv.sources.git import git
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.workspace.scaffold import create_workspace
 
 MACHINE = Machine("synthetic", "Synthetic CPU", "x86_64")

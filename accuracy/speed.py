@@ -14,12 +14,12 @@ import typer
 
 from accuracy.planting import HARMLESS, unless_scripted, with_line
 from accuracy.rig import JAGGED, NEAR, Rig
-from torchrec_asv.core.cache import cache_dir, scratch_dir
+from torchrec_asv.core.cache_folder import cache_dir, scratch_dir
 from torchrec_asv.core.errors import unknown_name
-from torchrec_asv.history.git import git
-from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.report.text import print_table
-from torchrec_asv.worker.tracer import Place
+from torchrec_asv.core.plain_text import print_table
+from torchrec_asv.sources.git import git
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.worker.instruments.tracer import Place
 
 PROJECT = Path(__file__).parents[1]
 RELEASED = "45f3b12"

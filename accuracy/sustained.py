@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from accuracy.planting import unless_scripted, with_line
 from accuracy.rig import JAGGED, NEAR, TO_DICT, Rig
-from torchrec_asv.engine.suite import installed_suite
-from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.suite.assembly import installed_suite
 
 STATE = b"\nimport itertools\ncalls, kept = itertools.count(), []\n"
 # Several full collections must fall in it.

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.workspace.scaffold import create_workspace
 
 BIN = Path(sys.executable).parent

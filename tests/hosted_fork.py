@@ -5,19 +5,19 @@ from github_stand_in import BASE, TOKEN
 from helpers import Clone, make_workspace
 from msgspec.structs import replace
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.core.findings import Change, FollowUp
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.finding_records import Change, FollowUp
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Benchmark, Epoch, Machine, Reading
+from torchrec_asv.diff.report import Diff
 from torchrec_asv.hosting.branch import ResultsBranch
 from torchrec_asv.hosting.handover import Report, encode_report
 from torchrec_asv.hosting.issues import update_issues
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merged_labels import note_labels
-from torchrec_asv.hosting.plan import begin_night
-from torchrec_asv.report.diff import Diff
-from torchrec_asv.store.catalog import write_catalog
-from torchrec_asv.store.results import Store
+from torchrec_asv.hosting.tonight import begin_night
+from torchrec_asv.results.catalog import write_catalog
+from torchrec_asv.results.store import Store
 from torchrec_asv.workspace.workspace import find_workspace
 
 NAME = "kjt.Build.time_it"

@@ -6,9 +6,10 @@ import pytest
 from helpers import FAST
 from typer.testing import CliRunner
 
-from torchrec_asv.cli import build_app
-from torchrec_asv.engine import profiles, timing
-from torchrec_asv.engine.engine import LocalEngine
+from torchrec_asv.commands import build_app
+from torchrec_asv.compare import timed_pairs
+from torchrec_asv.explain import profiling
+from torchrec_asv.pool.engine import LocalEngine
 from torchrec_asv.workspace import bench
 
 
@@ -32,8 +33,8 @@ def one_engine():
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
     """For a file whose plants are large, and lie in every call."""
-    monkeypatch.setattr(timing, "LONG_RUN_SECONDS", (0.05, 0.15))
-    monkeypatch.setattr(profiles, "LIMIT_SECONDS", 0.5)
+    monkeypatch.setattr(timed_pairs, "LONG_RUN_SECONDS", (0.05, 0.15))
+    monkeypatch.setattr(profiling, "LIMIT_SECONDS", 0.5)
 
 
 def invoke(*arguments, cwd, env=None, status=0):

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from site_fixtures import BUILD, case, git
 
 from torchrec_asv.plugin import run
-from torchrec_asv.store.catalog import write_catalog
-from torchrec_asv.store.lock import lock_results
+from torchrec_asv.results.catalog import write_catalog
+from torchrec_asv.results.lock import lock_results
 
 
 def asv(*arguments):

@@ -5,14 +5,14 @@ import json
 import pytest
 from github_stand_in import BASE, stand_in_without_waits
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.core.edits import Edit, EditReach, Miss
-from torchrec_asv.core.explanations import Cause, Explanation
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.edit_records import Edit, EditReach, Miss
+from torchrec_asv.core.explanation_records import Cause, Explanation
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Benchmark
+from torchrec_asv.diff.report import Diff
 from torchrec_asv.hosting.handover import Report, encode_report
-from torchrec_asv.hosting.pull_request import report_pull_requests
-from torchrec_asv.report.diff import Diff
+from torchrec_asv.hosting.pull_request_answer import report_pull_requests
 
 FIRST, SECOND = "a" * 40, "b" * 40
 EDIT = Edit("function", "KeyedJaggedTensor.to_dict", "torchrec/sparse/jagged_tensor.py", 2712)

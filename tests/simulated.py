@@ -10,10 +10,10 @@ from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from torchrec_asv.engine import engine
-from torchrec_asv.engine.limits import Limits
-from torchrec_asv.engine.options import Options
-from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.pool import engine
+from torchrec_asv.pool.lane_options import Options
+from torchrec_asv.pool.limits import Limits
+from torchrec_asv.pool.workers import CaseError
 
 
 class Named(str):

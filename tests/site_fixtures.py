@@ -7,15 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchrec_asv.analysis.readings import to_reading
-from torchrec_asv.core.edits import CommitReach
-from torchrec_asv.core.explanations import Cause, Explanation, Frame, Impact
-from torchrec_asv.core.findings import Change, FollowUp, Span
+from torchrec_asv.compare.readings import to_reading
+from torchrec_asv.core.edit_records import CommitReach
+from torchrec_asv.core.explanation_records import Cause, Explanation, Frame, Impact
+from torchrec_asv.core.finding_records import Change, FollowUp, Span
 from torchrec_asv.core.records import Benchmark, Case, Epoch, Machine, Measurement, Side
-from torchrec_asv.history.git import Repository
-from torchrec_asv.report.site.pages import write_pages
-from torchrec_asv.store.catalog import write_catalog
-from torchrec_asv.store.results import Store
+from torchrec_asv.results.catalog import write_catalog
+from torchrec_asv.results.store import Store
+from torchrec_asv.site.writing import write_pages
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.workspace.scaffold import create_workspace
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -11,18 +11,18 @@ from msgspec.structs import replace
 from site_fixtures import BUILD, BUILD_CALLS, BUILD_MEMORY, FORWARD, TO_DICT, Project, case
 from typer.testing import CliRunner
 
-from torchrec_asv.analysis.accepted import Regression, accepted_for, parse_accepted
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.counts import CountChange
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.cli import build_app
+from torchrec_asv.accept.entries import Regression, accepted_for, parse_accepted
+from torchrec_asv.commands import build_app
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.count_changes import CountChange
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.interval import Interval
+from torchrec_asv.core.numbers import format_ratio, format_value
 from torchrec_asv.core.records import Case
-from torchrec_asv.diff import accept as accepting
-from torchrec_asv.report.diff import Diff
-from torchrec_asv.report.numbers import format_ratio, format_value
-from torchrec_asv.workspace.accepted_file import reviewed_culprits
+from torchrec_asv.diff import accepting
+from torchrec_asv.diff.report import Diff
+from torchrec_asv.findings.review import reviewed_culprits
 
 
 def companion(metric, unit):

@@ -9,12 +9,13 @@ from site_fixtures import BUILD, FORWARD, TO_DICT, Project
 from test_accept import accept, entry, written
 from test_earlier_versions import edited
 
-from torchrec_asv.analysis.accepted import parse_accepted
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.estimate import Interval
+from torchrec_asv.accept.entries import parse_accepted
+from torchrec_asv.accept.toml_file import commit_when_written
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.diff.excuses import excuse_accepted
-from torchrec_asv.history.git import Repository
-from torchrec_asv.workspace.accepted_file import commit_when_written, reviewed_culprits
+from torchrec_asv.findings.review import reviewed_culprits
+from torchrec_asv.sources.repository import Repository
 
 BENCHMARK = "def track_spins():\n    from torchrec.sparse.dial import SPINS\n\n    return SPINS\n"
 START = 1_700_000_000

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from fakes import EPOCH, MACHINE, TIMED, commit, paired, reading
 
-from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.compare.rules import Rule
 from torchrec_asv.core.records import Measurement, Side
-from torchrec_asv.store.results import Store
-from torchrec_asv.track.anchors import REFERENCE, Anchors
+from torchrec_asv.results.store import Store
+from torchrec_asv.timeline.anchors import REFERENCE, Anchors
 
 SLOW, LATER = commit(1), commit(2)
 

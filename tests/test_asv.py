@@ -7,8 +7,8 @@ import shutil
 import pytest
 from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
 
-from torchrec_asv.store.results import all_stores
-from torchrec_asv.track.recorder import open_recorder
+from torchrec_asv.results.store import all_stores
+from torchrec_asv.timeline.recorder import open_recorder
 from torchrec_asv.workspace.workspace import find_workspace
 
 pytestmark = pytest.mark.stack

@@ -32,7 +32,7 @@ table._TABLE["shared"] = []
 install.ensure_installed(table.Stack.model_validate_json(sys.argv[1]))
 """
 RUNNING_JOB = """
-from torchrec_asv.core.cache import cache_dir
+from torchrec_asv.core.cache_folder import cache_dir
 from torchrec_asv.core.claims import claim
 
 cache_dir("histories")

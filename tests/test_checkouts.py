@@ -8,10 +8,10 @@ import pytest
 from helpers import Clone
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.history.checkout import source_from_folder
-from torchrec_asv.history.edits import Edits
-from torchrec_asv.history.locate import open_history
-from torchrec_asv.reach.tree import Tree
+from torchrec_asv.reach.target_files import Tree
+from torchrec_asv.sources.checkout import source_from_folder
+from torchrec_asv.sources.commit_edits import Edits
+from torchrec_asv.sources.locate import open_history
 
 INIT, CORE = "torchrec/__init__.py", "torchrec/core.py"
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

@@ -11,8 +11,8 @@ from distributed import Client, Security
 from fakes import has_ended
 from helpers import BIN, CONSTRUCTOR, CONSTRUCTOR_CASE, FAST, Clone, cli, make_workspace, wait_until
 
-from torchrec_asv.engine.cluster import _connect
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.pool.cluster import _connect
+from torchrec_asv.results.store import all_stores
 
 CASES = ("-b", CONSTRUCTOR, "-b", "own.track_spins")
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
@@ -20,7 +20,7 @@ LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.
 UNLIKE = """
 import platform
 
-from torchrec_asv.engine import cluster_worker
+from torchrec_asv.pool import cluster_worker
 
 platform.machine = lambda: "unlike"
 cluster_worker.Lane = None
@@ -108,7 +108,7 @@ def test_a_local_cluster(tmp_path):
 
 
 def test_the_controller_imports_neither_dask_nor_torch():
-    script = "import sys, torchrec_asv.cli; print({'distributed', 'torch'} & set(sys.modules))"
+    script = "import sys, torchrec_asv.commands; print({'distributed', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

@@ -10,10 +10,10 @@ import pytest
 from helpers import Clone, asv, cli, make_workspace
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.engine.suite import SuiteError
+from torchrec_asv.results.catalog import read_catalog
 from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.stacks.install import ensure_installed, remove_stack
-from torchrec_asv.store.catalog import read_catalog
+from torchrec_asv.suite.assembly import SuiteError
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.config import ASV_BUILD_SETTINGS, ASV_SETTINGS
 from torchrec_asv.workspace.notices import KEYS

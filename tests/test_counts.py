@@ -8,10 +8,10 @@ import pytest
 from fakes import TIMED, paired
 from helpers import Clone, asv, cli, make_workspace
 
-from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.compare.jobs import read_side
+from torchrec_asv.compare.rules import Rule
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import CountSite
-from torchrec_asv.engine.jobs import read_side
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.settings import read_settings
 from torchrec_asv.workspace.workspace import find_workspace

@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 from site_fixtures import BUILD, BUILD_CALLS, BUILD_MEMORY, FORWARD, TO_DICT, Project, git
 
-from torchrec_asv.analysis.culprits import find_culprits
-from torchrec_asv.core.findings import FollowUp
+from torchrec_asv.core.finding_records import FollowUp
 from torchrec_asv.core.records import Side
+from torchrec_asv.findings.culprits import find_culprits
 
 
 def load_culprits(workspace):

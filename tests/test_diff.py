@@ -4,7 +4,7 @@ import re
 import pytest
 from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, DIAL, JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.report.text import code_span, markdown_table
+from torchrec_asv.core.plain_text import code_span, markdown_table
 
 # Wide, so that a busy test machine cannot leave a verdict open.
 SELECT = ("-b", CONSTRUCTOR, "--threshold", "30%")

@@ -9,12 +9,12 @@ from helpers import cli, make_workspace
 from msgspec.structs import replace
 from site_fixtures import BUILD, MEASURED_AT, TO_DICT, Project
 
-from torchrec_asv.analysis.culprits import find_culprits
 from torchrec_asv.core.records import Calibration
+from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.hosting.merge import merge_results
-from torchrec_asv.hosting.plan import start_of_case
-from torchrec_asv.report.site.pages import write_pages
-from torchrec_asv.store.catalog import read_catalog, write_catalog
+from torchrec_asv.hosting.tonight import start_of_case
+from torchrec_asv.results.catalog import read_catalog, write_catalog
+from torchrec_asv.site.writing import write_pages
 from torchrec_asv.workspace.workspace import find_workspace
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -5,10 +5,10 @@ from textwrap import dedent, indent
 import pytest
 from fakes import benchmark
 
-from torchrec_asv.core.edits import CommitReach, Edit, join_reach
+from torchrec_asv.code.edited import edits_in, is_code, is_library_edit
+from torchrec_asv.core.edit_records import CommitReach, Edit, join_reach
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
-from torchrec_asv.reach.edited import edits_in, is_code, is_library_edit
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import every_reached
 

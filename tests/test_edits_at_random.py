@@ -6,15 +6,15 @@ import pytest
 from helpers import make_workspace
 from made_up_package import BENCHMARKS, EDITS, FILES, SITES, edited, work_of
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.judgement import Evidence
-from torchrec_asv.core.edits import Miss
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.edit_records import Miss
 from torchrec_asv.core.outcome import Outcome
-from torchrec_asv.engine.options import Target
-from torchrec_asv.history.source import source_from_files
+from torchrec_asv.diff.judgement import Evidence
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.telling import telling
 from torchrec_asv.reach.traces import Traces
+from torchrec_asv.sources.source import source_from_files
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -11,17 +11,18 @@ import psutil
 import pytest
 from helpers import make_workspace, wait_until
 
-from torchrec_asv.analysis.readings import to_reading
+from torchrec_asv.compare.jobs import measure_cases
+from torchrec_asv.compare.readings import to_reading
+from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.engine import faults
-from torchrec_asv.engine.faults import MachineFault
-from torchrec_asv.engine.jobs import measure_cases
-from torchrec_asv.engine.known_suites import discovery_key
-from torchrec_asv.engine.lane import PRIMED_BYTES_KEPT, Lane
-from torchrec_asv.engine.limits import MemoryLimit
-from torchrec_asv.engine.options import Options, Sampling
-from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.history.source import source_from_files
+from torchrec_asv.pool import faults
+from torchrec_asv.pool.faults import MachineFault
+from torchrec_asv.pool.lane import PRIMED_BYTES_KEPT, Lane
+from torchrec_asv.pool.lane_options import Options
+from torchrec_asv.pool.limits import MemoryLimit
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.sources.source import source_from_files
+from torchrec_asv.suite.known_suites import discovery_key
 from torchrec_asv.workspace.bench import open_bench, suite_of
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -6,9 +6,9 @@ import re
 import pytest
 from helpers import JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
-from torchrec_asv.report.diff import Diff, as_markdown, print_diff_json
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.diff.report import Diff, as_markdown, print_diff_json
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -171,7 +171,8 @@ def found(workspace):
     with open_bench(place, sides) as bench:
         pair, cases = bench.pair(*sides), bench.select([r"^lab\."], kernels=False)
         comparisons = list(pair.compare([c for c in cases if c.decides], Rule(0.3), Policy.ONCE))
-        pair.explain([c for c in comparisons if "inline" not in c.case.name], 0.3)
+        explainer = bench.explainer(*sides, 0.3)
+        explainer.explain([c for c in comparisons if "inline" not in c.case.name])
     return Diff("base", "head", 30, comparisons=comparisons)
 
 

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 from site_fixtures import BUILD, EXPLANATION, MARKUP
 
-from torchrec_asv.analysis.allocations import explain_memory
-from torchrec_asv.analysis.causes import Measured
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.analysis.explanation import explain_time
-from torchrec_asv.analysis.impact import REFERENCE_JOBS, impact_on
-from torchrec_asv.analysis.profiles import (
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.explanation_records import Explanation
+from torchrec_asv.core.interval import Interval
+from torchrec_asv.explain.allocations import explain_memory
+from torchrec_asv.explain.causes import Measured
+from torchrec_asv.explain.impact import REFERENCE_JOBS, impact_on
+from torchrec_asv.explain.profiles import (
     AllocationRow,
     Allocations,
     HookCosts,
@@ -21,9 +21,9 @@ from torchrec_asv.analysis.profiles import (
     Operators,
     Profile,
 )
-from torchrec_asv.core.explanations import Explanation
-from torchrec_asv.report.causes import impact_notes, in_its_unit, why_changed
-from torchrec_asv.report.site.explain_page import explanation_page
+from torchrec_asv.explain.slowdown import explain_time
+from torchrec_asv.explain.wording import impact_notes, in_its_unit, why_changed
+from torchrec_asv.site.explain_page import explanation_page
 
 FILE = "torchrec/a.py"
 STEP, SERVING = REFERENCE_JOBS

@@ -8,9 +8,9 @@ import pytest
 from helpers import cli
 from site_fixtures import BUILD, MARKUP, Project, case, eventful_project
 
-from torchrec_asv.engine.suite import installed_suite
-from torchrec_asv.report.spreadsheet import csv_text
-from torchrec_asv.report.subsystems import INSTALLED, subsystem_of
+from torchrec_asv.core.spreadsheet import csv_text
+from torchrec_asv.site.subsystems import INSTALLED, subsystem_of
+from torchrec_asv.suite.assembly import installed_suite
 
 
 @pytest.fixture(scope="module")

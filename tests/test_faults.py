@@ -10,8 +10,8 @@ import pytest
 from fakes import has_ended
 from helpers import BIN, CONSTRUCTOR, CONSTRUCTOR_CASE, FAST, asv, cli, make_workspace, wait_until
 
-from torchrec_asv.core.cache import cache_dir
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.core.cache_folder import cache_dir
+from torchrec_asv.results.store import all_stores
 
 pytestmark = pytest.mark.stack
 

@@ -1,6 +1,6 @@
 import pytest
 
-from torchrec_asv.analysis.fingerprint import benchmark_version, executed_code
+from torchrec_asv.code.fingerprint import benchmark_version, executed_code
 
 SUITE = {
     "benchmarks/a.py": '''

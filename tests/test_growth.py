@@ -10,15 +10,15 @@ from fakes import TIMED, paired
 from msgspec.structs import replace
 from simulated import SimulatedLane
 
-from torchrec_asv.analysis.rising import rise_per_turn
-from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.compare.jobs import _read_leaks, _with_leaks
+from torchrec_asv.compare.rising import rise_per_turn
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.core.records import Case, Side
-from torchrec_asv.engine.jobs import _read_leaks, _with_leaks
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.timing import time_case
-from torchrec_asv.report.sustained import breakdown_notes, leak_notes
-from torchrec_asv.worker.allocators import Held
-from torchrec_asv.worker.growth import Watch
+from torchrec_asv.explain.sustained import breakdown_notes, leak_notes
+from torchrec_asv.worker.instruments.allocators import Held
+from torchrec_asv.worker.instruments.growth import Watch
 
 
 def watch(level, seconds):

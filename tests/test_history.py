@@ -9,15 +9,15 @@ import pytest
 from asv.repo import get_repo
 from helpers import JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.core.cache import cache_dir
+from torchrec_asv.core.cache_folder import cache_dir
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.history.builtin import BUILT_IN, assemble
-from torchrec_asv.history.edits import Edits
-from torchrec_asv.history.git import Repository
-from torchrec_asv.history.locate import open_history
-from torchrec_asv.history.releases import RELEASES
 from torchrec_asv.plugin import setup
 from torchrec_asv.plugin.session import asv_config
+from torchrec_asv.sources.builtin import BUILT_IN, assemble
+from torchrec_asv.sources.commit_edits import Edits
+from torchrec_asv.sources.locate import open_history
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.workspace.workspace import find_workspace
 
 

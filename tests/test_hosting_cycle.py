@@ -10,12 +10,12 @@ from helpers import cli, make_workspace
 from hosted_fork import NAME, fork, propose_slowdown
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.findings import Span
+from torchrec_asv.core.finding_records import Span
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.issues import update_issues
 from torchrec_asv.hosting.journal import Journal
-from torchrec_asv.hosting.nightly import report_night
-from torchrec_asv.hosting.plan import start_of_case
+from torchrec_asv.hosting.night import report_night
+from torchrec_asv.hosting.tonight import start_of_case
 
 __all__ = ["fork"]  # A fixture.
 

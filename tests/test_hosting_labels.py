@@ -5,7 +5,7 @@ from hosted_fork import BENCHMARK, CASE, fork, propose_slowdown
 from msgspec.structs import replace
 from proposals import github
 
-from torchrec_asv.analysis.comparison import Comparison
+from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.hosting.journal import JOURNAL_FILE, Journal, Reported
 
 __all__ = ["fork", "github"]  # Fixtures.

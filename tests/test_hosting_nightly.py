@@ -11,11 +11,11 @@ from github_stand_in import github_stand_in
 from helpers import BIN, DIAL, FAST, Clone, cli, make_workspace
 from workflow_runner import run_job
 
-from torchrec_asv.analysis.joined import join_lines
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.workflows import create_with_workflows
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.results.joined import join_lines
+from torchrec_asv.results.store import all_stores
 from torchrec_asv.workspace.workspace import find_workspace
 
 pytestmark = pytest.mark.stack

@@ -6,7 +6,7 @@ from proposals import github
 from workflow_runner import load, run_job
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.hosting.pages import NIGHTLY_WORKFLOW, require_safe_to_deploy
+from torchrec_asv.hosting.github_pages import NIGHTLY_WORKFLOW, require_safe_to_deploy
 from torchrec_asv.hosting.workflows import create_with_workflows
 
 __all__ = ["github"]  # A fixture.

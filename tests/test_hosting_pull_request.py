@@ -20,9 +20,9 @@ from proposals import (
     proposal,
 )
 
-from torchrec_asv.core.edits import EditReach, Miss
+from torchrec_asv.core.edit_records import EditReach, Miss
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.report.diff import Diff, as_markdown
+from torchrec_asv.diff.report import Diff, as_markdown
 
 __all__ = ["github", "proposal"]  # Fixtures.
 

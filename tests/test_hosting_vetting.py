@@ -11,15 +11,15 @@ from github_stand_in import BASE, MEASURING, OWN_REPO
 from markdown_it import MarkdownIt
 from proposals import BROKEN, FIRST, SAME, SECOND, SLOWER, compared, diff_of, github, proposal
 
-from torchrec_asv.analysis.accepted import Accepted
-from torchrec_asv.analysis.comparison import Failure
-from torchrec_asv.analysis.counts import CountChange
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.core.edits import Miss
+from torchrec_asv.accept.entries import Accepted
+from torchrec_asv.compare.comparison import Failure
+from torchrec_asv.compare.count_changes import CountChange
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.core.edit_records import Miss
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Measurement, Side
+from torchrec_asv.diff.report import Diff, as_markdown
 from torchrec_asv.hosting.handover import LARGEST_REPORT
-from torchrec_asv.report.diff import Diff, as_markdown
 
 __all__ = ["github", "proposal"]  # Fixtures.
 

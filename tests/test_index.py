@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import pytest
 from packaging.requirements import Requirement
 
-from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.stacks.table import DEFAULT_STACK, find_stack
 
 

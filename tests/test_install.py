@@ -8,7 +8,7 @@ import pytest
 import typer
 from helpers import CONSTRUCTOR, FAST
 
-from torchrec_asv.cli import app
+from torchrec_asv.commands import app
 
 PROJECT = Path(__file__).parents[1]
 

@@ -8,7 +8,7 @@ import pytest
 import typer
 from helpers import cli, make_workspace
 
-from torchrec_asv.cli import app
+from torchrec_asv.commands import app
 from torchrec_asv.workspace.settings import Settings
 
 RELEASED = Path(__file__).parent / "samples" / "interface.txt"

@@ -7,10 +7,10 @@ import pytest
 from fakes import EPOCH, TIMED, commit, reading
 from msgspec.structs import replace
 
-from torchrec_asv.analysis.joined import join_lines
-from torchrec_asv.analysis.series import History, Line, Series
-from torchrec_asv.core.findings import Span
+from torchrec_asv.core.finding_records import Span
 from torchrec_asv.core.records import Machine
+from torchrec_asv.results.joined import join_lines
+from torchrec_asv.results.series import History, Line, Series
 
 
 def series(model, values, swept=(), epoch=EPOCH):

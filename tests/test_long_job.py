@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 from helpers import make_workspace
 
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
-from torchrec_asv.engine.jobs import check_side, read_side
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.timing import time_case
-from torchrec_asv.history.releases import RELEASES
-from torchrec_asv.history.source import source_from_files
+from torchrec_asv.compare.jobs import check_side, read_side
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.pool import remote
+from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.sources.source import source_from_files
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -212,10 +213,10 @@ def test_a_cost_that_grows_is_given_with_its_rate(sides):
 def test_garbage_is_charged_the_full_collections_of_a_job(sides):
     def visits(lane, case, target):
         with lane.worker(target, case) as worker:
-            worker.call("timing.start", fresh=False)
+            worker.call(remote.timing.start, fresh=False)
             for _ in range(100):
-                worker.call("timing.take_slice")
-            return worker.call("timing.spared_visits")
+                worker.call(remote.timing.take_slice)
+            return worker.call(remote.timing.spared_visits)
 
     # Each collection of the middle generation finds the last call's lists alive.
     assert 1000 < sides.run(visits, "time_garbage", target=sides.head) < 4 * 3000

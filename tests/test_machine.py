@@ -17,13 +17,13 @@ from torchrec_asv.core import progress as progress_module
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.keeper import keeper_command
 from torchrec_asv.core.progress import progress
-from torchrec_asv.engine import checks
-from torchrec_asv.engine.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
-from torchrec_asv.engine.limits import Limits, cpus_in_order, kills_for_memory, read_limits
-from torchrec_asv.engine.logs import Logs
-from torchrec_asv.engine.machine import Gpu
+from torchrec_asv.doctor import checks
+from torchrec_asv.pool.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
+from torchrec_asv.pool.limits import Limits, cpus_in_order, kills_for_memory, read_limits
+from torchrec_asv.pool.logs import Logs
+from torchrec_asv.pool.machine import Gpu
 from torchrec_asv.stacks.table import find_stack
-from torchrec_asv.worker.forks import outside_kill
+from torchrec_asv.worker.runtime.forks import outside_kill
 
 GB = 2**30
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

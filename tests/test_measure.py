@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import cli, make_workspace
 
-from torchrec_asv.history.releases import RELEASES
+from torchrec_asv.sources.releases import RELEASES
 
 pytestmark = pytest.mark.stack
 

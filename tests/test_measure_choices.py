@@ -7,27 +7,19 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from torchrec_asv.analysis.estimate import Interval
-from torchrec_asv.analysis.rows import (
-    Method,
-    Outcome,
-    Results,
-    Row,
-    SideName,
-    Timing,
-    add_speedups,
-    short_name,
-)
-from torchrec_asv.cli import app
+from torchrec_asv.commands import app
+from torchrec_asv.core.case_names import short_name
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Benchmark, Case, Machine
 from torchrec_asv.measure.grid import build_cases, read_values
 from torchrec_asv.measure.isa import isa_environment
+from torchrec_asv.measure.listing import render_listing
 from torchrec_asv.measure.names import find_benchmarks, measurable
-from torchrec_asv.report.listing import render_listing
-from torchrec_asv.report.measure_files import render_csv
-from torchrec_asv.report.measure_plot import save_plot
-from torchrec_asv.report.measure_table import render_tables
+from torchrec_asv.measure.row_files import render_csv
+from torchrec_asv.measure.row_plot import save_plot
+from torchrec_asv.measure.row_table import render_tables
+from torchrec_asv.measure.rows import Method, Outcome, Results, Row, SideName, Timing, add_speedups
 
 
 def benchmark(name, grid, metric="time", **fields):

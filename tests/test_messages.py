@@ -16,8 +16,8 @@ import pytest
 from helpers import cli, make_workspace, wait_until
 from site_fixtures import BUILD, Project
 
+from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.files import describe_os_error
 from torchrec_asv.plugin.session import asv_config
 from torchrec_asv.workspace.scaffold import create_files, create_workspace
 from torchrec_asv.workspace.workspace import find_workspace
@@ -85,7 +85,7 @@ def test_a_full_disk_is_named_where_the_error_has_no_path(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("module", "function", "loading"),
-    [("cli", "main", "typer"), ("plugin", "setup", "numpy")],
+    [("commands", "main", "typer"), ("plugin", "setup", "numpy")],
 )
 def test_ctrl_c_while_the_command_loads_is_quiet(module, function, loading):
     script = f"""
@@ -108,7 +108,7 @@ def test_a_fetch_and_what_it_starts_end_with_the_command(tmp_path, how):
     marker = tmp_path / "pid"
     script = f"""
 import signal, threading
-from torchrec_asv.history.git import git
+from torchrec_asv.sources.git import git
 signal.signal(signal.SIGINT, signal.default_int_handler)
 hanging = "--upload-pack=echo $$ > {marker}; exec sleep 600 #"
 fetch = threading.Thread(target=git, args=({json.dumps(str(tmp_path))}, "ls-remote", hanging, "."))

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 from simulated import simulated_engine
 from site_fixtures import Project, git
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.core.edits import CommitReach
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.edit_records import CommitReach
 from torchrec_asv.core.interrupts import OutOfTime
 from torchrec_asv.core.outcome import Outcome
-from torchrec_asv.engine.workers import CaseError
-from torchrec_asv.hosting import nightly
-from torchrec_asv.plugin import publish
-from torchrec_asv.track import run, sweep
-from torchrec_asv.track.probe import MeasuringProbe
-from torchrec_asv.track.recorder import Recorder
+from torchrec_asv.hosting import night
+from torchrec_asv.plugin import publishing_directly
+from torchrec_asv.pool.workers import CaseError
+from torchrec_asv.timeline import run, stretches
+from torchrec_asv.timeline.probe import MeasuringProbe
+from torchrec_asv.timeline.recorder import Recorder
 from torchrec_asv.workspace.bench import Bench
 
 CRASH = CaseError("failed", "was killed by SIGSEGV in /home/someone/lib/ops.so")
@@ -83,8 +83,8 @@ class Watched(Project):
     def night(self):
         """Returns what it said."""
         self.capsys.readouterr()
-        nightly.measure_night(self.workspace, [], backfill=100, minutes=0)
-        nightly.report_night(self.workspace, Mock(), self.github.client(), wants_issues=True)
+        night.measure_night(self.workspace, [], backfill=100, minutes=0)
+        night.report_night(self.workspace, Mock(), self.github.client(), wants_issues=True)
         return " ".join(self.capsys.readouterr().err.split())
 
     def sweep(self):
@@ -115,13 +115,13 @@ def watched(tmp_path, monkeypatch, capsys):
 
     with stand_in_without_waits(monkeypatch) as github:
         watched = Watched(tmp_path, github, capsys)
-        for module in (nightly, run):
+        for module in (night, run):
             monkeypatch.setattr(module, "open_recorder", watched.open_recorder)
         monkeypatch.setattr(MeasuringProbe, "compare", compare_in_noise)
         monkeypatch.setattr(MeasuringProbe, "next_candidate", next_candidate)
-        monkeypatch.setattr(sweep.Sweep, "_coverage", lambda self: None)
+        monkeypatch.setattr(stretches.Sweep, "_coverage", lambda self: None)
         monkeypatch.setenv("TORCHREC_ASV_CARRY", "0")
-        monkeypatch.setattr(publish, "publish_site", lambda workspace: None)
+        monkeypatch.setattr(publishing_directly, "publish_site", lambda workspace: None)
         watched.add(1)
         watched.night()
         yield watched

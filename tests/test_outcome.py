@@ -5,13 +5,13 @@ import json
 import pytest
 from fakes import TIMED, benchmark, paired
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.core.edits import Edit, EditReach, Miss
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.core.edit_records import Edit, EditReach, Miss
 from torchrec_asv.core.records import Case, Measurement, Side
+from torchrec_asv.diff.report import Diff, as_markdown, print_diff_json
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.plan import Plan
-from torchrec_asv.report.diff import Diff, as_markdown, print_diff_json
 
 ONE, TWO = (Edit("function", name, "torchrec/a.py", 7) for name in ("one", "`two`"))
 ROUNDS = {

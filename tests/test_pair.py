@@ -10,13 +10,13 @@ from fakes import TIMED, benchmark
 from msgspec.structs import replace
 from simulated import BASE, HEAD, simulated_engine
 
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
+from torchrec_asv.compare.noise_memory import NoiseMemory
+from torchrec_asv.compare.pair import Pair
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.records import Case
-from torchrec_asv.engine.noise_memory import NoiseMemory
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.pair import Pair
 
 CALL = 2e-3
 

@@ -13,10 +13,10 @@ from asv.step_detect import detect_steps
 from helpers import BIN, asv
 from site_fixtures import BUILD, TO_DICT, Project, eventful_project
 
-from torchrec_asv.analysis.thinning import fit_thinned
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.report.site.pages import CHART_LIBRARY, _assets
-from torchrec_asv.workspace.staging import staged
+from torchrec_asv.plugin.thinning import fit_thinned
+from torchrec_asv.site.staging import staged
+from torchrec_asv.site.writing import CHART_LIBRARY, _assets
 
 
 @pytest.fixture
@@ -129,7 +129,7 @@ def test_our_own_commands_publish_results_of_an_edited_benchmark(tmp_path):
     project = Project(tmp_path, 2)
     project.line().record(TO_DICT, [1, 2], version="earlier")
     program = (
-        "from torchrec_asv.plugin.publish import publish_site\n"
+        "from torchrec_asv.plugin.publishing_directly import publish_site\n"
         "from torchrec_asv.workspace.workspace import find_workspace\n"
         "publish_site(find_workspace(None))"
     )
@@ -154,7 +154,7 @@ def test_a_killed_publish_leaves_the_old_site_and_holds_no_lock(tmp_path):
     stage_files(tmp_path, index="old")
     program = (
         "import os, pathlib\n"
-        "from torchrec_asv.workspace.staging import staged\n"
+        "from torchrec_asv.site.staging import staged\n"
         "with staged(pathlib.Path.cwd()) as stage:\n"
         "    (stage / 'half').touch()\n"
         "    os.kill(os.getpid(), 9)"

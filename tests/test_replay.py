@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from replay import RECORDED, replay
 
-from torchrec_asv.analysis.noise import MODEL
+from torchrec_asv.compare.noise import MODEL
 
 RUNS = 500
 # A host four times as noisy as the recorded one, on which nothing has been learnt.

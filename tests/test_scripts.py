@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from helpers import DIAL, Clone, cli, make_workspace
 
+from torchrec_asv.compare.jobs import check_side, read_side
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.engine.jobs import check_side, read_side
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.timing import time_case
 from torchrec_asv.workspace.bench import open_bench, suite_of
 from torchrec_asv.workspace.workspace import find_workspace
 

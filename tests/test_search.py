@@ -9,11 +9,11 @@ from fakes import TIMED, benchmark, commit, paired, reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchrec_asv.analysis.readings import value_of
-from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.compare.readings import value_of
+from torchrec_asv.compare.rules import Rule
 from torchrec_asv.core.records import Case, Measurement, Side
-from torchrec_asv.track.search import Search
-from torchrec_asv.track.walk import find_creep, walk
+from torchrec_asv.timeline.search import Search
+from torchrec_asv.timeline.walk import find_creep, walk
 
 
 class KnownCosts:

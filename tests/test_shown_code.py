@@ -3,8 +3,8 @@
 import importlib.util
 import sys
 
-from torchrec_asv.worker import roots
-from torchrec_asv.worker.shown_code import with_helpers
+from torchrec_asv.worker.cases.shown_code import with_helpers
+from torchrec_asv.worker.runtime import roots
 
 SHARED = """
 import functools

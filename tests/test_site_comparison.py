@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from published_site import followed, project
 from site_fixtures import BUILD, MARKUP, Project
 
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.report.numbers import format_interval, format_ratio
-from torchrec_asv.report.site.text import format_amount
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.core.numbers import format_interval, format_ratio
+from torchrec_asv.site.public_text import format_amount
 
 __all__ = ["browser", "followed", "page", "project"]  # Fixtures.
 pytestmark = pytest.mark.browser

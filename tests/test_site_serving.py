@@ -13,7 +13,7 @@ from site_fixtures import (
     Project,
 )
 
-from torchrec_asv.report.site.text import web_url, without_paths
+from torchrec_asv.site.public_text import web_url, without_paths
 
 __all__ = ["browser", "page", "project"]  # Fixtures.
 pytestmark = pytest.mark.browser

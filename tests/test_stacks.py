@@ -10,11 +10,11 @@ from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspa
 from packaging.requirements import Requirement
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.history.builtin import STACK_FILE
 from torchrec_asv.measure.run import choose_targets
+from torchrec_asv.results.store import all_stores
+from torchrec_asv.sources.builtin import STACK_FILE
 from torchrec_asv.stacks.install import ensure_installed, stack_folder
 from torchrec_asv.stacks.table import DEFAULT_STACK, MATCHED_STACKS, StackSpec, find_stack
-from torchrec_asv.store.results import all_stores
 from torchrec_asv.workspace.scaffold import config_with_stack
 from torchrec_asv.workspace.workspace import find_workspace
 

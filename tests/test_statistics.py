@@ -8,18 +8,18 @@ from fakes import EPOCH, TIMED, benchmark, commit, paired, reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchrec_asv.analysis.breakdown import break_down
-from torchrec_asv.analysis.estimate import Interval, estimate, estimate_ratio, student_margin
-from torchrec_asv.analysis.noise import MODEL, Noise, Spread
-from torchrec_asv.analysis.rules import PAIRINGS_IN_A_SEARCH, Rule
-from torchrec_asv.analysis.sequential import Policy, goes_on
-from torchrec_asv.analysis.series import History, Line, Series
-from torchrec_asv.analysis.steps import suggested_steps
-from torchrec_asv.core.explanations import Habits
-from torchrec_asv.core.findings import Span
+from torchrec_asv.compare.estimate import estimate, estimate_ratio, student_margin
+from torchrec_asv.compare.noise import MODEL, Noise, Spread
+from torchrec_asv.compare.rules import PAIRINGS_IN_A_SEARCH, Rule
+from torchrec_asv.compare.sampling import Sample, Sampling, sample_adaptively, take_turns
+from torchrec_asv.compare.sequential import Policy, goes_on
+from torchrec_asv.core.explanation_records import Habits
+from torchrec_asv.core.finding_records import Span
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Case, Machine, Measurement, Side
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.sampling import Sample, sample_adaptively, take_turns
+from torchrec_asv.explain.breakdown import break_down
+from torchrec_asv.findings.steps import suggested_steps
+from torchrec_asv.results.series import History, Line, Series
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 samples = st.lists(st.floats(1e-3, 1e3), min_size=10, max_size=30)

@@ -9,12 +9,12 @@ from fakes import EPOCH, MACHINE, TIMED, benchmark, commit, reading
 from msgspec.structs import replace
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.findings import Change, Undecided
+from torchrec_asv.core.finding_records import Change, Undecided
 from torchrec_asv.hosting.journal import Journal
-from torchrec_asv.store.catalog import read_catalog, write_catalog
-from torchrec_asv.store.files import FORMAT_VERSION
-from torchrec_asv.store.lock import lock_results
-from torchrec_asv.store.results import Store, all_stores
+from torchrec_asv.results.catalog import read_catalog, write_catalog
+from torchrec_asv.results.json_lines import FORMAT_VERSION
+from torchrec_asv.results.lock import lock_results
+from torchrec_asv.results.store import Store, all_stores
 
 FIRST = commit(1)
 SIZES = benchmark("a.A.time_sizes", params=[["1", "2", "3"]])

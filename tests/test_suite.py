@@ -7,9 +7,9 @@ import psutil
 import pytest
 from helpers import make_workspace
 
+from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
-from torchrec_asv.engine.jobs import check_side
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from helpers import Clone, asv, cli, make_workspace
 
-from torchrec_asv.analysis.breakdown import Calls, break_down, habits_of
-from torchrec_asv.report.sustained import breakdown_notes
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.explain.breakdown import Calls, break_down, habits_of
+from torchrec_asv.explain.sustained import breakdown_notes
+from torchrec_asv.results.store import all_stores
 
 HABITS = """
 import itertools

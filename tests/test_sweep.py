@@ -19,9 +19,9 @@ from helpers import (
 )
 from in_process import invoke, one_engine, short_runs  # noqa: F401
 
-from torchrec_asv.analysis.culprits import find_culprits
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.findings.culprits import find_culprits
+from torchrec_asv.results.store import all_stores
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -7,15 +7,15 @@ from fakes import TIMED
 from simulated import simulated_engine
 from site_fixtures import Project, git
 
-from torchrec_asv.analysis.culprits import find_culprits
-from torchrec_asv.analysis.joined import join_lines
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.track.follow_up import follow_up
-from torchrec_asv.track.itinerary import Itinerary
-from torchrec_asv.track.lockstep import in_lockstep
-from torchrec_asv.track.recorder import Recorder
-from torchrec_asv.track.run import measure_missing, walk_line
-from torchrec_asv.track.sweep import Sweep
+from torchrec_asv.findings.culprits import find_culprits
+from torchrec_asv.results.joined import join_lines
+from torchrec_asv.timeline.follow_up import follow_up
+from torchrec_asv.timeline.itinerary import Itinerary
+from torchrec_asv.timeline.lockstep import in_lockstep
+from torchrec_asv.timeline.recorder import Recorder
+from torchrec_asv.timeline.run import measure_missing, walk_line
+from torchrec_asv.timeline.stretches import Sweep
 from torchrec_asv.workspace.bench import Bench
 
 LENGTH = 16

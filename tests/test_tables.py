@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.workspace.sheet import MAX_BYTES
-from torchrec_asv.workspace.tables import model_modules, read_tables
+from torchrec_asv.suite.sheet import MAX_BYTES
+from torchrec_asv.suite.tables import model_modules, read_tables
 
 SAMPLE = Path(__file__).parent / "samples" / "model.csv"
 HEADER = "name,rows,width,pooling\n"

@@ -3,13 +3,13 @@
 import pytest
 from fakes import benchmark
 
-from torchrec_asv.core.edits import Edit
+from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.trace import Trace, Work
-from torchrec_asv.reach.work import OWN_OPERATORS, PEAK, SMALL_THINGS, VALUES, differences
+from torchrec_asv.reach.work_changes import OWN_OPERATORS, PEAK, SMALL_THINGS, VALUES, differences
 
 FILE = "torchrec/a.py"
 EDIT = Edit("function", "Table.build", FILE, 1)

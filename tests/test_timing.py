@@ -9,9 +9,9 @@ from asv_runner.statistics import compute_stats
 from fakes import TIMED
 from simulated import SimulatedLane
 
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.engine.timing import time_case
-from torchrec_asv.worker.clocks import CoreTimes, core_times, undelayed
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.worker.runtime.clocks import CoreTimes, core_times, undelayed
 
 
 def time_on(seconds, is_own_work):

@@ -15,7 +15,7 @@ from in_process import invoke, one_engine, short_runs  # noqa: F401
 
 from torchrec_asv.reach import traces
 from torchrec_asv.reach.survey import Survey
-from torchrec_asv.store.results import all_stores
+from torchrec_asv.results.store import all_stores
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -291,7 +291,7 @@ def test_a_carried_value_is_marked_in_export_and_counts_as_no_measurement(clone)
 def test_timing_everything_finds_what_an_earlier_walk_was_blind_to(clone, monkeypatch, command):
     history(clone, ["unused"], ["in_the_core", SLOW], ["unused"])
     clone.git("revert", "--no-edit", "HEAD~1")
-    monkeypatch.setattr("torchrec_asv.track.itinerary.survey", lambda *_: Survey())
+    monkeypatch.setattr("torchrec_asv.timeline.itinerary.survey", lambda *_: Survey())
     arguments = command, f"{clone.first}..HEAD"
     assert "Found" not in invoke(*arguments, cwd=clone.workspace).stderr
     assert invoke(*arguments, "--no-carry", cwd=clone.workspace).stderr.count("Found") == 2
@@ -322,7 +322,7 @@ def test_a_surprise_at_the_tip_is_searched_for_and_the_audit_takes_other_cases_t
     history(clone, ["shared", SLOW])
     culprit = clone.git("rev-parse", "HEAD")
     history(clone, ["unused"], ["unused"])
-    monkeypatch.setattr("torchrec_asv.track.itinerary.survey", lambda *_: Survey())
+    monkeypatch.setattr("torchrec_asv.timeline.itinerary.survey", lambda *_: Survey())
     done = invoke("sweep", f"{start}..HEAD", "--format", "json", cwd=clone.workspace)
     changes = json.loads(done.stdout)["changes"]
     assert {change["commit"] for change in changes} == {culprit}

@@ -1,3 +1,3 @@
-from torchrec_asv.cli import main
+from torchrec_asv.commands import main
 
 main()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.records import Case
+from torchrec_asv.core.records import Benchmark, Case
 
 
 def operation(case: Case) -> str:
@@ -40,3 +40,8 @@ def compile_patterns(patterns: Iterable[str], cases: Sequence[Case]) -> list[re.
         return [translated(re.compile(pattern)) for pattern in patterns]
     except re.error as error:
         raise UserError(f"-b {error.pattern!r} is not a regular expression: {error}") from None
+
+
+def short_name(benchmark: Benchmark) -> str:
+    """Without asv's prefix, since one row holds both time and memory."""
+    return re.sub(r"(^|\.)(timeraw|time|peakmem)_([^.]+)$", r"\1\3", benchmark.name)

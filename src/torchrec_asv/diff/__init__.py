@@ -1,1 +1,1 @@
-"""Two targets, paired directly: `diff`, `explain` and `doctor`."""
+"""`diff` and `explain`: from two revisions to the outcome of a change, and its report."""

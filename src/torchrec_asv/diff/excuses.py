@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 
-from torchrec_asv.analysis.accepted import ACCEPTED_FILE, Accepted, pinned
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.culprits import find_culprits, open_slowdowns
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
+from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, pinned
+from torchrec_asv.accept.toml_file import commit_when_written
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Benchmark, Case
 from torchrec_asv.diff.sides import compare_all
-from torchrec_asv.engine.options import Target
-from torchrec_asv.history.git import Repository
-from torchrec_asv.workspace.accepted_file import commit_when_written
+from torchrec_asv.findings.culprits import find_culprits, open_slowdowns
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import Workspace
 

@@ -5,29 +5,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from torchrec_asv.analysis.comparison import Comparison, Failure
-from torchrec_asv.analysis.impact import note_paired_jobs
-from torchrec_asv.analysis.judgement import Stop
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
+from torchrec_asv.accept.toml_file import warn_of_cases
+from torchrec_asv.compare.comparison import Comparison, Failure
+from torchrec_asv.compare.jobs import check_side
+from torchrec_asv.compare.pair import Pair
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.core.console import plural, say, warn
-from torchrec_asv.core.edits import Miss
+from torchrec_asv.core.edit_records import Miss
 from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Status
 from torchrec_asv.diff.excuses import excuse_accepted
+from torchrec_asv.diff.judgement import Stop
+from torchrec_asv.diff.report import Diff, Shares
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
-from torchrec_asv.engine.jobs import check_side
-from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Pair
+from torchrec_asv.explain.impact import note_paired_jobs
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.surroundings import surroundings_of
+from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.traces import Traces
-from torchrec_asv.reach.tree import Tree
-from torchrec_asv.report.diff import Diff, Shares
-from torchrec_asv.workspace.accepted_file import warn_of_cases
 from torchrec_asv.workspace.bench import Bench, install_stacks, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -125,7 +125,7 @@ class _Run:
                 reached = every_reached(plan, self._offered)
                 self._check_head(bench, plan, [case for case in reached if case.name not in timed])
             self._time(pair, plan)
-            self._explain(pair)
+            self._explain(bench, pair)
 
     @property
     def _cannot_tell(self) -> bool:
@@ -201,12 +201,13 @@ class _Run:
     def _unmeasured(self, cases: Sequence[Case]) -> list[Case]:
         return list({c.name: c for c in cases if c.name not in self._tally.verdicts}.values())
 
-    def _explain(self, pair: Pair) -> None:
+    def _explain(self, bench: Bench, pair: Pair) -> None:
         comparisons, threshold = self._comparisons(), self._rule.threshold
         changed = [item for item in comparisons if item.has_changed]
         odd = (c for c in comparisons if self._rule.for_case(c.case).is_uneven(c) or c.has_new_leak)
         changed.sort(key=lambda item: not item.is_regression)
-        pair.explain([*changed, *(item for item in odd if not item.has_changed)], threshold)
+        explainer = bench.explainer(pair.base, pair.head, threshold)
+        explainer.explain([*changed, *(item for item in odd if not item.has_changed)])
         self._found.shares = split_shares(pair, changed, threshold)
 
     def _comparisons(self) -> list[Comparison]:

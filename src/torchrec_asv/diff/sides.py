@@ -4,18 +4,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Rule
-from torchrec_asv.analysis.sequential import Policy
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.pair import Pair
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
-from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.pair import Pair
-from torchrec_asv.history.checkout import Checkout
-from torchrec_asv.report.causes import describe_comparison
-from torchrec_asv.report.numbers import format_interval, format_ratio
+from torchrec_asv.explain.wording import describe_comparison
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.sources.checkout import Checkout
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import Workspace
 

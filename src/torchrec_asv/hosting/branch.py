@@ -10,15 +10,16 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchrec_asv.core.cache import scratch_dir
+from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
-from torchrec_asv.history.checkout import repository_around
-from torchrec_asv.history.git import Repository, fast_import_data, git
 from torchrec_asv.hosting.journal import JOURNAL_FILE
 from torchrec_asv.hosting.merge import is_result_name, merge_results, result_files
-from torchrec_asv.store.lock import lock_results
+from torchrec_asv.results.lock import lock_results
+from torchrec_asv.sources.checkout import repository_around
+from torchrec_asv.sources.git import fast_import_data, git
+from torchrec_asv.sources.repository import Repository
 
 DEFAULT_BRANCH = "torchrec-asv-results"
 PUSH_ATTEMPTS = 3

@@ -15,9 +15,9 @@ import msgspec
 from msgspec import Meta
 
 from torchrec_asv.core.console import warn
+from torchrec_asv.diff.report import Diff
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import Run
-from torchrec_asv.report.diff import Diff
 
 ARTIFACT = "torchrec-asv-report"
 REPORT_FILE = "report.json"

@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
-from torchrec_asv.history.git import Repository
-from torchrec_asv.history.locate import is_url, without_credentials
+from torchrec_asv.sources.locate import is_url, without_credentials
+from torchrec_asv.sources.repository import Repository
 
 _REMEDY = "Pass --install-from with its git URL, as URL@COMMIT, or its folder in this repository."
 

@@ -3,23 +3,23 @@
 import re
 from collections.abc import Sequence
 
-from torchrec_asv.analysis.culprits import Culprit, Effect
 from torchrec_asv.core.console import plural, printable
 from torchrec_asv.core.debug_command import debug_command
-from torchrec_asv.core.records import Commit
-from torchrec_asv.hosting.journal import Reported
-from torchrec_asv.hosting.regressions import open_effects
-from torchrec_asv.report.causes import why_changed
-from torchrec_asv.report.diff import named_case
-from torchrec_asv.report.numbers import (
+from torchrec_asv.core.numbers import (
     format_certainty,
     format_from_to,
     format_interval,
     format_ratio,
     format_size,
 )
-from torchrec_asv.report.site.text import without_paths
-from torchrec_asv.report.text import code_span, markdown_table
+from torchrec_asv.core.plain_text import code_span, markdown_table
+from torchrec_asv.core.records import Commit
+from torchrec_asv.diff.report import named_case
+from torchrec_asv.explain.wording import why_changed
+from torchrec_asv.findings.culprits import Culprit, Effect
+from torchrec_asv.hosting.journal import Reported
+from torchrec_asv.hosting.regressions import open_effects
+from torchrec_asv.site.public_text import without_paths
 
 # These keep a body well under GitHub's limit of 65,536 characters.
 MOST_ROWS = 25

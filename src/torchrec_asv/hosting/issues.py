@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from torchrec_asv.analysis.culprits import Effect
-from torchrec_asv.analysis.series import History
 from torchrec_asv.core.console import plural, say, warn
+from torchrec_asv.findings.culprits import Effect
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import Issue
 from torchrec_asv.hosting.issue_text import (
@@ -17,7 +16,6 @@ from torchrec_asv.hosting.issue_text import (
     read_marker,
 )
 from torchrec_asv.hosting.journal import Journal, Reported
-from torchrec_asv.hosting.plan import backfill_end
 from torchrec_asv.hosting.regressions import (
     Regression,
     confirmed_effects,
@@ -26,7 +24,9 @@ from torchrec_asv.hosting.regressions import (
     is_same,
     open_effects,
 )
-from torchrec_asv.report.site.text import web_url
+from torchrec_asv.hosting.tonight import backfill_end
+from torchrec_asv.results.series import History
+from torchrec_asv.site.public_text import web_url
 from torchrec_asv.workspace.workspace import Workspace
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from torchrec_asv.analysis.accepted import Accepted
-from torchrec_asv.core.cache import digest
+from torchrec_asv.accept.entries import Accepted
+from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.records import Commit
-from torchrec_asv.store.files import read_records, write_records
+from torchrec_asv.results.json_lines import read_records, write_records
 
 JOURNAL_FILE = "nightly.jsonl"
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.records import Reading
 from torchrec_asv.hosting.journal import Journal
-from torchrec_asv.store.asv_format import read_result_file
-from torchrec_asv.store.calibration import joined
-from torchrec_asv.store.catalog import merge_catalog
-from torchrec_asv.store.results import Store, all_stores
+from torchrec_asv.results.asv_format import read_result_file
+from torchrec_asv.results.calibration import joined
+from torchrec_asv.results.catalog import merge_catalog
+from torchrec_asv.results.store import Store, all_stores
 
 
 def is_result_name(name: str) -> bool:

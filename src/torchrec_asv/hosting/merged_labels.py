@@ -4,9 +4,9 @@ from functools import cache
 
 import msgspec
 
-from torchrec_asv.analysis.accepted import Accepted
+from torchrec_asv.accept.entries import Accepted
 from torchrec_asv.core.console import plural, say
-from torchrec_asv.diff.accept import entry_for
+from torchrec_asv.diff.accepting import entry_for
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import PullRequest
 from torchrec_asv.hosting.journal import Journal, Labelled

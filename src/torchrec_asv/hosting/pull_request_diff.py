@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.console import say
-from torchrec_asv.core.files import write_atomically
+from torchrec_asv.diff.report import as_markdown
 from torchrec_asv.diff.run import Choice, run_diff
 from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.hosting.handover import REPORT_FILE, Report, encode_report
-from torchrec_asv.reach.tree import Tree
-from torchrec_asv.report.diff import as_markdown
+from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.workspace.workspace import Workspace
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from torchrec_asv.core.case_names import pattern_for
 from torchrec_asv.core.console import printable
 from torchrec_asv.core.outcome import Outcome
+from torchrec_asv.core.plain_text import code_span
+from torchrec_asv.diff.report import as_markdown
 from torchrec_asv.hosting.github import LONGEST_BODY, LONGEST_TITLE
 from torchrec_asv.hosting.github_records import CheckOutput, CheckRun, PullRequest
 from torchrec_asv.hosting.handover import Report
 from torchrec_asv.hosting.label import LABEL, Labelling, can_accept, has_label
 from torchrec_asv.hosting.vetting import Measured
-from torchrec_asv.report.diff import as_markdown
-from torchrec_asv.report.text import code_span
 
 MARKER = "<!-- torchrec-asv pull request -->"
 CHECK = "torchrec-asv"

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from torchrec_asv.analysis.accepted import Accepted
-from torchrec_asv.analysis.culprits import Culprit, Effect, find_culprits
-from torchrec_asv.analysis.series import History
-from torchrec_asv.core.cache import digest
+from torchrec_asv.accept.entries import Accepted
+from torchrec_asv.core.cache_folder import digest
+from torchrec_asv.findings.culprits import Culprit, Effect, find_culprits
 from torchrec_asv.hosting.journal import Journal, Labelled, Reported, fingerprint
+from torchrec_asv.results.series import History
 from torchrec_asv.workspace.workspace import Workspace
 
 Regression = tuple[Culprit, Reported]

@@ -6,15 +6,15 @@ from posixpath import join, normpath
 
 import msgspec
 
-from torchrec_asv.analysis.accepted import ACCEPTED_FILE, Accepted, parse_accepted
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.analysis.rules import Rule
+from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, parse_accepted
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.rules import Rule
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.debug_command import debug_command
+from torchrec_asv.diff.report import as_markdown
 from torchrec_asv.hosting.github import MOST_LISTED_FILES, GitHub
 from torchrec_asv.hosting.github_records import PullRequest, Run
 from torchrec_asv.hosting.handover import Report, Unusable, fetch_report
-from torchrec_asv.report.diff import as_markdown
 
 MEASURING_WORKFLOW = "torchrec-asv-pull-request.yml"
 

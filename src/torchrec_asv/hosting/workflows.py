@@ -8,17 +8,17 @@ from typing import Any
 
 import jinja2
 
-from torchrec_asv.analysis.accepted import ACCEPTED_FILE
+from torchrec_asv.accept.entries import ACCEPTED_FILE
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.history.builtin import BUILT_IN
-from torchrec_asv.history.checkout import repository_around
-from torchrec_asv.history.locate import is_url, without_credentials
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH
 from torchrec_asv.hosting.handover import ARTIFACT, REPORT_FILE
 from torchrec_asv.hosting.install_source import install_source, warn_of_login
 from torchrec_asv.hosting.label import LABEL
 from torchrec_asv.hosting.pull_request_text import CHECK
+from torchrec_asv.sources.builtin import BUILT_IN
+from torchrec_asv.sources.checkout import repository_around
+from torchrec_asv.sources.locate import is_url, without_credentials
 from torchrec_asv.stacks.table import PYTHON_VERSION
 from torchrec_asv.workspace.config import CONFIG_FILE, config_in, read_config
 from torchrec_asv.workspace.scaffold import create_files, require_unused, workspace_files

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from torchrec_asv.analysis.rows import Results
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.report.measure_files import render_csv, render_json, render_trace
-from torchrec_asv.report.measure_table import problems, render_tables
+from torchrec_asv.measure.row_files import render_csv, render_json, render_trace
+from torchrec_asv.measure.row_table import problems, render_tables
+from torchrec_asv.measure.rows import Results
 
 STDOUT = Path("-")
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -40,7 +40,7 @@ def write_results(results: Results, files: Mapping[str, Path]) -> None:
     renderers = {"--csv": render_csv, "--json": render_json, "--trace": render_trace}
     for option, path in files.items():
         if option == "--plot":
-            from torchrec_asv.report.measure_plot import save_plot
+            from torchrec_asv.measure.row_plot import save_plot
 
             save_plot(results, path)
         elif path == STDOUT:

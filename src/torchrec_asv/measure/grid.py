@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
-from torchrec_asv.analysis.rows import BASELINE_DTYPE, has_baseline, short_name
+from torchrec_asv.core.case_names import short_name
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.parameters import SIZES, choices_for, option_for, plain_value
 from torchrec_asv.core.records import Benchmark, Case
+from torchrec_asv.measure.rows import BASELINE_DTYPE, has_baseline
 
 FRACTIONAL = ("pooling",)
 GPU_ONLY_DTYPE = "fp8"

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from torchrec_asv.analysis.rows import short_name
+from torchrec_asv.core.case_names import short_name
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Benchmark
 

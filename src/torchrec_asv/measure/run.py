@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from torchrec_asv.analysis.rows import Method, Outcome, Results, Row, SideName, add_speedups
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case
-from torchrec_asv.engine.faults import CaseDoesNotFit
-from torchrec_asv.engine.known_suites import recall
-from torchrec_asv.engine.lane import Lane
-from torchrec_asv.engine.options import Target
 from torchrec_asv.measure.grid import Values, build_cases, check_values
 from torchrec_asv.measure.isa import isa_environment, processor_flags
-from torchrec_asv.measure.job import measure_row, refuse_oversized
 from torchrec_asv.measure.names import find_benchmarks, measurable
+from torchrec_asv.measure.rows import Method, Outcome, Results, Row, SideName, add_speedups
+from torchrec_asv.measure.single_calls import measure_row, refuse_oversized
+from torchrec_asv.pool.faults import CaseDoesNotFit
+from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.stacks.table import main_versions
+from torchrec_asv.suite.known_suites import recall
+from torchrec_asv.suite.tables import module_name
 from torchrec_asv.workspace.bench import open_bench, suite_of
 from torchrec_asv.workspace.notices import announce_cases
-from torchrec_asv.workspace.tables import module_name
 from torchrec_asv.workspace.workspace import Workspace
 
 # A target and its stack, as the options name them.

@@ -15,7 +15,7 @@ from asv_runner.console import color_print
 
 from torchrec_asv.core.records import CLUSTER_COUNT_UNITS
 from torchrec_asv.plugin.session import in_workspace
-from torchrec_asv.store.catalog import read_catalog
+from torchrec_asv.results.catalog import read_catalog
 
 # asv's row of a benchmark: its name, its parameters, its values, and more.
 Row = tuple[Any, ...]

@@ -5,19 +5,19 @@ from typing import Any
 
 from asv.console import log
 
+from torchrec_asv.compare.failure_text import debug_note
 from torchrec_asv.core.console import printable
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.findings import Change
+from torchrec_asv.core.finding_records import Change
+from torchrec_asv.core.numbers import format_size
 from torchrec_asv.core.records import Case
+from torchrec_asv.findings.report import describe_place
 from torchrec_asv.plugin.run import refuse_other_environments
-from torchrec_asv.report.failures import debug_note
-from torchrec_asv.report.findings import describe_place
-from torchrec_asv.report.numbers import format_size
-from torchrec_asv.track.follow_up import follow_up
-from torchrec_asv.track.probe import MeasuringProbe
-from torchrec_asv.track.recorder import announce, open_recorder
-from torchrec_asv.track.search import Search
+from torchrec_asv.timeline.follow_up import follow_up
+from torchrec_asv.timeline.probe import MeasuringProbe
+from torchrec_asv.timeline.recorder import announce, open_recorder
+from torchrec_asv.timeline.search import Search
 from torchrec_asv.workspace.workspace import Workspace
 
 

@@ -15,7 +15,7 @@ import msgspec
 from asv import graph
 from asv.results import iter_results_paths
 
-from torchrec_asv.store.asv_format import named_row, read_result_file
+from torchrec_asv.results.asv_format import named_row, read_result_file
 
 THUMBNAIL_POINTS = 400
 # A value and a weight for each case of a benchmark, or one of each where it has no parameters.

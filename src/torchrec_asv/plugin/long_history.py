@@ -9,8 +9,8 @@ import numpy as np
 from asv.benchmarks import Benchmarks
 from asv.repo import get_repo
 
-from torchrec_asv.analysis.thinning import Piece, fit_thinned
 from torchrec_asv.plugin.graphs import GraphSet, ResultFile, read_result_files
+from torchrec_asv.plugin.thinning import Piece, fit_thinned
 
 LONGEST_EXACT_SERIES = 300
 

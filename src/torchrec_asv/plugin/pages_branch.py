@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from torchrec_asv.core.cache import scratch_dir
+from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.history.checkout import repository_around
-from torchrec_asv.history.git import Repository, git
-from torchrec_asv.workspace.staging import ASV_INFO, WORK_FOLDER, is_asvs_info
+from torchrec_asv.site.staging import ASV_INFO, WORK_FOLDER, is_asvs_info
+from torchrec_asv.sources.checkout import repository_around
+from torchrec_asv.sources.git import git
+from torchrec_asv.sources.repository import Repository
 
 BRANCH, REMOTE = "gh-pages", "origin"
 # On the branch, this lists the files that the last publish put there.

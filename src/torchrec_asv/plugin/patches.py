@@ -13,7 +13,16 @@ from typing import Any
 
 from asv.util import UserError
 
-from torchrec_asv.plugin import commands, continuous, find, git, long_history, publish, run, session
+from torchrec_asv.plugin import (
+    asv_git,
+    continuous,
+    find,
+    long_history,
+    publish,
+    run,
+    session,
+    small_commands,
+)
 
 PINNED_ASV = "0.6.6"
 EXPLORER = "explorer.html"
@@ -91,17 +100,17 @@ PATCHES = (
     Patch("asv.commands.run", "Benchmarks", run.Benchmarks),
     Patch("asv.environment", "get_environments", run.get_environments),
     # The other commands.
-    Patch("asv.commands.check", "Check.run", commands.check),
-    Patch("asv.commands.compare", "Compare.run", commands.compare),
+    Patch("asv.commands.check", "Check.run", small_commands.check),
+    Patch("asv.commands.compare", "Compare.run", small_commands.compare),
     Patch("asv.commands.compare", "Compare.print_table", continuous.print_table),
     Patch("asv.commands.compare", "unroll_result", continuous.mark_scores),
     Patch("asv.commands.compare", "_is_result_better", continuous.is_better),
     Patch("asv.commands.find", "Find.run", find.find),
-    Patch("asv.commands.asv_profiling", "Profile.run", commands.profile),
-    Patch("asv.commands.rm", "Rm.run", commands.remove),
-    Patch("asv.commands.setup", "Setup.run", commands.setup),
-    Patch("asv.util", "write_json", commands.write_json),
-    Patch("asv.util", "check_output", git.check_output),
+    Patch("asv.commands.asv_profiling", "Profile.run", small_commands.profile),
+    Patch("asv.commands.rm", "Rm.run", small_commands.remove),
+    Patch("asv.commands.setup", "Setup.run", small_commands.setup),
+    Patch("asv.util", "write_json", small_commands.write_json),
+    Patch("asv.util", "check_output", asv_git.check_output),
     # The site.
     Patch("asv.commands.publish", "Publish.run", functools.partial(publish.publish, apply_edits)),
     Patch("asv.commands.preview", "Preview.run", publish.preview),

@@ -14,13 +14,13 @@ from asv.console import log
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.plugin.git import answers_kept
+from torchrec_asv.plugin.asv_git import answers_kept
 from torchrec_asv.plugin.long_history import results_loaded
 from torchrec_asv.plugin.pages_branch import PagesBranch
-from torchrec_asv.report.site.pages import ENTRY_ADDRESS, write_pages
-from torchrec_asv.report.site.text import web_url
-from torchrec_asv.workspace.server import serve_site
-from torchrec_asv.workspace.staging import published_files, staged
+from torchrec_asv.site.public_text import web_url
+from torchrec_asv.site.server import serve_site
+from torchrec_asv.site.staging import published_files, staged
+from torchrec_asv.site.writing import ENTRY_ADDRESS, write_pages
 from torchrec_asv.workspace.workspace import Workspace
 
 
@@ -83,18 +83,6 @@ def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: boo
         serve_site(Path(conf.html_dir), port, browser)
     except UserError as error:
         raise util.UserError(str(error)) from None
-
-
-def publish_site(workspace: Workspace) -> None:
-    """For our own commands."""
-    from torchrec_asv.plugin.patches import apply_patches
-    from torchrec_asv.plugin.session import asv_config
-
-    apply_patches()
-    try:
-        Publish.run(conf=asv_config(workspace))
-    except util.UserError as error:
-        raise UserError(str(error)) from None
 
 
 @contextmanager

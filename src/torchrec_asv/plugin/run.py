@@ -14,18 +14,18 @@ import asv.results
 from asv import runner
 from asv.console import log
 
+from torchrec_asv.compare.failure_text import debug_note
+from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.core.console import printable, say, warn
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case, Commit, Reading
-from torchrec_asv.engine.options import Sampling
-from torchrec_asv.report.failures import debug_note
-from torchrec_asv.report.findings import print_largest
-from torchrec_asv.store.catalog import as_asv_entry
-from torchrec_asv.track.itinerary import Itinerary
-from torchrec_asv.track.recorder import Measured, Recorder, announce, open_recorder
-from torchrec_asv.track.run import conclude_walk, line_to_the_last
+from torchrec_asv.findings.report import print_largest
+from torchrec_asv.results.catalog import as_asv_entry
+from torchrec_asv.timeline.itinerary import Itinerary
+from torchrec_asv.timeline.recorder import Measured, Recorder, announce, open_recorder
+from torchrec_asv.timeline.run import conclude_walk, line_to_the_last
 from torchrec_asv.workspace.workspace import Workspace
 
 ASV_RANGE_WORDS = ("EXISTING", "NEW", "TAGS", "ALL")

@@ -8,8 +8,8 @@ from typing import Any
 from asv import util
 from asv.config import Config, _get_config_path
 
+from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.files import describe_os_error
 from torchrec_asv.workspace.config import read_config, warn_without_plugin
 from torchrec_asv.workspace.workspace import Workspace, open_workspace
 

@@ -1,1 +1,1 @@
-"""Which code a case runs, and which code a change edits."""
+"""Which cases run a change's edits, and which of them tell the most. Traces show that."""

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchrec_asv.core.cache import cache_dir, digest
-from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.atomic_files import write_atomically
+from torchrec_asv.core.cache_folder import cache_dir, digest
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case
-from torchrec_asv.engine.options import Target
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.surroundings import stamp_of, with_values
 from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.workspace.bench import Bench

@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from torchrec_asv.analysis.fingerprint import names_behind
-from torchrec_asv.analysis.outline import outline
-from torchrec_asv.core.edits import Edit
-from torchrec_asv.reach.edited import is_library
+from torchrec_asv.code.edited import is_library
+from torchrec_asv.code.fingerprint import names_behind
+from torchrec_asv.code.outline import outline
+from torchrec_asv.core.edit_records import Edit
+from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.reach.traces import Traces
-from torchrec_asv.reach.tree import Tree
-from torchrec_asv.worker.instruction_watch import Span
-from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
+from torchrec_asv.worker.instruments.instruction_watch import Span
+from torchrec_asv.worker.instruments.tracer import LAMBDA, MODULE, Place
 
 # The statements of an edit that ran, each with its side.
 Ran = frozenset[tuple[int, Span]]

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchrec_asv.analysis.comparison import Comparison
-from torchrec_asv.core.edits import Edit, EditReach, Miss
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.edit_records import Edit, EditReach, Miss
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.import_effects import Ran

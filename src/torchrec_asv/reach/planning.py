@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from torchrec_asv.analysis.outline import outline
+from torchrec_asv.code.edited import is_library_edit
+from torchrec_asv.code.outline import outline
 from torchrec_asv.core.console import warn
-from torchrec_asv.core.edits import Edit
+from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Approach, Contact
-from torchrec_asv.reach.edited import is_library_edit
 from torchrec_asv.reach.import_effects import Ran, import_effects, is_inside_a_function
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest
 from torchrec_asv.reach.trace import Questions, Trace, Work
 from torchrec_asv.reach.traces import Traces
-from torchrec_asv.reach.work import OWN_OPERATORS, differences
-from torchrec_asv.worker.tracer import LAMBDA, MODULE, Place
+from torchrec_asv.reach.work_changes import OWN_OPERATORS, differences
+from torchrec_asv.worker.instruments.tracer import LAMBDA, MODULE, Place
 
 # So many of the cases that take one path through the edits are watched on the base too.
 CASES_FOR_A_PATH = 3

@@ -10,13 +10,14 @@ from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
-from torchrec_asv.core.cache import digest
-from torchrec_asv.engine.lane import Lane
-from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.core.cache_folder import digest
+from torchrec_asv.pool import remote
+from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.stacks.table import Stack
-from torchrec_asv.worker.inputs import STACK_VARIABLE
+from torchrec_asv.worker.instruments.inputs import STACK_VARIABLE
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.settings import PREFIX
 
@@ -95,6 +96,6 @@ def _variables(lane: Lane | None = None) -> dict[str, str]:
 def _read_by_the_stack(lane: Lane, target: Target, names: list[str]) -> list[str]:
     try:
         with lane.bare_worker(target) as worker:
-            return list(worker.call("inputs.read_by_the_stack", names=names))
+            return list(worker.call(remote.inputs.read_by_the_stack, names=names))
     except CaseError:  # The report says why the target cannot be imported.
         return []

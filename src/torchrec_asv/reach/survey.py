@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from torchrec_asv.core.cache import cache_dir, digest, exclusive
+from torchrec_asv.core.cache_folder import cache_dir, digest, exclusive
 from torchrec_asv.core.records import Case
-from torchrec_asv.engine.options import Target
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.surroundings import surroundings_of
 from torchrec_asv.reach.telling import closest, telling

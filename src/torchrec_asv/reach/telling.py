@@ -7,12 +7,12 @@ other work. A case has a weight in a topic, which is the part of its call that t
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
-from torchrec_asv.core.edits import Edit
+from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Depth
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.trace import Trace
-from torchrec_asv.reach.work import LEAST_SHARE, OWN_OPERATORS, PEAK, VALUES, kinship
+from torchrec_asv.reach.work_changes import LEAST_SHARE, OWN_OPERATORS, PEAK, VALUES, kinship
 
 # A case that is timed anyway speaks for a topic, if it has this part of the largest weight.
 NEAR_ENOUGH = 0.5

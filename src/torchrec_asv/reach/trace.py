@@ -8,10 +8,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from torchrec_asv.core.edits import encloses
+from torchrec_asv.core.edit_records import encloses
 from torchrec_asv.core.records import Status
-from torchrec_asv.worker.instruction_watch import Span
-from torchrec_asv.worker.tracer import Place
+from torchrec_asv.worker.instruments.instruction_watch import Span
+from torchrec_asv.worker.instruments.tracer import Place
 
 
 class Questions(NamedTuple):

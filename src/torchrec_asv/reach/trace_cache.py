@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from torchrec_asv.core.cache import cache_dir, exclusive
-from torchrec_asv.core.files import write_atomically
+from torchrec_asv.core.atomic_files import write_atomically
+from torchrec_asv.core.cache_folder import cache_dir, exclusive
 from torchrec_asv.reach.trace import Trace
 
 T = TypeVar("T")

@@ -8,21 +8,23 @@ from functools import cached_property, lru_cache, partial
 import msgspec
 from msgspec.structs import replace
 
-from torchrec_asv.analysis.rows import short_name
-from torchrec_asv.core.cache import digest
+from torchrec_asv.compare.counting import is_fresh
+from torchrec_asv.core.cache_folder import digest
+from torchrec_asv.core.case_names import short_name
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.core.timings import spending
-from torchrec_asv.engine.counts import is_fresh
-from torchrec_asv.engine.lane import Lane
-from torchrec_asv.engine.options import Target
-from torchrec_asv.engine.workers import CaseError
+from torchrec_asv.pool import remote
+from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.surroundings import surroundings_of, without_values
+from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.trace import Questions, Trace
 from torchrec_asv.reach.trace_cache import Shelf
-from torchrec_asv.reach.tree import Tree
-from torchrec_asv.worker.tracer import Place
+from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.runtime.long_job import Length
 from torchrec_asv.workspace.bench import Bench
 
 # Raise this when the tracer sees other things than before.
@@ -183,7 +185,7 @@ def _is_quick(case: Case) -> bool:
     return not (case.benchmark.all_cores or case.benchmark.is_raw)
 
 
-def _length(case: Case, asked: Questions, earlier: Trace | None) -> str:
+def _length(case: Case, asked: Questions, earlier: Trace | None) -> Length:
     if case.benchmark.runs_once:
         return "short"
     if asked.is_long or (earlier and earlier.rare):
@@ -202,13 +204,18 @@ def _answer(lane: Lane, take: Callable[..., Trace], target: Target, questions: Q
 
 
 def _trace(
-    lane: Lane, case: Case, target: Target, questions: Questions, length: str, checks: bool = False
+    lane: Lane,
+    case: Case,
+    target: Target,
+    questions: Questions,
+    length: Length,
+    checks: bool = False,
 ) -> Trace:
     def take(keeps_ledger: bool) -> list[Trace]:
         with lane.bare_worker(target, case) as worker:
             worker.timeout *= TRACE_SLOWDOWN
             found = worker.call(
-                "reach.trace",
+                remote.tracing.trace,
                 watched=sorted(questions.watched),
                 names=sorted(questions.names),
                 length=length,
@@ -233,5 +240,7 @@ def _trace(
 def _trace_import(lane: Lane, files: list[str], target: Target, questions: Questions) -> Trace:
     with lane.bare_worker(target, is_cold=True) as worker:
         worker.timeout *= TRACE_SLOWDOWN
-        (found,) = worker.call("reach.trace_import", files=files, watched=sorted(questions.watched))
+        (found,) = worker.call(
+            remote.tracing.trace_import, files=files, watched=sorted(questions.watched)
+        )
     return msgspec.convert(found, Trace)

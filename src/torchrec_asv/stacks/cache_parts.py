@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchrec_asv.core import claims
-from torchrec_asv.core.cache import cache_root, size_of
+from torchrec_asv.core.cache_folder import cache_root, size_of
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import unknown_name
 from torchrec_asv.stacks.inventory import inventory, prune_stacks

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from torchrec_asv.core import claims
-from torchrec_asv.core.cache import cache_dir, digest, exclusive
+from torchrec_asv.core.cache_folder import cache_dir, digest, exclusive
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError

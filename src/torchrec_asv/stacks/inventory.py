@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from torchrec_asv.core.cache import cache_dir, size_of
+from torchrec_asv.core.cache_folder import cache_dir, size_of
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import unknown_name
 from torchrec_asv.stacks.install import is_installed, remove_stack, stack_folder

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from torchrec_asv.core.cache import digest
+from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.errors import UserError, unknown_name
 
 Device = Literal["cpu", "cuda"]

@@ -5,20 +5,27 @@ import importlib
 import os
 import sys
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
-from .channel import Channel, to_controller
-from .failures import reply_of
-from .linux import adopt_orphans, die_with_parent
+from torchrec_asv.worker.runtime.channel import Channel, to_controller
+from torchrec_asv.worker.runtime.failures import reply_of
+from torchrec_asv.worker.runtime.linux import adopt_orphans, die_with_parent
+
+# No two of the worker's files share a name.
+_MODULES = {
+    path.stem: f"{__package__}.{path.parent.name}.{path.stem}"
+    for path in Path(__file__).parent.glob("*/*.py")
+}
 
 
 def serve(channel: Channel) -> NoReturn:
     while True:
         to_controller[:] = [channel]
         try:
-            operation, arguments = channel.receive()
+            operation, positional, named = channel.receive()
             if operation != "fork":
-                channel.send(reply_of(partial(run, operation, arguments)))
+                channel.send(reply_of(partial(run, operation, positional, named)))
                 continue
             descriptor, *streams = channel.receive_descriptors()
             adopt_orphans(False)  # Those of its forks go to the keeper, which reaps them.
@@ -30,7 +37,7 @@ def serve(channel: Channel) -> NoReturn:
                 adopt_orphans(True)
                 channel.close()
                 channel = Channel(descriptor)
-                os.environ.update(arguments)
+                os.environ.update(named)
                 for stream, number in zip(streams, (1, 2, 0), strict=False):
                     os.dup2(stream, number)
             for stream in streams:
@@ -39,9 +46,9 @@ def serve(channel: Channel) -> NoReturn:
             os._exit(0)
 
 
-def run(operation: str, arguments: dict[str, Any]) -> object:
+def run(operation: str, positional: list[Any], named: dict[str, Any]) -> object:
     module, function = operation.split(".")
-    return getattr(importlib.import_module(f".{module}", __package__), function)(**arguments)
+    return getattr(importlib.import_module(_MODULES[module]), function)(*positional, **named)
 
 
 # What was printed before a crash or a hang is then in the log.

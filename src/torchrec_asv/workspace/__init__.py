@@ -1,1 +1,1 @@
-"""A folder with an asv.conf.json: its settings, its files, and the wiring of what is below."""
+"""A folder with an asv.conf.json: its settings, its files, and the bench that measures for it."""

@@ -7,34 +7,38 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from torchrec_asv.analysis.impact import REFERENCE_JOBS
-from torchrec_asv.core.cache import digest
+from torchrec_asv.compare.jobs import can_measure
+from torchrec_asv.compare.noise_memory import NoiseMemory
+from torchrec_asv.compare.pair import Pair
+from torchrec_asv.compare.sampling import Sampling
+from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Benchmark, Case
 from torchrec_asv.core.timings import describe_spent, take_spent
-from torchrec_asv.engine.engine import Engine, LocalEngine
-from torchrec_asv.engine.known_suites import (
+from torchrec_asv.explain.explainer import Explainer
+from torchrec_asv.explain.impact import REFERENCE_JOBS
+from torchrec_asv.pool.engine import Engine, LocalEngine
+from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.lane_options import Options, Witness
+from torchrec_asv.pool.stack_server import require_valgrind
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.sources.source import Source
+from torchrec_asv.stacks.install import ensure_installed
+from torchrec_asv.stacks.table import Stack
+from torchrec_asv.suite.assembly import PACKAGE, discover, select_cases, suite_source
+from torchrec_asv.suite.known_suites import (
     Discovery,
     discovery_key,
     keep_discovery,
     kept_discovery,
     remember,
 )
-from torchrec_asv.engine.lane import Lane
-from torchrec_asv.engine.noise_memory import NoiseMemory
-from torchrec_asv.engine.options import Options, Sampling, Target
-from torchrec_asv.engine.pair import Pair
-from torchrec_asv.engine.stack_server import require_valgrind
-from torchrec_asv.engine.suite import PACKAGE, discover, select_cases, suite_source
-from torchrec_asv.history.source import Source
-from torchrec_asv.stacks.install import ensure_installed
-from torchrec_asv.stacks.table import Stack
+from torchrec_asv.suite.scripts import script_modules
+from torchrec_asv.suite.tables import model_modules
 from torchrec_asv.workspace.notices import announce_cases
-from torchrec_asv.workspace.scripts import script_modules
 from torchrec_asv.workspace.settings import Settings
-from torchrec_asv.workspace.tables import model_modules
 from torchrec_asv.workspace.workspace import Workspace
 
 
@@ -55,10 +59,13 @@ class Bench:
         return Sampling(max_pairs=settings.max_pairs, precision=settings.precision / 100)
 
     def pair(self, base: Target, head: Target) -> Pair:
+        return Pair(self.engine, self.sampling, base, head, noise=self.noise)
+
+    def explainer(self, base: Target, head: Target, threshold: float) -> Explainer:
         wanted = REFERENCE_JOBS if self.workspace.settings.reference_jobs else {}
         cases = {case.name: case for benchmark in self.benchmarks for case in benchmark.cases}
         jobs = [cases[name] for name in wanted if name in cases]
-        return Pair(self.engine, self.sampling, base, head, jobs, noise=self.noise)
+        return Explainer(self.engine, (base, head), jobs, threshold)
 
     def select(self, patterns: Sequence[str], kernels: bool, tier: str = "") -> list[Case]:
         """`tier` takes the place of the setting."""
@@ -111,7 +118,7 @@ def open_bench(
         environment={"ASV_PROJECT": project, "ASV_CONF_DIR": str(workspace.root), **environment},
         pythonpath=tuple(map(str, workspace.pythonpath)),
         alias=own.name if own and own.is_dir() and own.name not in (PACKAGE, "torchrec") else "",
-        witnesses=tuple(discover_on),
+        witnesses=tuple(Witness(target, can_measure) for target in discover_on),
     )
     started, engine = time.monotonic(), _start_engine(options, settings, is_serial)
     try:
@@ -157,7 +164,7 @@ def _start_engine(options: Options, settings: Settings, is_serial: bool) -> Engi
     if not (settings.workers or settings.scheduler):
         return LocalEngine(options, settings.device, 1 if is_serial else settings.lanes)
     try:
-        from torchrec_asv.engine.cluster import ClusterEngine
+        from torchrec_asv.pool.cluster import ClusterEngine
     except ModuleNotFoundError:
         raise UserError(
             "--workers and --scheduler need Dask. Install it with `pip install distributed`."

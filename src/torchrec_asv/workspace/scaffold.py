@@ -9,15 +9,15 @@ from pathlib import Path
 
 import json5
 
+from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.files import describe_os_error
 from torchrec_asv.core.programs import ProgramError
-from torchrec_asv.history.builtin import BUILT_IN
-from torchrec_asv.history.checkout import checkout_around
-from torchrec_asv.history.git import Repository
-from torchrec_asv.history.layout import WhichPackage
-from torchrec_asv.history.locate import is_url, open_history, without_credentials
-from torchrec_asv.history.source import PACKAGE
+from torchrec_asv.sources.builtin import BUILT_IN
+from torchrec_asv.sources.checkout import checkout_around
+from torchrec_asv.sources.layout import WhichPackage
+from torchrec_asv.sources.locate import is_url, open_history, without_credentials
+from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.source import PACKAGE
 from torchrec_asv.workspace.config import CONFIG_FILE, PLUGIN, SECTION, config_in
 from torchrec_asv.workspace.settings import read_settings
 

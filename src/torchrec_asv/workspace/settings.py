@@ -7,44 +7,21 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     ValidationError,
     ValidationInfo,
     field_validator,
-    model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from torchrec_asv.core.errors import UserError, unknown_name
 from torchrec_asv.core.records import COUNT_UNITS, Metric
 from torchrec_asv.stacks.table import DEFAULT_STACK, Device, StackSpec
+from torchrec_asv.suite.script_spec import ScriptSpec
 
 PREFIX = "TORCHREC_ASV_"
 # These describe the machine, not a workspace, so they exist as variables only.
 MACHINE_VARIABLES = ("CACHE", "MIN_FREE_GB")
-MOST_RANKS = 64
-
-
-class ScriptSpec(BaseModel):
-    """A script as the settings name it.
-
-    `script` is FILE or FILE:FUNCTION. `name` takes the place of the file's in its cases.
-    """
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    script: str = Field(min_length=1)
-    args: str | list[str] = ""
-    world_size: int = Field(1, ge=1, le=MOST_RANKS)
-    timeout: float | None = Field(default=None, gt=0)
-    name: str = ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, value: object) -> object:
-        return {"script": value} if isinstance(value, str) else value
 
 
 class Settings(BaseSettings):

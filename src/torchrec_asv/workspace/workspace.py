@@ -7,21 +7,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from torchrec_asv.analysis.accepted import Accepted
-from torchrec_asv.analysis.series import History
+from torchrec_asv.accept.entries import Accepted
+from torchrec_asv.accept.toml_file import read_accepted
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Commit
-from torchrec_asv.engine.options import Target
-from torchrec_asv.history.builtin import BUILT_IN, STACK_FILE
-from torchrec_asv.history.checkout import Checkout, checkout_around, source_from_folder
-from torchrec_asv.history.git import Repository, is_repository
-from torchrec_asv.history.locate import open_history
-from torchrec_asv.history.releases import find_release
-from torchrec_asv.history.source import PACKAGE
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.results.history import load_history
+from torchrec_asv.results.series import History
+from torchrec_asv.sources.builtin import BUILT_IN, STACK_FILE
+from torchrec_asv.sources.checkout import Checkout, checkout_around, source_from_folder
+from torchrec_asv.sources.git import is_repository
+from torchrec_asv.sources.locate import open_history
+from torchrec_asv.sources.releases import find_release
+from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.source import PACKAGE
 from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.stacks.table import Stack, find_stack
-from torchrec_asv.store.history import load_history
-from torchrec_asv.workspace.accepted_file import read_accepted
+from torchrec_asv.suite.script_spec import ScriptSpec
+from torchrec_asv.suite.scripts import Script, find_script
 from torchrec_asv.workspace.config import (
     CONFIG_FILE,
     SECTION,
@@ -30,8 +33,7 @@ from torchrec_asv.workspace.config import (
     read_config,
     workspace_around,
 )
-from torchrec_asv.workspace.scripts import Script, find_script
-from torchrec_asv.workspace.settings import ScriptSpec, Settings, read_settings
+from torchrec_asv.workspace.settings import Settings, read_settings
 
 
 @dataclass

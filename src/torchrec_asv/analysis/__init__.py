@@ -1,1 +1,0 @@
-"""What the numbers mean. No I/O and no torch."""

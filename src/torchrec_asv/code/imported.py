@@ -1,0 +1,37 @@
+"""The user's own files that a file imports, directly or through others."""
+
+import ast
+from collections.abc import Iterator
+from functools import lru_cache
+
+from torchrec_asv.code.fingerprint import ReadFile
+from torchrec_asv.code.outline import Import, bound_imports, meaning
+
+
+def imported_code(read: ReadFile, start: str) -> dict[str, str]:
+    """The meaning of each file, `start` included, by its path. TorchRec is never the user's."""
+    found: dict[str, str] = {}
+    waiting = [start]
+    while waiting:
+        path = waiting.pop()
+        if path not in found and (source := read(path)) is not None:
+            found[path], imports = _parsed(source)
+            waiting += (file for imported in imports for file in _files_for(path, imported))
+    return dict(sorted(found.items()))
+
+
+@lru_cache(maxsize=1024)
+def _parsed(source: bytes) -> tuple[str, list[Import]]:
+    try:
+        module = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return repr(source), []
+    statements = (n for n in ast.walk(module) if isinstance(n, ast.Import | ast.ImportFrom))
+    return meaning(module), [item for node in statements for _, item in bound_imports(node)]
+
+
+def _files_for(importer: str, imported: Import) -> Iterator[str]:
+    parts = imported.parts(importer, imported.name)
+    for depth in range(1, len(parts) + 1) if parts[:1] != ["torchrec"] else ():
+        yield "/".join(parts[:depth]) + ".py"
+        yield "/".join(parts[:depth]) + "/__init__.py"

@@ -1,0 +1,71 @@
+from typing import Annotated, Literal
+
+import typer
+
+from torchrec_asv.commands import options
+from torchrec_asv.diff.report import PRINTERS
+from torchrec_asv.diff.run import Choice, Interrupted, run_diff
+from torchrec_asv.diff.sides import resolve_sides
+from torchrec_asv.workspace.workspace import find_workspace
+
+
+def diff(
+    base: options.BaseArgument,
+    head: options.HeadArgument = None,
+    bench: options.BenchOption = None,
+    threshold: options.ThresholdOption = None,
+    format: Annotated[Literal["table", "markdown", "json"], typer.Option()] = "table",
+    tier: Annotated[
+        Literal["core", "full", "reached"] | None,
+        typer.Option(help="Default: the few cases that tell the most about the edits."),
+    ] = None,
+    minutes: options.MinutesOption = None,
+    require_coverage: Annotated[
+        bool,
+        typer.Option("--require-coverage", help="Exit with 2 if an edit was not measured."),
+    ] = False,
+    gate_counts: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES",
+            help="A rise in these counts is a regression, as in host_reads,collective_calls.",
+        ),
+    ] = None,
+    script: options.ScriptOption = None,
+    script_args: options.ScriptArgsOption = "",
+    world_size: options.WorldSizeOption = 1,
+    timeout: options.TimeoutOption = None,
+    tables: options.TablesOption = None,
+    base_stack: options.BaseStackOption = None,
+    head_stack: options.HeadStackOption = None,
+    device: options.DeviceOption = None,
+    timings: options.TimingsOption = None,
+    workspace: options.WorkspaceOption = None,
+) -> None:
+    """Is HEAD slower than BASE, and where?
+
+    Exits with 0 for fine, 1 for a regression, 2 if one is not ruled out, and 3 if code changed
+    and no case runs any of it.
+
+    Example: torchrec-asv diff main...HEAD --format markdown
+    """
+    only_reached = tier == "reached"
+    settings = {"threshold": threshold, "tier": None if only_reached else tier, "device": device}
+    gated = None if gate_counts is None else ",".join(gate_counts)
+    place = find_workspace(workspace, False, gate_counts=gated, timings=timings, **settings)
+    place.add_tables(tables or [])
+    place.timeout = timeout
+    scripts = options.add_scripts(place, script, script_args, world_size)
+    patterns = options.patterns_for(bench, scripts)
+    sides = resolve_sides(place, base, head, (base_stack, head_stack))
+    try:
+        found = run_diff(place, sides, Choice(patterns, only_reached, minutes, require_coverage))
+    except Interrupted as interrupted:
+        PRINTERS[format](interrupted.found)
+        raise
+    PRINTERS[format](found)
+    raise typer.Exit(found.outcome.exit_status)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(diff)

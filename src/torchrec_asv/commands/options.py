@@ -1,0 +1,112 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchrec_asv.core.errors import UserError
+from torchrec_asv.suite.script_spec import MOST_RANKS
+from torchrec_asv.workspace.workspace import Workspace
+
+MINUTES_IN_A_WEEK = 7 * 24 * 60
+
+WorkspaceOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace", metavar="DIR", help="The workspace. Default: the one around this folder."
+    ),
+]
+BenchOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--bench", "-b", metavar="REGEX", help="Select cases as in asv, from any tier. Repeatable."
+    ),
+]
+TierOption = Annotated[str | None, typer.Option(metavar="core|full", help="The tier to run.")]
+ThresholdOption = Annotated[
+    float | None,
+    typer.Option(
+        parser=lambda text: float(text.removesuffix("%")),
+        metavar="PERCENT",
+        help="The smallest change that matters. Default: 3.",
+    ),
+]
+DeviceOption = Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Default: cpu.")]
+TARGET_HELP = "A revision, pypi:VERSION, stack:NAME or a folder."
+BaseArgument = Annotated[str, typer.Argument(metavar="BASE", help=f"{TARGET_HELP} Or BASE...HEAD.")]
+HeadArgument = Annotated[
+    str | None, typer.Argument(metavar="[HEAD]", help=f"{TARGET_HELP} Default: the working tree.")
+]
+BaseStackOption = Annotated[str | None, typer.Option(metavar="NAME", help="The stack of BASE.")]
+HeadStackOption = Annotated[str | None, typer.Option(metavar="NAME", help="The stack of HEAD.")]
+TablesOption = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Add your own model: a CSV of name, rows, width, pooling."),
+]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Measure on a local Dask cluster.")
+]
+SchedulerOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Measure on an existing Dask cluster.")
+]
+LineArgument = Annotated[
+    str, typer.Argument(metavar="RANGE", help="OLD..NEW, or a revision for all that led to it.")
+]
+ScriptOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FILE[:FUNCTION]",
+        help="Measure your own script: all of it, or calls of one function. Repeatable.",
+    ),
+]
+ScriptArgsOption = Annotated[
+    str, typer.Option(metavar="TEXT", help="The script's arguments.", show_default=False)
+]
+WorldSizeOption = Annotated[
+    int, typer.Option(min=1, max=MOST_RANKS, metavar="N", help="The script's ranks.")
+]
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option(
+        min=0.1,
+        metavar="SECONDS",
+        help="The limit for one run, setup or call. Default: 3600 for a script, and 60 otherwise.",
+    ),
+]
+TimingsOption = Annotated[
+    bool | None, typer.Option("--timings", help="Print where the time went.", show_default=False)
+]
+CarryOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--carry/--no-carry",
+        help="With --no-carry, time the selected cases at every commit.",
+        show_default=False,
+    ),
+]
+MinutesOption = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        max=MINUTES_IN_A_WEEK,
+        metavar="N",
+        help="Stop after this long, and report what is known. Default: 10, and none with -b.",
+    ),
+]
+
+
+def add_scripts(
+    workspace: Workspace, scripts: list[str] | None, arguments: str, world_size: int
+) -> list[str]:
+    """Returns the names of their benchmarks."""
+    if not scripts and (arguments or world_size > 1):
+        raise UserError("--script-args and --world-size are for a script. Name it with --script.")
+    if "" in (scripts or ()):
+        raise UserError("--script is empty. Name a file.")
+    return workspace.add_scripts(scripts or [], arguments, world_size)
+
+
+def patterns_for(bench: list[str] | None, benchmarks: list[str]) -> list[str]:
+    return [*(bench or []), *(f"^{re.escape(name)}$" for name in benchmarks)]

@@ -1,0 +1,1 @@
+"""Two targets on one case: timing them in pairs, the model of noise, and the verdict."""

@@ -1,0 +1,1 @@
+"""`doctor`: whether this machine can measure, and how small a change it can see."""

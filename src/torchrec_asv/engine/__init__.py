@@ -1,1 +1,0 @@
-"""The engine: it pairs workers, takes samples and returns plain records."""

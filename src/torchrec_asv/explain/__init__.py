@@ -1,0 +1,1 @@
+"""Why a case changed: profiling both sides, finding the causes, and putting them in words."""

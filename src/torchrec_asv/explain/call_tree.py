@@ -1,0 +1,81 @@
+"""Both sides' calls as one tree, in which the sides differ by the causes alone."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchrec_asv.core.explanation_records import Frame
+from torchrec_asv.explain.causes import short
+from torchrec_asv.explain.line_costs import spots_of
+from torchrec_asv.explain.matching import Matching, Spot
+from torchrec_asv.explain.profiles import Function, HookCosts, Profile, own_seconds
+
+SMALLEST_FRAME = 0.004
+DEEPEST_FRAME = 40
+
+
+@dataclass(eq=False)
+class _Branch:
+    name: str
+    place: str = ""
+    parent: "_Branch | None" = None
+    seconds: list[float] = field(default_factory=lambda: [0, 0])
+    calls: list[float] = field(default_factory=lambda: [0, 0])
+    children: dict[Function, "_Branch"] = field(default_factory=dict)
+
+    def frame(self, smallest: float, depth: int) -> Frame:
+        shown = [c for c in self.children.values() if depth and max(c.seconds) >= smallest]
+        return Frame(
+            name=self.name,
+            place=self.place,
+            seconds=short(self.seconds),
+            calls=short(self.calls),
+            children=[child.frame(smallest, depth - 1) for child in shown],
+        )
+
+
+def merged_tree(
+    profiles: Sequence[Sequence[Profile]],
+    matching: Matching,
+    hook: HookCosts,
+    scale: float,
+    gains: Mapping[Spot, float],
+) -> Frame:
+    """The profiles say where each line's time lies in the tree, and `gains` how it has changed."""
+    root = _Branch("one call", calls=[1, 1])
+    branches = [root]
+    own: dict[Spot, dict[_Branch, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    for side, (profile, *_) in enumerate(profiles):
+        placed: list[_Branch] = []
+        spots, seconds = spots_of(profile, side, matching), own_seconds(profile, hook)
+        for node, spot, spent in zip(profile.nodes, spots, seconds, strict=True):
+            branch = placed[node.parent] if placed else root
+            if placed and node.kind != "line" and node.name == node.function[1]:
+                file, name = function = matching.function(side, node.function)
+                if function not in branch.children:
+                    branches.append(_Branch(name, parent=branch))
+                    branch.children[function] = branches[-1]
+                branch = branch.children[function]
+                branch.place = f"{file}:{node.line}" if file else ""
+                branch.calls[side] += node.hits
+            placed.append(branch)
+            own[spot][branch][side] += scale * spent
+    for spot, places in own.items():
+        _spread(places, gains.get(spot, 0))
+    for branch in reversed(branches):
+        for side in range(2 if branch.parent else 0):
+            branch.parent.seconds[side] += branch.seconds[side]  # type: ignore[union-attr]
+    return root.frame(SMALLEST_FRAME * max(root.seconds), DEEPEST_FRAME)
+
+
+def _spread(places: Mapping[_Branch, Sequence[float]], gain: float) -> None:
+    """Adds one line's time to the branches that it ran in. Its gain goes where it grew."""
+    slower = int(gain > 0)
+    grown = {branch: max(0, pair[slower] - pair[not slower]) for branch, pair in places.items()}
+    weights = grown if any(grown.values()) else dict.fromkeys(places, 1.0)
+    total = sum(weights.values())
+    for branch, pair in places.items():
+        # What only one side ran here, to no effect, has moved.
+        common = min(pair) if gain else sum(pair) / 2
+        branch.seconds[not slower] += common
+        branch.seconds[slower] += common + abs(gain) * weights[branch] / total

@@ -1,0 +1,112 @@
+"""Does a change matter? What it would cost in a whole job that runs the same lines."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.explanation_records import Impact
+from torchrec_asv.explain.matching import Matching, Position, Spot
+from torchrec_asv.explain.profiles import (
+    Function,
+    HookCosts,
+    Node,
+    Profile,
+    calibrated_hook,
+    inclusive,
+    own_seconds,
+)
+
+# The jobs, by the names of their cases.
+REFERENCE_JOBS = {
+    "dlrm_training.Step.time_step(8, 1000, 32, 64, 5, 4, 'sparse_dist')": "a DLRM training step",
+    "dlrm_serving.Scores.time_scores(26, 1000, 64, 64, 5, 'int8', 'eager')": "a DLRM serving call",
+}
+
+
+class Footprint(NamedTuple):
+    """TorchRec's changed lines on the slower side, each with the change as a part of its time."""
+
+    lines: dict[Position, float]
+    functions: frozenset[Function]
+
+
+def footprint_of(
+    profile: Profile,
+    side: int,
+    matching: Matching,
+    hook: HookCosts,
+    scale: float,
+    gains: Mapping[Spot, float],
+) -> Footprint:
+    """What lines of the faster side alone took is spread over the others."""
+    positions = {spot: (spot.base, spot.head)[side] for spot in gains}
+    ours = {spot: p for spot, p in positions.items() if p and p[0].startswith("torchrec/")}
+    elsewhere = sum(gains[spot] for spot, p in positions.items() if not p and spot.change != "none")
+    here = sum(gains[spot] for spot in ours)
+    net = max(0, (here + elsewhere) / here) if here else 0
+    wanted = set(ours.values())
+    lines = [n for n in profile.nodes if n.kind == "line" and (n.file, n.line) in wanted]
+    seconds = _seconds_below(profile, hook, _position, wanted)
+    parts = {
+        p: net * gains[spot] / max(scale * seconds.get(p, 0), abs(gains[spot]))
+        for spot, p in ours.items()
+        if gains[spot]
+    }
+    return Footprint(parts, frozenset(node.function for node in lines))
+
+
+def impact_on(case: str, job: Profile, footprint: Footprint) -> Impact:
+    """`job` is the profile of a reference job, on the footprint's side."""
+    hook = calibrated_hook([job])
+    total = sum(own_seconds(job, hook))
+
+    def is_changed(node: Node) -> bool:
+        return node.kind == "function" and node.function in footprint.functions
+
+    if not (lines := _seconds_below(job, hook, _position, footprint.lines)):
+        return Impact(job=REFERENCE_JOBS[case], case=case)
+    inside = _seconds_below(job, hook, is_changed, [True])
+    gain = sum(part * lines.get(position, 0) for position, part in footprint.lines.items()) / total
+    # The base is the job without what the head has added.
+    cost = gain / max(1 - gain, 0.01) if gain > 0 else gain
+    return Impact(
+        job=REFERENCE_JOBS[case], case=case, share=sum(inside.values()) / total, cost=cost
+    )
+
+
+def note_paired_jobs(comparisons: Sequence[Comparison]) -> None:
+    """Where a job was itself paired, its own ratio takes the place of the estimates."""
+    costs = {
+        item.case.name: item.ratio.value - 1
+        for item in comparisons
+        if item.ratio and item.is_decided
+    }
+    for found in filter(None, (item.explanation for item in comparisons)):
+        found.impacts = [
+            replace(impact, cost=costs[impact.case], is_paired=True)
+            if impact.case in costs and impact.share
+            else impact
+            for impact in found.impacts
+        ]
+
+
+def _position(node: Node) -> Position | None:
+    return (node.file, node.line) if node.kind == "line" else None
+
+
+def _seconds_below(
+    profile: Profile, hook: HookCosts, key: Callable[[Node], Hashable], wanted: Collection[Hashable]
+) -> dict[Hashable, float]:
+    """With all that they call. A node below another with the same key counts once."""
+    totals = inclusive(profile, own_seconds(profile, hook))
+    found: dict[Hashable, float] = {}
+    above: list[frozenset[Hashable]] = []
+    for node, seconds in zip(profile.nodes, totals, strict=True):
+        open_keys = above[node.parent] if above else frozenset()
+        if (own := key(node)) in wanted and own not in open_keys and node.hits:
+            found[own] = found.get(own, 0) + seconds
+            open_keys |= {own}
+        above.append(open_keys)
+    return found

@@ -1,0 +1,1 @@
+"""What a stored history says: its changes, their culprits, and what became of them."""

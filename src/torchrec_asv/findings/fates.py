@@ -1,0 +1,165 @@
+"""What has become of a regression: how a later commit compares with the one before it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchrec_asv.compare.readings import ratio_between, ratio_of
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.core.finding_records import Change, FollowUp
+from torchrec_asv.core.interval import Interval
+from torchrec_asv.core.records import Commit
+from torchrec_asv.findings.steps import Step
+from torchrec_asv.results.series import History, Series
+
+Values = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`at` against `since`, which is the last commit on the main line before the regression.
+
+    `at` is the tip or, where the case was mended and then regressed anew, the commit before that.
+    `machine` paired the two directly. Without one, the figures are an estimate.
+    """
+
+    since: Commit
+    at: Commit
+    ratio: Interval | None
+    values: Values | None
+    is_gone: bool
+    machine: str = ""
+
+    @property
+    def is_estimate(self) -> bool:
+        return not self.machine
+
+
+def runs_again_at(history: History, failed: Series, position: int) -> Commit | None:
+    """The first commit from `position` on at which a case that failed there has a value.
+
+    Another processor may never have failed, and an earlier epoch or version says nothing of today.
+    """
+    line, lines, found = failed.line, history.by_case[failed.case.name], []
+    failed_at = {line.machine.name: position}
+    for series in lines:
+        for at, point in series.points.items():
+            if point.value is None and at >= position:
+                machine = series.line.machine.name
+                failed_at[machine] = min(at, failed_at.get(machine, at))
+    for series in lines:
+        if series.line.era != line.era:
+            is_later = series.line.epoch.started_at >= line.epoch.started_at
+            if not is_later or series.line.age > line.age:
+                continue
+        since = failed_at.get(series.line.machine.name, len(history.commits))
+        found += [at for at in series.valued if at >= since][:1]
+    return history.commits[min(found)] if found else None
+
+
+@dataclass
+class Aftermath:
+    """One regression of a series, and the `later` steps of its case, oldest first."""
+
+    history: History
+    series: Series
+    step: Step
+    later: Sequence[Step]
+    rule: Rule
+
+    def outcome(self) -> Outcome:
+        """A regression that was gone before the next one came stays fixed."""
+        relapses = (step.stretch.start - 1 for step in self.later if step.change.is_worse)
+        ends = {end for end in relapses if end > self.step.stretch[-1]}
+        for end in sorted({*ends, len(self.history.commits) - 1}):
+            if (outcome := self._paired(end) or self._estimated(end)).is_gone:
+                break
+        return outcome
+
+    def fix(self, outcome: Outcome) -> Step | Commit:
+        """The improvement that undid it or, without one, the commit from which it is gone."""
+        end = self.history.position[outcome.at.id]
+        improvements = self._improvements(end)
+        if found := next((s for s in improvements if self._estimated(s.stretch[-1]).is_gone), None):
+            return found
+        back = None
+        for position in reversed(self._read_until(end)):
+            if not self._is_gone(*self._readings(position)):
+                break
+            back = self.history.commits[position]
+        return back or (improvements[-1] if improvements else outcome.at)
+
+    @property
+    def _start(self) -> int:
+        return self.step.stretch.start - 1
+
+    def _paired(self, end: int) -> Outcome | None:
+        own = [(self.series, self.step.change)] if self.step.change.confirmed else []
+        since, at = self.history.commits[self._start], self.history.commits[end]
+        for series, pairing in [*self._follow_ups(), *own]:
+            if (pairing.since, pairing.commit) == (since.id, at.id):
+                ratio, values = ratio_of(pairing), pairing.values
+                if (is_gone := self._is_gone(ratio, values)) is not None:
+                    return Outcome(since, at, ratio, values, is_gone, series.line.machine.name)
+        return None
+
+    def _follow_ups(self) -> Iterator[tuple[Series, FollowUp | Change]]:
+        """Those that decide, from this series first, and then from this machine."""
+        since, machine = self.history.commits[self._start].id, self.series.line.machine.name
+        lines, age = self.history.by_case[self.series.case.name], self.series.line.age
+        for series in sorted(
+            lines, key=lambda s: (s is not self.series, s.line.machine.name != machine)
+        ):
+            for pairing in series.follow_ups:
+                end = self.history.position.get(pairing.commit)
+                if pairing.since != since or end is None or end < self.step.stretch[-1]:
+                    continue
+                is_gone = self._is_gone(ratio_of(pairing), pairing.values)
+                # Another processor, or another version of the benchmark, may never have felt it.
+                is_alike = (series.line.machine.name, series.line.age) == (machine, age)
+                is_witness = is_alike or self._improvements(end)
+                if is_gone is False or (is_gone and is_witness):
+                    yield series, pairing
+
+    def _estimated(self, end: int) -> Outcome:
+        """The last that is known of the two commits, times the steps that were found after it."""
+        reached, ratio, values = self._last_known(end)
+        for step in self.later:
+            if reached < step.stretch[-1] <= end:
+                factor, after = ratio_of(step.change), step.change.values
+                ratio = ratio.over(factor.inverse()) if ratio and factor else None
+                values = (values[0], after[1]) if values and after and not ratio else None
+        is_gone = self._is_gone(ratio, values)
+        if is_gone is None and ratio and self._improvements(end):
+            is_gone = self.rule.is_likely_gone(self.step.change, ratio)
+        commits = self.history.commits
+        return Outcome(commits[self._start], commits[end], ratio, values, bool(is_gone))
+
+    def _last_known(self, end: int) -> tuple[int, Interval | None, Values | None]:
+        """From an earlier pairing, the readings, or the regression itself."""
+        position = self.history.position
+        earlier = [p for _, p in self._follow_ups() if position[p.commit] <= end]
+        if last := max(earlier, key=lambda pairing: position[pairing.commit], default=None):
+            return position[last.commit], ratio_of(last), last.values
+        if read := self._read_until(end):
+            return read[-1], *self._readings(read[-1])
+        return self.step.stretch[-1], ratio_of(self.step.change), self.step.change.values
+
+    def _read_until(self, end: int) -> list[int]:
+        """The positions after the regression whose readings compare with the one before it."""
+        points, valued = self.series.points, self.series.valued
+        is_time, before = self.series.case.metric == "time", points.get(self._start)
+        if not before or before.value is None or (is_time and not before.paired):
+            return []
+        between = valued[bisect_right(valued, self.step.stretch[-1]) : bisect_right(valued, end)]
+        return [position for position in between if points[position].paired or not is_time]
+
+    def _readings(self, position: int) -> tuple[Interval | None, Values]:
+        before, after = self.series.points[self._start], self.series.points[position]
+        return ratio_between(before, after), (before.value or 0, after.value or 0)
+
+    def _improvements(self, end: int) -> list[Step]:
+        return [s for s in self.later if not s.change.is_worse and s.stretch[-1] <= end]
+
+    def _is_gone(self, ratio: Interval | None, values: Values | None) -> bool | None:
+        return self.rule.is_gone(self.step.change, ratio, values)

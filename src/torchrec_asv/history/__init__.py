@@ -1,1 +1,0 @@
-"""Where commits come from."""

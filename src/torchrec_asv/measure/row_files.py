@@ -1,0 +1,89 @@
+"""The rows of `measure` as CSV, JSON and a Chrome trace. docs/measure.md names the fields."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from torchrec_asv.core.spreadsheet import csv_text
+from torchrec_asv.measure.row_table import SIDES
+from torchrec_asv.measure.rows import Outcome, Results, Row
+
+JSON_VERSION = 1
+
+
+def render_csv(results: Results) -> str:
+    names = dict.fromkeys(name for row in results.rows for name in row.params)
+    lines = (_fields(results, row, side) for row, side in _each_side(results))
+    return csv_text(names, ({name: _rounded(line[name]) for name in line} for line in lines))
+
+
+def render_json(results: Results) -> str:
+    document = {
+        "format": "torchrec-asv/measure",
+        "version": JSON_VERSION,
+        "machine": results.machine.cpu,
+        "warmup": results.method.warmup,
+        "sides": dict(zip(SIDES, results.sides, strict=False)),
+        "rows": [
+            _fields(results, row, side) | {"seconds": row.outcomes[side].seconds}
+            for row, side in _each_side(results)
+        ],
+    }
+    return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+
+
+def render_trace(results: Results) -> str:
+    """Each case is a process of its own, and all start at zero so that they line up."""
+    events: list[dict[str, Any]] = []
+    for process, (row, side) in enumerate(_each_side(results), 1):
+        if spans := row.outcomes[side].events:
+            label = {"name": f"{row.title}, {results.sides[side]}"}
+            events.append({"ph": "M", "name": "process_name", "pid": process, "args": label})
+            events += [span | {"pid": process} for span in spans]
+    return msgspec.json.encode({"traceEvents": events}).decode() + "\n"
+
+
+def _each_side(results: Results) -> Iterator[tuple[Row, int]]:
+    return ((row, side) for row in results.rows for side in range(len(results.sides)))
+
+
+def _fields(results: Results, row: Row, side: int) -> dict[str, Any]:
+    outcome = row.outcomes[side]
+    ratio = row.ratio if side == 0 else None
+    return {
+        "case": row.name,
+        "params": row.params,
+        "side": SIDES[side],
+        "status": outcome.status,
+        **_figures(outcome),
+        "unit": row.case.benchmark.unit if row.case.metric == "track" else None,
+        "ratio": ratio and ratio.value,
+        "ratio_low": ratio and ratio.low,
+        "ratio_high": ratio and ratio.high,
+        "target": results.sides[side].target,
+        "stack": f"stack:{results.sides[side].stack}",
+        "device": results.device,
+        "threads": results.threads,
+        "flush": results.method.flush,
+        "isa": results.isa,
+        "reason": outcome.reason or None,
+    }
+
+
+def _figures(outcome: Outcome) -> dict[str, Any]:
+    timing = outcome.timing
+    return {
+        "iterations": timing and timing.iterations,
+        **{f"{name}_s": timing and getattr(timing, name) for name in ("mean", "std", "p50", "p90")},
+        "memory_bytes": outcome.memory,
+        "gflops": outcome.billions_per_second("flops"),
+        "gb_per_s": outcome.billions_per_second("bytes"),
+        "mse": outcome.work.get("mse"),
+        "speedup_over_fp32": outcome.speedup,
+        "value": outcome.value,
+    }
+
+
+def _rounded(value: object) -> object:
+    return float(f"{value:.6g}") if isinstance(value, float) and not value.is_integer() else value

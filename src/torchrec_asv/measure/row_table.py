@@ -1,0 +1,115 @@
+"""The rows of `measure` as tables for a terminal."""
+
+import io
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.table import Table
+
+from torchrec_asv.compare.failure_text import failure_notes
+from torchrec_asv.compare.readings import MEMORY_FLOOR
+from torchrec_asv.core.numbers import format_interval, format_ratio, format_value
+from torchrec_asv.measure.rows import Outcome, Results, Row
+
+SIDES = ("target", "against")
+# Wide enough that no number is ever cut or folded.
+UNLIMITED_WIDTH = 10_000
+
+
+def render_tables(results: Results) -> str:
+    blocks = [_heading(results), *map(_block, results.by_name.values())]
+    return "\n\n".join(blocks) + "\n"
+
+
+def describe_conditions(results: Results) -> str:
+    parts = [
+        results.machine.cpu,
+        f"{results.threads} thread{'s' * (results.threads > 1)}",
+        "caches flushed" if results.method.flush else "warm caches",
+        *([f"FBGEMM on {results.isa}"] if results.isa else []),
+    ]
+    return ", ".join(parts)
+
+
+def problems(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        for side, outcome in zip(SIDES, row.outcomes, strict=False):
+            if outcome.status != "ok":
+                where = f" ({side})" if len(row.outcomes) > 1 else ""
+                yield f"{_status(outcome).capitalize()}: {row.title}{where}: {outcome.reason}"
+                yield from failure_notes(row.case, outcome.output, outcome.debug)
+
+
+def _heading(results: Results) -> str:
+    lines = []
+    for label, side in zip(SIDES, results.sides, strict=False):
+        versions = ", ".join(f"{name} {version}" for name, version in side.versions.items())
+        lines.append(f"{label.capitalize()}: {side} ({versions})")
+    return "\n".join([*lines, f"Machine: {describe_conditions(results)}"])
+
+
+def _block(rows: list[Row]) -> str:
+    first = rows[0].params
+    varying = [name for name in first if any(row.params[name] != first[name] for row in rows)]
+    fixed = " ".join(f"{name}={value}" for name, value in first.items() if name not in varying)
+    is_paired = len(rows[0].outcomes) > 1
+    labels = [*varying, *(["side"] if is_paired else [])]
+    lines = [
+        (
+            [*(str(row.params[name]) for name in varying), *([side] if is_paired else [])],
+            _cells(row, outcome),
+        )
+        for row in rows
+        for side, outcome in zip(SIDES, row.outcomes, strict=False)
+    ]
+    shown = [name for name in lines[0][1] if any(cells[name] for _, cells in lines)]
+    table = Table(box=None, pad_edge=False)
+    for heading in [*labels, *shown]:
+        is_text = heading in ("side", "status") or isinstance(first.get(heading), str)
+        table.add_column(heading, justify="left" if is_text else "right")
+    for values, cells in lines:
+        table.add_row(*values, *(cells[name] for name in shown))
+    text = io.StringIO()
+    Console(
+        file=text, width=UNLIMITED_WIDTH, markup=False, emoji=False, force_terminal=False
+    ).print(table)
+    body = [f"  {line}".rstrip() for line in text.getvalue().splitlines()]
+    return "\n".join([f"{rows[0].name}  {fixed}".rstrip(), *body])
+
+
+def _cells(row: Row, outcome: Outcome) -> dict[str, str]:
+    def cell(value: float | None, show: Callable[[float], str]) -> str:
+        return "" if value is None else show(value)
+
+    def seconds(value: float | None) -> str:
+        return cell(value, lambda value: format_value(value, "seconds"))
+
+    def rate(figure: str) -> str:
+        return cell(outcome.billions_per_second(figure), lambda value: format_value(value, ""))
+
+    timing, unit = outcome.timing, row.case.benchmark.unit
+    ratio = row.ratio if outcome is row.outcomes[0] else None
+    return {
+        "iters": str(timing.iterations) if timing else "",
+        "mean": seconds(timing.mean if timing else None),
+        "std": seconds(timing.std if timing else None),
+        "P50": seconds(timing.p50 if timing else None),
+        "P90": seconds(timing.p90 if timing else None),
+        "memory": cell(outcome.memory, _memory),
+        f"value ({unit})": cell(outcome.value, lambda value: format_value(value, unit)),
+        "GFLOPS": rate("flops"),
+        "GB/s": rate("bytes"),
+        "MSE": cell(outcome.work.get("mse"), "{:.2g}".format),
+        "vs fp32": cell(outcome.speedup, "{:.2f}x".format),
+        "time ratio": format_ratio(ratio.value) if ratio else "",
+        "95% interval": format_interval(ratio.low, ratio.high) if ratio else "",
+        "status": "" if outcome.status == "ok" else _status(outcome),
+    }
+
+
+def _memory(value: float) -> str:
+    return f"{'<' * (value <= MEMORY_FLOOR)}{format_value(value, 'bytes')}"
+
+
+def _status(outcome: Outcome) -> str:
+    return "skipped" if outcome.status == "skipped" else "failed"

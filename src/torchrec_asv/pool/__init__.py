@@ -1,0 +1,1 @@
+"""Where jobs run: lanes, their worker processes, the machine's limits, and Dask."""

@@ -1,0 +1,58 @@
+"""The worker's functions, named for `Worker.call` without importing them.
+
+Most of them import torch, which the controlling process never does. So a type checker and an
+editor see the real modules here, while at run time `remote.timing.start` is only its own name.
+"""
+
+from typing import TYPE_CHECKING
+
+
+class _Module:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, function: str) -> str:
+        return f"{self._name}.{function}"
+
+
+if TYPE_CHECKING:
+    from torchrec_asv.worker.cases import debugging, discovery, sizing, subject
+    from torchrec_asv.worker.instruments import (
+        chrome_trace,
+        cluster_counts,
+        counts,
+        inputs,
+        instructions,
+        iterations,
+        leaks,
+        memory,
+        operators,
+        profile,
+        timing,
+        tracing,
+    )
+    from torchrec_asv.worker.runtime import forks, loading
+
+__all__ = [
+    "chrome_trace",
+    "cluster_counts",
+    "counts",
+    "debugging",
+    "discovery",
+    "forks",
+    "inputs",
+    "instructions",
+    "iterations",
+    "leaks",
+    "loading",
+    "memory",
+    "operators",
+    "profile",
+    "sizing",
+    "subject",
+    "timing",
+    "tracing",
+]
+
+if not TYPE_CHECKING:
+    globals().update({name: _Module(name) for name in __all__})

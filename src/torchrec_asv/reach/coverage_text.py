@@ -1,0 +1,93 @@
+"""What no case runs of a range's edits: for a terminal and for a program."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from torchrec_asv.core.console import plural
+from torchrec_asv.core.edit_records import CommitReach, Coverage
+from torchrec_asv.core.plain_text import print_json, print_line, print_table
+from torchrec_asv.worker.instruments.tracer import Place
+
+SUBSYSTEMS_SHOWN, FUNCTIONS_SHOWN = 15, 25
+
+
+def describe_coverage(editing: Sequence[CommitReach]) -> str:
+    """`editing` has the swept commits that edit a library function."""
+    if not editing:
+        return "No commit edited a library function."
+    return (
+        f"Of {plural(len(editing), 'swept commit')} that edited a library function, "
+        f"{sum(bool(item.not_run) for item in editing):,} edited code that no case runs, and "
+        f"{sum(not item.is_reached for item in editing):,} of those nothing else."
+    )
+
+
+def functions_not_run(editing: Sequence[CommitReach]) -> dict[Place, list[str]]:
+    """Each function that no case runs, with the commits that edit it, the most edited first."""
+    commits = defaultdict(list)
+    for item in editing:
+        for place in item.not_run:
+            commits[place].append(item.commit)
+    return dict(sorted(commits.items(), key=lambda item: (-len(item[1]), item[0])))
+
+
+def _subsystem(path: str) -> str:
+    """A folder of the package. `distributed` is most of it, so its files stand alone."""
+    parts = PurePosixPath(path).with_suffix("").parts[1:]
+    return "/".join(parts[:2] if parts[0] == "distributed" else parts[:1])
+
+
+def by_subsystem(functions: Mapping[Place, list[str]]) -> list[tuple[str, int, list[Place]]]:
+    """Each subsystem's name, how many commits edit its functions, and those; most commits first."""
+    grouped = defaultdict(list)
+    for place in functions:
+        grouped[_subsystem(place[0])].append(place)
+    counted = (
+        (name, len({commit for place in places for commit in functions[place]}), places)
+        for name, places in grouped.items()
+    )
+    return sorted(counted, key=lambda group: -group[1])
+
+
+def _print_tables(coverage: Coverage) -> None:
+    functions = functions_not_run(coverage.editing)
+    subsystems = by_subsystem(functions)
+    if functions:
+        print_table(
+            ["Commits", "Functions not run", "Subsystem"],
+            (
+                [str(commits), str(len(places)), name]
+                for name, commits, places in subsystems[:SUBSYSTEMS_SHOWN]
+            ),
+        )
+        print_line()
+        print_table(
+            ["Commits", "Function that no case runs", "Where"],
+            (
+                [str(len(commits)), name, f"{path}:{coverage.lines[path, name]}"]
+                for (path, name), commits in list(functions.items())[:FUNCTIONS_SHOWN]
+            ),
+        )
+        if len(functions) > FUNCTIONS_SHOWN or len(subsystems) > SUBSYSTEMS_SHOWN:
+            print_line(f"--format json lists all {len(functions):,} functions.")
+        print_line()
+    edited = len(coverage.editing)
+    share = f" ({coverage.reached / edited:.0%})" if edited else ""
+    print_line(
+        f"Of {plural(coverage.commits, 'commit')}, {edited:,} edited a library function. "
+        f"A timed call enters an edited function in {coverage.reached:,}{share}.",
+        "bold",
+    )
+
+
+def _print_json(coverage: Coverage) -> None:
+    not_run = [
+        {"name": name, "file": path, "line": coverage.lines[path, name], "commits": commits}
+        for (path, name), commits in functions_not_run(coverage.editing).items()
+    ]
+    counts = {"edited": len(coverage.editing), "reached": coverage.reached}
+    print_json({"commits": coverage.commits, **counts, "not_run": not_run})
+
+
+PRINTERS: dict[str, Callable[[Coverage], None]] = {"table": _print_tables, "json": _print_json}

@@ -1,1 +1,0 @@
-"""How people see the results."""

@@ -1,0 +1,1 @@
+"""The folder `results`: writing it safely, reading every format, and loading it as a history."""

@@ -1,0 +1,54 @@
+"""regressions.xml: the front page's entries, as an Atom feed."""
+
+import io
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from asv.feed import FeedEntry, write_atom
+
+from torchrec_asv.core.case_names import operation
+from torchrec_asv.core.console import printable
+from torchrec_asv.findings.culprits import Culprit
+from torchrec_asv.site.model import Site, title_of
+from torchrec_asv.site.public_text import format_change
+from torchrec_asv.site.templating import render
+
+
+def atom_feed(site: Site, culprits: Iterable[Culprit]) -> bytes:
+    """An entry keeps its id when its state changes, so a reader updates it in place."""
+    entries = [_entry(site, culprit) for culprit in culprits]
+    entries.sort(key=lambda entry: entry.updated, reverse=True)
+    written, project = io.BytesIO(), printable(site.project)
+    title = f"{project} performance regressions"
+    write_atom(written, entries, "torchrec-asv", title, f"{project}.asv", link="index.html")
+    return written.getvalue()
+
+
+def _entry(site: Site, culprit: Culprit) -> FeedEntry:
+    worst = culprit.effects[0]
+    state = culprit.state.capitalize()
+    state += " (estimate)" * (culprit.state == "fixed" and culprit.is_estimate)
+    size = f"{format_change(worst.change)} in {operation(worst.series.case)}"
+    # XML has no way to hold a control character.
+    return FeedEntry(
+        title=printable(f"{state}: {size}. {title_of(culprit)}"),
+        updated=datetime.fromtimestamp(_last_news(site, culprit), UTC),
+        link=f"changes/{culprit.id}.html",
+        content=printable(render("feed_entry.html", site=site, root="", culprit=culprit)),
+        id_context=[culprit.id],
+        id_date=datetime.fromtimestamp(culprit.commit.date, UTC),
+    )
+
+
+def _last_news(site: Site, culprit: Culprit) -> int:
+    """When it, or its fix, was measured. A new tip alone is no news."""
+    moments = [culprit.commit.date]
+    for effect in culprit.effects:
+        for step in filter(None, (effect, effect.fixed_by)):
+            point = step.series.points.get(step.stretch[-1])
+            moments += [
+                site.history.commits[step.stretch[-1]].date,
+                point.measured_at if point else 0,
+            ]
+        moments += [effect.recovered_at.date] if effect.recovered_at else []
+    return max(moments)

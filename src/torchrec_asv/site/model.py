@@ -1,0 +1,214 @@
+"""What every page knows: the history, its culprits, and where each thing is found."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from msgspec.structs import replace
+
+from torchrec_asv.compare.rules import Rule
+from torchrec_asv.core.case_names import operation
+from torchrec_asv.core.explanation_records import Explanation, Impact
+from torchrec_asv.core.records import Case, Commit
+from torchrec_asv.findings.culprits import Culprit, Effect
+from torchrec_asv.findings.steps import open_stretches
+from torchrec_asv.results.series import History, Line, Series
+from torchrec_asv.site.public_text import METRIC_NAMES
+from torchrec_asv.site.subsystems import Subsystem, rank_of, subsystem_of
+from torchrec_asv.site.tracks import Track, tracks_of
+
+STALE_AFTER_DAYS = 7
+_PULL_REQUEST = re.compile(r"\(#(\d+)\)")
+_CLASS_NAME = re.compile(r"\b(?:[A-Z]+[a-z0-9]+){2,}[A-Z]*\b")
+
+
+@dataclass
+class CasePage:
+    """One operation with one set of parameters: its time, its memory and its counts."""
+
+    title: str
+    path: str
+    cases: list[Case]
+
+
+@dataclass
+class Site:
+    """`commit_url` is an http(s) address that lacks only a commit's id, or it is empty."""
+
+    project: str
+    commit_url: str
+    threshold: float
+    tracks_stacks: bool
+    history: History
+    culprits: list[Culprit]
+    published_at: float
+
+    @cached_property
+    def rule(self) -> Rule:
+        return self.history.rule(self.threshold)
+
+    @cached_property
+    def case_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(sorted(self.history.by_case))}
+
+    @cached_property
+    def data_folder(self) -> str:
+        """Data files refer to commits, cases and lines by number, so each numbering has its own."""
+        lines = list(map(line_id, self.history.lines))
+        return "data/" + _digest([self.history.commits[-1].id, *lines, *self.case_index])
+
+    @cached_property
+    def pages(self) -> dict[str, CasePage]:
+        """By the name of each case on the page."""
+        cases = self.history.cases.values()
+        metrics = list(METRIC_NAMES)
+        by_operation: dict[tuple[object, ...], CasePage] = {}
+        pages = {}
+        for case in sorted(cases, key=lambda case: metrics.index(case.metric)):
+            title = operation(case)
+            key = title, tuple(case.benchmark.param_names), case.params
+            slug = re.sub(r"[^A-Za-z0-9_.]+", "-", title)[:80]
+            page = CasePage(title, f"cases/{slug}-{_digest([str(key)])}.html", [])
+            pages[case.name] = by_operation.setdefault(key, page)
+            pages[case.name].cases.append(case)
+        return pages
+
+    @cached_property
+    def case_pages(self) -> list[CasePage]:
+        by_path = {page.path: page for page in self.pages.values()}
+        return sorted(by_path.values(), key=lambda page: (page.title, page.cases[0].params))
+
+    @cached_property
+    def subsystems(self) -> dict[Subsystem, list[Case]]:
+        grouped: dict[Subsystem, list[Case]] = {}
+        for case in (case for page in self.case_pages for case in page.cases):
+            grouped.setdefault(subsystem_of(case.benchmark), []).append(case)
+        return {subsystem: grouped[subsystem] for subsystem in sorted(grouped, key=rank_of)}
+
+    @cached_property
+    def tracks(self) -> dict[str, list[Track]]:
+        """By case name."""
+        history = self.history
+        return {name: tracks_of(history, lines) for name, lines in history.by_case.items()}
+
+    @cached_property
+    def effects(self) -> dict[Series, list[Effect]]:
+        """Oldest first."""
+        grouped: dict[Series, list[Effect]] = {series: [] for series in self.history.series}
+        every = (effect for culprit in self.culprits for effect in culprit.effects)
+        for effect in sorted(every, key=lambda effect: effect.stretch[-1]):
+            grouped[effect.series].append(effect)
+        return grouped
+
+    def effects_on(self, track: Track) -> list[Effect]:
+        every = (effect for series in track.models for effect in self.effects[series])
+        return [effect for effect in every if effect.stretch[-1] in track.reach]
+
+    @cached_property
+    def undecided(self) -> dict[str, list[tuple[int, int]]]:
+        """The ends of each open stretch, by the name of each case that has one."""
+        found = {name: open_stretches(self.history, name, self.rule) for name in self.case_index}
+        return {name: stretches for name, stretches in found.items() if stretches}
+
+    @cached_property
+    def culprit(self) -> dict[str, Culprit]:
+        return {culprit.id: culprit for culprit in self.culprits}
+
+    @cached_property
+    def line_names(self) -> dict[Line, str]:
+        """The epoch is named only where the machine has several."""
+        names = {}
+        for line in self.history.lines:
+            epochs = {o.epoch.name for o in self.history.lines if o.machine == line.machine}
+            epoch = [line.epoch.name] if len(epochs) > 1 else []
+            names[line] = " · ".join([line.machine.name, *epoch, *version_words(line.age)])
+        return names
+
+    def shares_unit(self, series: Series) -> bool:
+        """Whether it fits its case's axis. An earlier version may have had another unit."""
+        return series.case.benchmark.unit == self.history.cases[series.case.name].benchmark.unit
+
+    @cached_property
+    def commits_behind(self) -> int:
+        """How many commits are newer than all that was measured, or settled by a sweep."""
+        history = self.history
+        ends = {span.last for series in history.series for span in series.spans}
+        swept = (history.position[end] for end in ends if end in history.position)
+        return len(history.commits) - 1 - max([*history.measured[-1:], *swept], default=-1)
+
+    @cached_property
+    def stale_at(self) -> float:
+        """When the pages start to warn. With nothing new to measure, a publish keeps them fresh."""
+        measured_at = self.history.measured_at if self.commits_behind else 0
+        return (measured_at or self.published_at) + STALE_AFTER_DAYS * 86_400
+
+    def explanation(self, effect: Effect) -> Explanation | None:
+        """Its explanation, with the measured cost in place of the estimate for a paired job."""
+        found, siblings = effect.change.explanation, self.culprit[effect.culprit_id].effects
+        paired = {e.change.name: e.change.ratio for e in siblings if e.change.confirmed}
+
+        def settled(impact: Impact) -> Impact:
+            ratio = paired.get(impact.case)
+            is_known = ratio and impact.share is not None
+            return replace(impact, cost=ratio - 1, is_paired=True) if ratio and is_known else impact
+
+        return found and replace(found, impacts=list(map(settled, found.impacts)))
+
+    def step_cost(self, effects: Iterable[Effect]) -> float:
+        """The largest change in the first reference job, a training step. -1, if none is known."""
+        explanations = filter(None, map(self.explanation, effects))
+        return max((abs(e.impacts[0].cost or 0) for e in explanations if e.impacts), default=-1)
+
+    def link(self, commit: Commit) -> str:
+        return self.commit_url and self.commit_url + commit.id
+
+    def pull_request(self, commit: Commit) -> tuple[str, str] | None:
+        """Its number and address. A revert quotes another's number before its own."""
+        numbers = _PULL_REQUEST.findall(commit.subject)
+        if not numbers or not self.commit_url.endswith("/commit/"):
+            return None
+        return numbers[-1], f"{self.commit_url.removesuffix('commit/')}pull/{numbers[-1]}"
+
+
+def line_id(line: Line) -> str:
+    return f"{line.machine.name}/{line.epoch.name}" + (f"~{line.age}" if line.age else "")
+
+
+def version_words(age: int) -> list[str]:
+    """What the name of a line says of its version: nothing, for the current one."""
+    if not age:
+        return []
+    return ["earlier version" if age == 1 else f"{age} versions earlier"]
+
+
+def short_name(commit: Commit) -> str:
+    return commit.tags[0] if commit.tags else commit.id[:8]
+
+
+def title_of(culprit: Culprit) -> str:
+    if culprit.kind == "commit":
+        return culprit.commit.subject or short_name(culprit.commit)
+    how = "Gradually" if culprit.kind == "creep" else "Somewhere"
+    return f"{how} between {short_name(culprit.since)} and {short_name(culprit.commit)}"
+
+
+def search_words(cases: Iterable[Case]) -> str:
+    """All that finds these cases: their names, subsystems and docs, and the classes they use."""
+    words: dict[str, None] = {}
+    for case in cases:
+        benchmark, subsystem = case.benchmark, subsystem_of(case.benchmark)
+        pairs = map("=".join, zip(benchmark.param_names, case.params, strict=False))
+        texts = case.name, operation(case), *pairs, subsystem.name, subsystem.about, benchmark.doc
+        words |= dict.fromkeys([*" ".join(texts).split(), *_class_names(benchmark.code)])
+    return " ".join(words)
+
+
+@cache
+def _class_names(code: str) -> list[str]:
+    return _CLASS_NAME.findall(code)
+
+
+def _digest(parts: list[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:8]

@@ -1,0 +1,77 @@
+"""Stored text, made fit for a public page."""
+
+import re
+from datetime import UTC, datetime
+
+from torchrec_asv.core.finding_records import Change
+from torchrec_asv.core.numbers import format_size, format_value
+from torchrec_asv.core.records import Reading
+
+# In front of each ratio that no direct pairing has measured.
+ESTIMATE = "≈\N{NO-BREAK SPACE}"
+METRIC_NAMES = {
+    "time": "Time",
+    "memory": "Peak memory",
+    "track": "Tracked value",
+    "python_calls": "Python calls",
+    "operator_calls": "Operator calls",
+    "tensor_bytes": "Tensor bytes allocated",
+    "peak_tensor_bytes": "Peak tensor bytes",
+    "instructions": "Instructions",
+    "host_reads": "Host reads",
+    "collective_calls": "Collective calls",
+    "collective_bytes": "Collective bytes",
+    "graphs": "Compiled graphs",
+    "graph_breaks": "Graph breaks",
+    "recompiles": "Recompiles",
+    "leaked_bytes": "Bytes leaked per call",
+}
+# A folder's name may hold a space, but it does not end in one as the `a / b` of a message does.
+_FOLDERS = re.compile(r"(?<![^\s'\"`(\[{=,:;|])(?:file://|~)?/(?:[^\s/'\"]+(?: [^\s/'\"]+)*/)+")
+_PACKAGE = re.compile(r".*/site-packages/(.*)|.*/((?:torchrec|benchmarks)/.*)")
+
+
+def without_paths(text: str) -> str:
+    """Keeps a file's name and its place in a package, and drops the machine's folders."""
+
+    def shorten(folders: re.Match[str]) -> str:
+        inside = _PACKAGE.fullmatch(folders[0])
+        return (inside[1] or inside[2] or "") if inside else "…/"
+
+    return _FOLDERS.sub(shorten, text)
+
+
+def web_url(url: object) -> str:
+    """Nothing, unless it is an http(s) address. A password in it is not for a public page."""
+    found = re.fullmatch(r"(https?://)(?:[^/@]*@)?([^\s\"'<>]+)", str(url), re.IGNORECASE)
+    return found[1] + found[2] if found else ""
+
+
+def note_on(reading: Reading, is_time: bool) -> str:
+    """What is amiss with it, in a word or a few."""
+    if reading.status != "ok":
+        return reading.status.replace("needs_stack", "needs another stack")
+    return "unpaired" if is_time and not reading.paired else ""
+
+
+def format_change(change: Change) -> str:
+    return ESTIMATE * (not change.confirmed) + format_size(change)
+
+
+def code_blocks(code: str) -> list[str]:
+    """Its top-level definitions, each once."""
+    return list(dict.fromkeys(filter(None, re.split(r"\n\n+(?=\S)", code.strip()))))
+
+
+def format_day(timestamp: float) -> str:
+    day = datetime.fromtimestamp(timestamp, UTC)
+    return f"{day.day} {day:%b %Y}"
+
+
+def format_amount(value: float, unit: str) -> str:
+    return re.sub(r" us$", " µs", format_value(value, unit)) if value else "0"
+
+
+def format_difference(pair: tuple[float, float], unit: str) -> str:
+    difference = pair[1] - pair[0]
+    return f"{difference:+}"[0] + format_amount(abs(difference), unit) if difference else "0"

@@ -1,0 +1,1 @@
+"""Where the code under test comes from: repositories, working trees and releases."""

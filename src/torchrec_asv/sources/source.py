@@ -1,0 +1,116 @@
+"""A tree of Python source, in the form that workers on any machine can be given."""
+
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path, PurePosixPath
+
+from torchrec_asv.core.cache_folder import digest
+from torchrec_asv.core.console import warn_once
+from torchrec_asv.core.errors import UserError
+
+PACKAGE = "torchrec"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+@dataclass(frozen=True)
+class Source:
+    """Sources with one key hold the same files. `archive` makes their zip when it is needed.
+
+    `origin` tells a reader where it is from. `subfolder` is "" or, for a package that is not at its
+    repository's top, a prefix such as "python/". `refusal` says why it is no fair side of a diff.
+    """
+
+    key: str
+    label: str = field(compare=False)
+    archive: Callable[[], bytes] = field(compare=False, repr=False)
+    origin: str = field(default="", compare=False)
+    subfolder: str = field(default="", compare=False)
+    refusal: str = field(default="", compare=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Another machine has neither the repository nor the folder.
+        return Source, (self.key, self.label, partial(zlib.decompress, _compressed(self)))
+
+    def open(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(io.BytesIO(self.archive()))
+
+
+@lru_cache(maxsize=16)
+def _compressed(source: Source) -> bytes:
+    return zlib.compress(source.archive(), level=1)
+
+
+def zip_files(files: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(os.fsencode(name).decode(errors="replace"), content)
+    return buffer.getvalue()
+
+
+def source_from_files(label: str, files: Mapping[str, bytes]) -> Source:
+    return Source(digest(sorted(files.items())), label, partial(bytes, zip_files(files)))
+
+
+def read_package(folder: Path, name: str, top: Path | None = None) -> dict[str, bytes]:
+    """Reads a folder's files, as if it were called `name`.
+
+    A linked folder may be a data set, so it is read only if it holds Python or lies below `top`.
+    """
+
+    def is_wanted(link: Path) -> bool:
+        return bool(top and link.resolve().is_relative_to(top)) or any(link.glob("*.py"))
+
+    def files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        real = folder.resolve()
+        if any(outer.is_relative_to(real) for outer in above):
+            return  # A link to a folder around it would never end.
+        for path in sorted(folder.iterdir()):
+            if path.name == "__pycache__" or path.name.startswith("."):
+                continue
+            if path.is_file():
+                yield path
+            elif path.is_dir() and (not path.is_symlink() or is_wanted(path)):
+                yield from files_below(path, (*above, real))
+
+    paths = files_below(folder, ()) if folder.is_dir() else ()
+    return {f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in paths}
+
+
+def lfs_pointers(files: Mapping[str, bytes]) -> dict[str, str]:
+    """Finds the files that only stand for their content, in the form of `require_present`."""
+    remedy = "is a Git LFS pointer. Install Git LFS, and run `git lfs install` and `git lfs pull`"
+    return {name: remedy for name, content in files.items() if content.startswith(_LFS_POINTER)}
+
+
+def require_present(files: Mapping[str, bytes], absent: Mapping[str, str], where: str) -> None:
+    """Refuses a package that lacks code, or something that its code names. Warns of the rest.
+
+    `absent` says what is wrong with each name. The failure would otherwise be the commit's.
+    """
+    if not absent:
+        return
+    code = (text for name, text in files.items() if name.endswith(".py") and "/tests/" not in name)
+    words = {PACKAGE, *re.findall(r"[\w-]+", b"\n".join(code).decode(errors="replace"))}
+    for name, problem in absent.items():
+        stem = PurePosixPath(name).name.partition(".")[0]
+        if name.endswith(".py") or stem in words:
+            raise UserError(f"{where} cannot be measured: {name} {problem}.")
+    name, problem = next(iter(absent.items()))
+    warn_once(f"No code names it, so measuring goes on, but {name} {problem}.")
+
+
+def folder_reader(folders: Sequence[str | Path]) -> Callable[[str], bytes | None]:
+    """Reads a file from the first of the folders that has it."""
+
+    def read(path: str) -> bytes | None:
+        files = (Path(folder, path) for folder in folders)
+        return next((file.read_bytes() for file in files if file.is_file()), None)
+
+    return read

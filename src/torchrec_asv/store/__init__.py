@@ -1,1 +1,0 @@
-"""The only code that writes results: atomic, locked and versioned."""

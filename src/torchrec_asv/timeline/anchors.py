@@ -1,0 +1,76 @@
+"""Choosing what each timed case is paired with: the reference, or a commit that stands in for it.
+
+The host's states affect unlike code differently, so a ratio of 10 is several times as noisy as a
+ratio of 1. A commit that is far from the reference becomes an anchor for those that are like it.
+"""
+
+import math
+from collections.abc import Sequence
+
+from torchrec_asv.compare.estimate import estimate
+from torchrec_asv.core.records import Case, Commit, Measurement
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.results.store import Store
+from torchrec_asv.workspace.workspace import Workspace
+
+REFERENCE = ""
+FARTHEST = math.log(1.3)
+
+# An anchor, and what pairing a commit with it gave.
+Pairing = tuple[str, Measurement]
+
+
+class Anchors:
+    """An anchor is named by its commit's id."""
+
+    def __init__(self, workspace: Workspace, store: Store) -> None:
+        self._workspace = workspace
+        self._store = store
+        self._last_used: dict[str, str] = {}
+        self._targets: dict[str, Target | None] = {REFERENCE: workspace.reference}
+
+    def likely(self, case: Case, commit: Commit) -> str:
+        """A new run goes on with its parent's anchor, or the series could zigzag between two."""
+        if case.name not in self._last_used:
+            stored = (self._store.readings(parent).get(case.name) for parent in commit.parents[:1])
+            anchor = next((reading.anchor for reading in stored if reading), REFERENCE)
+            self._last_used[case.name] = anchor if anchor in self._usable(case) else REFERENCE
+        return self._last_used[case.name]
+
+    def target(self, anchor: str) -> Target | None:
+        """None for a commit that the history has lost."""
+        if anchor not in self._targets:
+            history = self._workspace.history
+            self._targets[anchor] = (
+                self._workspace.target_at(history.commit(anchor)) if history.find(anchor) else None
+            )
+        return self._targets[anchor]
+
+    def better(self, case: Case, commit: Commit, pairings: Sequence[Pairing]) -> str | None:
+        """What to pair the commit with next. None, if the last pairing stands."""
+        used, measured = pairings[-1]
+        if measured.head.status != "ok":
+            return None
+        if not measured.ratios:
+            return None if used == REFERENCE else REFERENCE
+        tried = [anchor for anchor, _ in pairings]
+        usable = self._usable(case)
+        seconds = estimate(measured.ratios).value * usable[used]
+        distances = {anchor: abs(math.log(seconds / value)) for anchor, value in usable.items()}
+        nearest = min(distances, key=distances.__getitem__)
+        # Halfway between two, noise must not pick the other for every second commit.
+        if nearest not in tried and distances[nearest] + FARTHEST / 2 < distances[used]:
+            return nearest
+        if distances[nearest] <= FARTHEST or commit.id in tried:
+            self._last_used[case.name] = used
+            return None
+        if tried.count(used) == 1:
+            return used  # A wrong link would shift every later value, so it is taken twice.
+        ratios = [r for anchor, link in pairings if anchor == used for r in link.ratios]
+        self._store.calibrate(case, estimate(ratios).value * usable[used], commit.id)
+        self._last_used[case.name] = commit.id
+        return commit.id
+
+    def _usable(self, case: Case) -> dict[str, float]:
+        calibrations = self._store.calibrations(case)
+        return {anchor: seconds for anchor, seconds in calibrations.items() if self.target(anchor)}

@@ -1,0 +1,105 @@
+"""Pairing the tip with the parent of each regression, to see whether it is still there."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from torchrec_asv.compare.readings import ratio_of
+from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.core.console import say
+from torchrec_asv.core.finding_records import FollowUp
+from torchrec_asv.core.numbers import format_from_to, format_ratio
+from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Case
+from torchrec_asv.findings.culprits import Effect, find_culprits
+from torchrec_asv.findings.fates import Outcome
+from torchrec_asv.results.series import History
+from torchrec_asv.timeline.lockstep import in_lockstep
+from torchrec_asv.timeline.probe import MeasuringProbe
+from torchrec_asv.timeline.recorder import Recorder
+
+# A case's name, and the ids of the two commits.
+_Question = tuple[str, str, str]
+
+
+def follow_up(recorder: Recorder, cases: Sequence[Case]) -> None:
+    """Measures and stores what is only an estimate for a confirmed regression of these cases."""
+    selected = {case.name: case for case in cases}
+    with progress("Reading the results"):
+        history = recorder.workspace.load_history()
+    asked: set[_Question] = set()
+    # One that was thought fixed and is not must be followed further.
+    while due := _due(recorder, history, selected, asked):
+        asked |= due.keys()
+        _pair_all(recorder, history, [(selected[key[0]], outcome) for key, outcome in due.items()])
+        with progress("Reading the results"):
+            history = recorder.workspace.load_history()
+
+
+def _due(
+    recorder: Recorder, history: History, selected: dict[str, Case], asked: set[_Question]
+) -> dict[_Question, Outcome]:
+    stored = {(p.name, p.since, p.commit, p.version): p for p in recorder.store.follow_ups()}
+    rule = history.rule(recorder.workspace.threshold)
+
+    def is_answered(effect: Effect, question: _Question) -> bool:
+        """This machine's answer may stand, and still not speak for the one that saw the change."""
+        known = stored.get((*question, selected[question[0]].benchmark.version))
+        judge = rule.for_case(effect.series.case).is_gone
+        return bool(known and judge(effect.change, ratio_of(known), known.values) is not None)
+
+    due = {}
+    for culprit in find_culprits(history, recorder.workspace.threshold):
+        for effect in culprit.effects:
+            outcome, case = effect.outcome, selected.get(effect.change.name)
+            if not (case and outcome and outcome.is_estimate and effect.change.confirmed):
+                continue
+            question = case.name, outcome.since.id, outcome.at.id
+            if question not in asked and not is_answered(effect, question):
+                read = (recorder.reusable(end, [case]) for end in (outcome.since, outcome.at))
+                if all(reading.status == "ok" for found in read for reading in found.values()):
+                    due[question] = outcome
+    return due
+
+
+def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, Outcome]]) -> None:
+    recorder.prepare(end for _, outcome in work for end in (outcome.since, outcome.at))
+    with progress("Checking which regressions are still there", len(work)) as advance:
+
+        def pair(case: Case, expected: Outcome) -> Iterator[int]:
+            yield history.position[expected.since.id]
+            is_at_tip = expected.at == history.commits[-1]
+            if found := _pair(MeasuringProbe(recorder, case), expected, is_at_tip):
+                recorder.store.save_follow_ups([found])
+                say(_describe(case, expected, found))
+            advance(1)
+
+        in_lockstep((pair(*item) for item in work), recorder.bench.engine.lanes)
+
+
+def _pair(probe: MeasuringProbe, expected: Outcome, is_at_tip: bool) -> FollowUp | None:
+    """One round can show that a regression lasts. To reopen one takes as much as to blame."""
+    policy = Policy.BLAME if expected.is_gone else Policy.BISECT
+    found = probe.compare(expected.since, expected.at, policy)
+    ratio = found.ratio
+    if found.reason or not (ratio or found.values):
+        return None
+    return FollowUp(
+        name=probe.case.name,
+        version=probe.case.benchmark.version,
+        since=expected.since.id,
+        commit=expected.at.id,
+        ratio=ratio.value if ratio else None,
+        low=ratio.low if ratio else None,
+        high=ratio.high if ratio else None,
+        values=found.values,
+        at_tip=is_at_tip,
+        measured_at=int(time.time()),
+    )
+
+
+def _describe(case: Case, ends: Outcome, found: FollowUp) -> str:
+    if found.ratio:
+        size = format_ratio(found.ratio)
+    else:
+        size = format_from_to(found.values or (0, 0), case.benchmark.unit)
+    return f"From {ends.since.label} to {ends.at.label}: {size} in {case.name}"

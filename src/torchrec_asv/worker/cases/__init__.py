@@ -1,0 +1,1 @@
+"""Finding a case in a worker, and calling it as asv would."""

@@ -1,0 +1,124 @@
+"""A user's script as asv benchmarks. The controller writes their subclasses into the suite."""
+
+import atexit
+import multiprocessing
+import os
+import random
+import sys
+import threading
+from contextlib import ExitStack
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchrec_asv.worker.runtime import imports, roots
+from torchrec_asv.worker.runtime.shared_log import run_in_new_interpreters
+from torchrec_asv.worker.runtime.torchrun import Ranks
+
+_IN_A_NEW_INTERPRETER = """\
+from torchrec_asv.worker.runtime.imports import pin_torchrec
+
+pin_torchrec({tree!a})
+"""
+_IMPORT, _AS_MAIN = "<import>", "<main>"
+
+
+class Job(NamedTuple):
+    """`folder` is where it runs."""
+
+    path: str
+    folder: str
+    arguments: list[str]
+    world_size: int
+
+
+class Script:
+    job: Job
+
+    def __init__(self) -> None:
+        self._ranks: Ranks | None = None
+        self._module: ModuleType | None = None
+        self._cleanup = ExitStack()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _do(self, request: str) -> object:
+        if not self._ranks:
+            self._enter()
+            self._ranks = Ranks(self.job.world_size, self._work)
+            self._cleanup.callback(self._ranks.close)
+        return self._ranks.do(request)
+
+    def _enter(self) -> None:
+        path, folder, arguments, _ = self.job
+        hooks = self._cleanup.enter_context(roots.temporary_folder())
+        run_in_new_interpreters(Path(hooks), _IN_A_NEW_INTERPRETER.format(tree=roots.tree()))
+        os.chdir(folder)
+        sys.argv = [path, *arguments]
+        roots.ALL[2:2] = sys.path[1:1] = [os.path.dirname(path), folder]
+
+    def _work(self, request: str) -> object:
+        """In each rank. Any other request names a function."""
+        if request not in (_IMPORT, _AS_MAIN):
+            return attrgetter(request)(self._module)()
+        # Both sides then draw the same inputs, also where the script sets no seed.
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(int(os.environ["RANK"]))
+        path = Path(self.job.path)
+        self._module = ModuleType("__main__" if request == _AS_MAIN else path.stem)
+        self._module.__file__ = str(path)
+        sys.modules[self._module.__name__] = self._module
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        atexit._clear()  # Those of the worker, which lives on.
+        try:
+            exec(code, vars(self._module))
+        except SystemExit as error:
+            if error.code or request == _IMPORT:
+                raise
+        if request == _AS_MAIN:
+            _end_as_python_does()
+        imports.require_torchrec_from(roots.tree())
+        return None
+
+
+class Function(Script):
+    """Each process imports the file for itself, so that it has its own buffers and ranks."""
+
+    def setup(self) -> None:
+        if not self._ranks:
+            self._do(_IMPORT)
+
+    def call(self, function: str) -> object:
+        return self._do(function)
+
+    def teardown(self) -> None:
+        imports.require_torchrec_from(roots.tree())
+
+
+class OneShot(Script):
+    """Each call needs a process of its own, in which TorchRec is not yet imported."""
+
+    number = 1
+    counts = False
+
+    def run(self, as_main: bool) -> None:
+        try:
+            self._do(_AS_MAIN if as_main else _IMPORT)
+        finally:
+            for child in multiprocessing.active_children():
+                child.kill()
+                child.join()
+            self.close()
+
+
+def _end_as_python_does() -> None:
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for child in multiprocessing.active_children():
+        if not child.daemon:
+            child.join()

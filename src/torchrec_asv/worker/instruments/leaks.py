@@ -1,0 +1,43 @@
+"""Memory that stays allocated after each call, and keeps growing."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from torchrec_asv.worker.cases.loop import Loop
+from torchrec_asv.worker.cases.subject import current
+from torchrec_asv.worker.instruments.census import Census
+from torchrec_asv.worker.instruments.growth import Growth, Watch
+from torchrec_asv.worker.runtime import roots
+from torchrec_asv.worker.runtime.channel import keep_alive
+
+# On a busy machine, two ranks that keep nothing have read up to 114 bytes per call.
+LEAST_WITH_RANKS = 256
+
+
+def find(fresh: bool, sees_rare_calls: bool) -> Growth:
+    return _watching(fresh, lambda watch: watch.find_leak(sees_rare_calls))
+
+
+def repeat(fresh: bool, windows: list[int]) -> Growth:
+    return _watching(fresh, lambda watch: watch.repeat(windows))
+
+
+def _watching(fresh: bool, follow: Callable[[Watch], Growth]) -> Growth:
+    # torch keeps its last 2,000 collectives, which takes longer to fill than a search lasts.
+    os.environ["TORCH_FR_BUFFER_SIZE"] = "0"
+    with roots.temporary_folder() as folder:
+        census = Census(Path(folder))
+
+        def read() -> int:
+            keep_alive()
+            return census.grown()
+
+        current().set_up()
+        loop = Loop(current(), fresh)
+        loop.step()
+        loop.outlast_compiling()
+        read()  # The first reading allocates a little itself.
+        found = follow(Watch(loop.step, read))
+        is_drift = census.has_others and found.bytes_per_call < LEAST_WITH_RANKS
+        return found._replace(bytes_per_call=0.0) if is_drift else found

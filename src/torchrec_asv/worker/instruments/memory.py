@@ -1,0 +1,75 @@
+"""The memory that one call adds, apart from imports and `setup`."""
+
+import gc
+import resource
+from typing import Any
+
+import torch
+
+from torchrec_asv.worker.cases.loop import settle
+from torchrec_asv.worker.cases.subject import ON_CUDA, Call, Subject, current, synchronize
+from torchrec_asv.worker.instruments.children import watching_children
+from torchrec_asv.worker.runtime import linux
+from torchrec_asv.worker.runtime.forks import has_children
+
+
+def make_resident_follow_live() -> None:
+    linux.return_freed_memory()
+    linux.disable_huge_pages()
+
+
+def with_passing_bytes(call: Call) -> tuple[Any, int]:
+    """Its value, and the memory that it took and gave back."""
+    if ON_CUDA:
+        torch.cuda.reset_peak_memory_stats()
+        return call(), torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    linux.reset_peak_memory()
+    return call(), linux.status_bytes("VmHWM") - linux.status_bytes("VmRSS")
+
+
+def added_peak() -> list[float]:
+    make_resident_follow_live()
+    subject = current()
+    used = _used_by_children()
+    if subject.is_one_shot:
+        subject.set_up()
+    else:
+        settle(subject)
+        gc.collect()
+        gc.disable()
+    if ON_CUDA:
+        return [subject.observe(_added_on_gpu)]
+    if has_children() or _used_by_children() != used:
+        return [_added_with_children(subject)]
+    return [subject.observe(_added_on_host)]
+
+
+def _used_by_children() -> int:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
+def _added_with_children(subject: Subject) -> float:
+    """A script's ranks each stand for a host of their own, so the largest counts."""
+    has_ranks = subject.script and subject.script.job.world_size > 1
+    combine: Any = max if has_ranks else sum
+    with watching_children(combine) as peak:
+        own = _added_on_host(subject.call)
+    return float(combine([own, *peak]))
+
+
+def _added_on_gpu(call: Call) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    synchronize()
+    return float(torch.cuda.max_memory_allocated() - before)
+
+
+def _added_on_host(call: Call) -> float:
+    linux.trim_heap()
+    linux.reset_peak_memory()
+    before = linux.status_bytes("VmRSS")
+    output = call()  # noqa: F841 (while it lives, the kernel counts it exactly)
+    # A script's other ranks have ended by now, and were forks of this process.
+    in_ranks = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * current().is_one_shot
+    return max(linux.status_bytes("VmHWM"), in_ranks) - before

@@ -1,0 +1,1 @@
+"""What every worker needs: its channel, its forks, and loading the code under test."""
