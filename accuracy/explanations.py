@@ -14,8 +14,8 @@ from typing import NamedTuple
 from accuracy.planting import HARMLESS, unless_scripted
 from accuracy.rig import NEAR, TO_DICT, Rig
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.explanation_records import Explanation
 from torchrec_asv.core.records import Case
 from torchrec_asv.explain.profiles import Node, Profile

@@ -9,7 +9,7 @@ from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Benchmark, Epoch, Machine, Reading
-from torchrec_asv.diff.report import Diff
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.hosting.branch import ResultsBranch
 from torchrec_asv.hosting.handover import Report, encode_report
 from torchrec_asv.hosting.issues import update_issues

@@ -10,7 +10,7 @@ from torchrec_asv.core.edit_records import Edit, EditReach, Miss
 from torchrec_asv.core.explanation_records import Cause, Explanation
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Benchmark
-from torchrec_asv.diff.report import Diff
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.hosting.handover import Report, encode_report
 from torchrec_asv.hosting.pull_request_answer import report_pull_requests
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from fakes import TIMED
 
 from torchrec_asv.compare.noise import MODEL, remembered
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy, full_rounds, goes_on
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.records import Measurement, Side
 
 RECORDED = json.loads((Path(__file__).parent / "samples" / "pairs.json").read_text())

@@ -21,7 +21,7 @@ from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.numbers import format_ratio, format_value
 from torchrec_asv.core.records import Case
 from torchrec_asv.diff import accepting
-from torchrec_asv.diff.report import Diff
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.findings.review import reviewed_culprits
 
 

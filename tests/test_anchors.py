@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from fakes import EPOCH, MACHINE, TIMED, commit, paired, reading
 
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.records import Measurement, Side
 from torchrec_asv.results.store import Store
 from torchrec_asv.timeline.anchors import REFERENCE, Anchors

@@ -9,7 +9,7 @@ from fakes import TIMED, paired
 from helpers import Clone, asv, cli, make_workspace
 
 from torchrec_asv.compare.jobs import read_side
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import CountSite
 from torchrec_asv.workspace.bench import open_bench

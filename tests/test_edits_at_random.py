@@ -9,7 +9,7 @@ from made_up_package import BENCHMARKS, EDITS, FILES, SITES, edited, work_of
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.edit_records import Miss
 from torchrec_asv.core.outcome import Outcome
-from torchrec_asv.diff.judgement import Evidence
+from torchrec_asv.diff.outcome_rule import Evidence
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.telling import telling

@@ -6,9 +6,11 @@ import re
 import pytest
 from helpers import JAGGED, Clone, cli, make_workspace
 
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
-from torchrec_asv.diff.report import Diff, as_markdown, print_diff_json
+from torchrec_asv.compare.verdict_rule import Rule
+from torchrec_asv.diff.json_report import print_diff_json
+from torchrec_asv.diff.report import as_markdown
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -12,9 +12,9 @@ from simulated import SimulatedLane
 
 from torchrec_asv.compare.jobs import _read_leaks, _with_leaks
 from torchrec_asv.compare.rising import rise_per_turn
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.records import Case, Side
 from torchrec_asv.explain.sustained import breakdown_notes, leak_notes
 from torchrec_asv.worker.instruments.allocators import Held

@@ -22,7 +22,8 @@ from proposals import (
 
 from torchrec_asv.core.edit_records import EditReach, Miss
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.diff.report import Diff, as_markdown
+from torchrec_asv.diff.report import as_markdown
+from torchrec_asv.diff.summary import Diff
 
 __all__ = ["github", "proposal"]  # Fixtures.
 

@@ -14,11 +14,12 @@ from proposals import BROKEN, FIRST, SAME, SECOND, SLOWER, compared, diff_of, gi
 from torchrec_asv.accept.entries import Accepted
 from torchrec_asv.compare.comparison import Failure
 from torchrec_asv.compare.count_changes import CountChange
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.edit_records import Miss
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Measurement, Side
-from torchrec_asv.diff.report import Diff, as_markdown
+from torchrec_asv.diff.report import as_markdown
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.hosting.handover import LARGEST_REPORT
 
 __all__ = ["github", "proposal"]  # Fixtures.

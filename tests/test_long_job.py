@@ -9,10 +9,10 @@ import pytest
 from helpers import make_workspace
 
 from torchrec_asv.compare.jobs import check_side, read_side
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.pool import remote
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.source import source_from_files

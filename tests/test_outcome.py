@@ -6,10 +6,12 @@ import pytest
 from fakes import TIMED, benchmark, paired
 
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.edit_records import Edit, EditReach, Miss
 from torchrec_asv.core.records import Case, Measurement, Side
-from torchrec_asv.diff.report import Diff, as_markdown, print_diff_json
+from torchrec_asv.diff.json_report import print_diff_json
+from torchrec_asv.diff.report import as_markdown
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.plan import Plan
 

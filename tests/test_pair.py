@@ -12,9 +12,9 @@ from simulated import BASE, HEAD, simulated_engine
 
 from torchrec_asv.compare.noise_memory import NoiseMemory
 from torchrec_asv.compare.pair import Pair
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.records import Case
 

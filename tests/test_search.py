@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchrec_asv.compare.readings import value_of
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.records import Case, Measurement, Side
 from torchrec_asv.timeline.search import Search
 from torchrec_asv.timeline.walk import find_creep, walk

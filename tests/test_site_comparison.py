@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from published_site import followed, project
 from site_fixtures import BUILD, MARKUP, Project
 
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.site.public_text import format_amount
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from torchrec_asv.compare.estimate import estimate, estimate_ratio, student_margin
 from torchrec_asv.compare.noise import MODEL, Noise, Spread
-from torchrec_asv.compare.rules import PAIRINGS_IN_A_SEARCH, Rule
 from torchrec_asv.compare.sampling import Sample, Sampling, sample_adaptively, take_turns
 from torchrec_asv.compare.sequential import Policy, goes_on
+from torchrec_asv.compare.verdict_rule import PAIRINGS_IN_A_SEARCH, Rule
 from torchrec_asv.core.explanation_records import Habits
 from torchrec_asv.core.finding_records import Span
 from torchrec_asv.core.interval import Interval

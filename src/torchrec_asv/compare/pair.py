@@ -8,9 +8,9 @@ from functools import partial
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.jobs import inspect_both, measure_both
 from torchrec_asv.compare.noise_memory import NoiseMemory
-from torchrec_asv.compare.rules import Rule, by_round
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.sequential import Policy, full_rounds, goes_on
+from torchrec_asv.compare.verdict_rule import Rule, by_round
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.records import Case, Measurement
 from torchrec_asv.pool.engine import Engine, Job

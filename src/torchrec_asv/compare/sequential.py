@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.noise import couples_in_a_round
-from torchrec_asv.compare.rules import Rule, by_round
+from torchrec_asv.compare.verdict_rule import Rule, by_round
 from torchrec_asv.core.records import Measurement
 
 

@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, Context
 
 from torchrec_asv.accept.entries import Accepted, Regression, accepted_for
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import LEAK_THRESHOLD
+from torchrec_asv.compare.verdict_rule import LEAK_THRESHOLD
 from torchrec_asv.core.case_names import compile_patterns
 from torchrec_asv.core.console import plural, say, warn
 from torchrec_asv.core.errors import UserError

@@ -10,8 +10,8 @@ from copy import copy
 from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, pinned
 from torchrec_asv.accept.toml_file import commit_when_written
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Benchmark, Case

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.plain_text import print_line

@@ -9,17 +9,17 @@ from torchrec_asv.accept.toml_file import warn_of_cases
 from torchrec_asv.compare.comparison import Comparison, Failure
 from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.compare.pair import Pair
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import plural, say, warn
 from torchrec_asv.core.edit_records import Miss
 from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Status
 from torchrec_asv.diff.excuses import excuse_accepted
-from torchrec_asv.diff.judgement import Stop
-from torchrec_asv.diff.report import Diff, Shares
+from torchrec_asv.diff.outcome_rule import Stop
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
+from torchrec_asv.diff.summary import Diff, Shares
 from torchrec_asv.explain.impact import note_paired_jobs
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.plan import Plan

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.pair import Pair
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.numbers import format_interval, format_ratio

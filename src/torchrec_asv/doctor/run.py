@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.diff.sides import compare_all
 from torchrec_asv.doctor import checks
 from torchrec_asv.doctor.report import print_setting

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.explain.breakdown import break_down

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from torchrec_asv.accept.entries import Accepted, Regression, accepted_for, pinned
 from torchrec_asv.compare.readings import ratio_of
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.case_names import exact_pattern, pattern_for
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.records import Commit

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torchrec_asv.compare.readings import ratio_between, ratio_of
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Commit

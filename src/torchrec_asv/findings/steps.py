@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from torchrec_asv.compare.readings import ratio_between
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.finding_records import Change, Span
 from torchrec_asv.core.records import Metric, Reading
 from torchrec_asv.results.series import History, Series

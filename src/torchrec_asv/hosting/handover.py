@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Meta
 
 from torchrec_asv.core.console import warn
-from torchrec_asv.diff.report import Diff
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import Run
 

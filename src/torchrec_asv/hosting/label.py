@@ -7,7 +7,7 @@ that does nothing, and the head of that run is the label's.
 from dataclasses import dataclass
 
 from torchrec_asv.core.outcome import Outcome
-from torchrec_asv.diff.judgement import Evidence
+from torchrec_asv.diff.outcome_rule import Evidence
 from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.github_records import Event, PullRequest
 

@@ -8,7 +8,7 @@ import msgspec
 
 from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, parse_accepted
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.diff.report import as_markdown

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain
 from statistics import median_high
 
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.edit_records import CommitReach
 from torchrec_asv.core.finding_records import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Case, Commit, Epoch, Machine, Reading

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchrec_asv.compare.estimate import DISTANCE_MARGIN
 from torchrec_asv.compare.readings import ratio_of
-from torchrec_asv.compare.rules import UNPAIRED_SWING
+from torchrec_asv.compare.verdict_rule import UNPAIRED_SWING
 from torchrec_asv.core.case_names import parameters
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 from msgspec.structs import replace
 
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.explanation_records import Explanation, Impact
 from torchrec_asv.core.records import Case, Commit

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import plural, say
 from torchrec_asv.core.finding_records import Span
 from torchrec_asv.core.records import Case, Reading

@@ -6,8 +6,8 @@ from functools import partial
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.compare.pair import Pair
-from torchrec_asv.compare.rules import PAIRINGS_IN_A_SEARCH, Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import PAIRINGS_IN_A_SEARCH, Rule
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Case, Commit, Reading, Side
 from torchrec_asv.timeline.recorder import Recorder

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, Protocol
 
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.compare.rules import Rule
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.records import Case, Commit, Reading, Side
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise, starmap
 
-from torchrec_asv.compare.rules import Rule
+from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import say, warn
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.edit_records import Coverage
