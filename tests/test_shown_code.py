@@ -1,10 +1,6 @@
 """The code that a case's page shows."""
 
-import importlib.util
-import sys
-
-from torchrec_asv.worker.cases.shown_code import with_helpers
-from torchrec_asv.worker.runtime import roots
+from torchrec_asv.code.shown_code import with_helpers
 
 SHARED = """
 import functools
@@ -35,16 +31,29 @@ class Own(Base):
 """
 
 
-def test_it_has_the_helpers_that_lead_to_torchrec_and_no_others(tmp_path, monkeypatch):
-    package = tmp_path / "benchmarks"
-    package.mkdir()
-    for name, text in {"__init__": "", "_shared": SHARED, "own": OWN}.items():
-        (package / f"{name}.py").write_text(text)
-    spec = importlib.util.spec_from_file_location("shown_suite", package / "__init__.py")
-    monkeypatch.setitem(sys.modules, "shown_suite", importlib.util.module_from_spec(spec))
-    monkeypatch.setattr(roots, "ALL", ["", str(tmp_path)])
-    own = importlib.import_module("shown_suite.own").Own()
-    first, *helpers = with_helpers("the code", [own.time_it, own.setup], type(own)).split("\n\n")
+def shown(shared=SHARED, own=OWN):
+    files = {"benchmarks/_shared.py": shared.encode(), "benchmarks/own.py": own.encode()}
+    hooks = [("benchmarks/own.py", "Own.time_it"), ("benchmarks/own.py", "Own.setup")]
+    classes = [("benchmarks/own.py", "Own"), ("benchmarks/_shared.py", "Base")]
+    return with_helpers("the code", files.get, hooks, classes).split("\n\n")
+
+
+def test_it_has_the_helpers_that_lead_to_torchrec_and_no_others():
+    first, *helpers = shown()
     assert first == "the code"
     names = [text.partition("def ")[2].partition("(")[0] for text in helpers]
     assert names == ["prepare", "_call", "lasting", "build"]
+    assert helpers[0] == "def prepare(self): self.thing = lasting()"
+    assert helpers[2] == "@functools.cache\ndef lasting(): return build()"
+
+
+def test_a_helper_class_is_shown_whole_also_when_a_table_names_it():
+    rank = "class Rank:\n    # Why.\n    def run(self): return torch.ops.fbgemm.permute()"
+    own = OWN.replace("Base, seeded", "KINDS, Base").replace("seeded()", "KINDS['a']")
+    assert rank in shown(f"{SHARED}\n{rank}\nKINDS = {{'a': Rank}}\n", own)
+
+
+def test_an_annotation_leads_to_torchrec_too():
+    seeded = "def seeded(thing: Thing = None): return 1"
+    shared = SHARED.replace("def seeded(): return 1", f"from torchrec import Thing\n{seeded}")
+    assert seeded in shown(shared)

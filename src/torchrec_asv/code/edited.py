@@ -13,8 +13,8 @@ from torchrec_asv.code.outline import (
     Function,
     bound_imports,
     bound_names,
-    first_line,
     is_docstring,
+    lines_of,
 )
 from torchrec_asv.code.statements import BLOCKS, Difference, Row, differing, rows_of, span_of
 from torchrec_asv.core.edit_records import Edit, Kind, Role, Statement
@@ -37,12 +37,15 @@ def is_code(path: str) -> bool:
 
 
 def is_library(path: str, loaded: Collection[str]) -> bool:
-    """What a case has `loaded` is library. Of the rest, tests, examples and the like are not."""
+    """Tells whether a file is library code. A test or an example is only if a case loaded it."""
     return path in loaded or not _BESIDE_THE_LIBRARY.search(path)
 
 
 def is_library_edit(edit: Edit, loaded: Collection[str]) -> bool:
-    """A working tree also holds what was built in it, so other files than Python may be strays."""
+    """Tells whether an edit is to the library.
+
+    A working tree also holds what was built in it, so other files than Python may be strays.
+    """
     is_stray = edit.kind == "file" and not (edit.is_on_both_sides or edit.file.endswith(".py"))
     return edit.file in loaded if is_stray else is_library(edit.file, loaded)
 
@@ -99,10 +102,10 @@ class _Definitions:
     def text(self, key: _Key) -> list[list[bytes]]:
         """Gives a definition as typed. Most are the same in this, which is far quicker to see."""
         nodes = self.nodes.get(key, [])
-        return [self._lines[first_line(node) - 1 : node.end_lineno] for node in nodes]
+        return [self._lines[lines_of(node)] for node in nodes]
 
     def stands_alone(self, key: _Key) -> bool:
-        """Whether its coming or going is news. A class's is told by its methods, if it has any."""
+        """Tells whether adding or removing it is an edit. A class leaves that to its methods."""
         kind, name = key
         if kind == "value":
             is_imported = all(isinstance(node, _Imports) for node in self.nodes.get(key, []))

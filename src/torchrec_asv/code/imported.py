@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterator
 from functools import lru_cache
 
-from torchrec_asv.code.fingerprint import ReadFile
 from torchrec_asv.code.outline import Import, bound_imports, meaning
+from torchrec_asv.code.walker import ReadFile
 
 
 def imported_code(read: ReadFile, start: str) -> dict[str, str]:
-    """The meaning of each file, `start` included, by its path. TorchRec is never the user's."""
+    """Maps `start` and each file that it imports to its meaning. TorchRec's are left out."""
     found: dict[str, str] = {}
     waiting = [start]
     while waiting:
@@ -32,6 +32,8 @@ def _parsed(source: bytes) -> tuple[str, list[Import]]:
 
 def _files_for(importer: str, imported: Import) -> Iterator[str]:
     parts = imported.parts(importer, imported.name)
-    for depth in range(1, len(parts) + 1) if parts[:1] != ["torchrec"] else ():
+    if parts[:1] == ["torchrec"]:
+        return
+    for depth in range(1, len(parts) + 1):
         yield "/".join(parts[:depth]) + ".py"
         yield "/".join(parts[:depth]) + "/__init__.py"

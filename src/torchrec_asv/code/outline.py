@@ -1,10 +1,12 @@
 """A Python file as the names that it defines, with comments and formatting gone."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -13,14 +15,14 @@ _IGNORED_FIELDS = {"ctx", "kind", "type_comment", "annotation", "returns", "type
 
 
 class Import(NamedTuple):
-    """`name` is empty where the module itself is imported. `level` counts leading dots."""
+    """One imported name, which is empty for the module itself. `level` counts leading dots."""
 
     module: str
     name: str
     level: int
 
     def parts(self, importer: str, submodule: str) -> list[str]:
-        """The path of the module, or of one in it, without a suffix."""
+        """Returns the parts of the path of the module, or of one in it, without a suffix."""
         folders = importer.split("/")[: -self.level] if self.level else []
         return [*folders, *filter(None, [*self.module.split("."), *submodule.split(".")])]
 
@@ -42,13 +44,32 @@ class Definition:
     calls: frozenset[str]
     # They are no part of `text`, so that annotating a benchmark keeps its version.
     annotations: str
+    # The name after `def` or `class`. Any other statement has an empty one.
+    name: str
+    # The statement's lines, as they were typed.
+    source: bytes
+
+    @property
+    def is_function(self) -> bool:
+        return self.run_on_import is not None
+
+    @property
+    def names_in_annotations(self) -> list[str]:
+        return re.findall(r"Name\(id='(\w+)'\)", self.annotations)
 
 
 @dataclass
 class Class:
+    """A class's members by name. `lines` selects it from the lines of its file."""
+
     header: Definition
     methods: dict[str, list[Definition]]
     values: dict[str, list[Definition]]
+    lines: slice
+
+    @property
+    def definitions(self) -> tuple[Definition, ...]:
+        return self.header, *chain(*self.methods.values(), *self.values.values())
 
 
 @dataclass
@@ -76,19 +97,23 @@ def outline(source: bytes) -> Outline:
 
 
 def first_line(node: Any) -> int:
-    """With its decorators. A `case` has no line but that of its pattern."""
+    """Returns the line on which a node starts, decorators included. A `case` has its pattern's."""
     parts = getattr(node, "pattern", None) or node, *getattr(node, "decorator_list", [])
     return int(min(part.lineno for part in parts))
 
 
+def lines_of(node: ast.stmt) -> slice:
+    return slice(first_line(node) - 1, node.end_lineno)
+
+
 def _recall(lines: list[bytes], node: ast.stmt) -> Definition:
-    """Two versions of a file share nearly every definition, and those take most of the time."""
-    key = (
-        node.col_offset,
-        node.end_col_offset,
-        b"\n".join(lines[first_line(node) - 1 : node.end_lineno]),
-    )
-    return _by_source.get(key) or _by_source.setdefault(key, _define(node))
+    """Returns a statement's definition, and makes it only if no outline has it yet.
+
+    Two versions of a file share nearly every definition, and those take most of the time.
+    """
+    source = b"\n".join(lines[lines_of(node)])
+    key = node.col_offset, node.end_col_offset, source
+    return _by_source.get(key) or _by_source.setdefault(key, _define(node, source))
 
 
 def _add_statements(result: Outline, statements: list[ast.stmt], define: _Define) -> None:
@@ -126,7 +151,7 @@ def _add_block(result: Outline, node: ast.If | ast.Try | ast.With, define: _Defi
 def _outline_class(node: ast.ClassDef, define: _Define) -> Class:
     header = ast.Tuple([ast.Constant(node.name), *node.bases, *node.decorator_list])
     header.elts += [keyword.value for keyword in node.keywords]
-    outlined = Class(_define(header), defaultdict(list), defaultdict(list))
+    outlined = Class(_define(header), defaultdict(list), defaultdict(list), lines_of(node))
     for member in node.body:
         if not is_docstring(member):
             members = outlined.methods if isinstance(member, Function) else outlined.values
@@ -160,7 +185,7 @@ def is_docstring(node: object) -> bool:
 
 
 def meaning(node: object, visited: list[ast.AST] | None = None) -> str:
-    """Unlike `ast.dump`, the same on every version of Python."""
+    """Writes a node out as text that, unlike `ast.dump`'s, is the same on every Python."""
     if isinstance(node, list):
         return f"[{','.join(meaning(item, visited) for item in node if not is_docstring(item))}]"
     if not isinstance(node, ast.AST):
@@ -175,11 +200,11 @@ def meaning(node: object, visited: list[ast.AST] | None = None) -> str:
     return f"{type(node).__name__}({','.join(fields)})"
 
 
-def _define(root: ast.AST) -> Definition:
+def _define(root: ast.AST, source: bytes = b"") -> Definition:
     nodes: list[ast.AST] = []
     text = meaning(root, nodes)
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    on_import = None
+    name, on_import = getattr(root, "name", ""), None
     if isinstance(root, Function):
         outside = [*root.decorator_list, *root.args.defaults, *filter(None, root.args.kw_defaults)]
         parts = (part for expression in outside for part in ast.walk(expression))
@@ -196,12 +221,14 @@ def _define(root: ast.AST) -> Definition:
         on_import,
         "setattr" in names or any(isinstance(a.ctx, ast.Store) for a in attributes),
         frozenset(getattr(node.func, "id", "") for node in nodes if isinstance(node, ast.Call)),
-        meaning([getattr(root, "name", ""), *filter(None, map(_annotation_of, nodes))]),
+        meaning([name, *filter(None, map(_annotation_of, nodes))]),
+        name,
+        source,
     )
 
 
 def _dotted(node: ast.expr) -> tuple[str, ...]:
-    """Empty, where the dots do not start at a name."""
+    """Splits `a.b.c` into its parts. It gives none where the dots do not start at a name."""
     if isinstance(node, ast.Attribute):
         start = _dotted(node.value)
         return (*start, node.attr) if start else ()

@@ -85,11 +85,13 @@ def _called_in(rows: Sequence[Row]) -> frozenset[str]:
 
 
 def _names_a_flag(row: Row, branches: Sequence[Row], rows: Sequence[Row]) -> bool:
-    """Whether it sets a variable that nothing reads but the new branches."""
-    names = bound_names(row.node) if isinstance(row.node, ast.Assign | ast.AnnAssign) else []
+    """Tells whether a row sets a variable that nothing reads but the new branches."""
+    if not isinstance(row.node, ast.Assign | ast.AnnAssign):
+        return False
+    names = bound_names(row.node)
     reads = [
         span_of(part)
-        for other in (rows if names else ())
+        for other in rows
         for part in _parts_of(other)
         if isinstance(part, ast.Name) and part.id in names and isinstance(part.ctx, ast.Load)
     ]
@@ -166,10 +168,11 @@ def _text(node: Any, optional: _Fields = _NOWHERE, branches: list[ast.AST] | Non
     for name in node._fields:
         value: Any = getattr(node, name, None)
         if name in optional.get(type(node), ()):
-            # Of `a and b`, the first part always runs.
-            is_row = isinstance(value, list)
-            parts += [_text(value[0], optional, branches)] if is_row else []
-            parts += map(cut, value[1:] if is_row else [value])
+            if isinstance(value, list):
+                # Of `a and b`, the first part always runs.
+                parts += [_text(value[0], optional, branches), *map(cut, value[1:])]
+            else:
+                parts.append(cut(value))
         elif name not in ("ctx", "kind"):
             # An assertion's message only raises.
             parts.append(_text(value) if name == "msg" else _text(value, optional, branches))
@@ -184,7 +187,7 @@ def _is_silent(node: ast.AST) -> bool:
 
 
 def _own_span(node: ast.AST) -> Span:
-    """Leaves out the blocks below a head."""
+    """Returns the span of a statement without the blocks below its head."""
     if isinstance(node, ast.With | ast.AsyncWith):
         return span_of(node.items[0].context_expr)
     if isinstance(node, _Chooses):
@@ -194,7 +197,7 @@ def _own_span(node: ast.AST) -> Span:
 
 
 def _prepared_by(node: ast.AST) -> Span | None:
-    """A condition is there for what stands below it, and an import for anything after it."""
+    """Returns the span that a node serves: a condition's blocks, or all after an import."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         return node.lineno, 0, 2**31, 0
     is_condition = isinstance(node, _Chooses) or _only_chooses(getattr(node, "value", None))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from torchrec_asv.code.fingerprint import ReadFile
 from torchrec_asv.code.outline import outline
+from torchrec_asv.code.walker import ReadFile
 from torchrec_asv.core.explanation_records import Cause, Explanation, Line
 from torchrec_asv.explain.call_tree import merged_tree
 from torchrec_asv.explain.causes import LEAST_OF_CHANGE, Measured, shifted, short

@@ -10,6 +10,7 @@ import msgspec
 import torchrec_asv
 from torchrec_asv.code.fingerprint import benchmark_version
 from torchrec_asv.code.imported import imported_code
+from torchrec_asv.code.shown_code import with_helpers
 from torchrec_asv.core.case_names import compile_patterns
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import UserError
@@ -86,6 +87,10 @@ class _Describer:
         version = found["own_version"] or self._version(found, is_own)
         fields = found | {"method": found["name"], "metric": metric, "version": version}
         fields["is_own"] = is_own
+        if found["code"]:
+            hooks, classes = (list(map(tuple, found[key])) for key in ("shown", "classes"))
+            read, alias = self._files.get, self._options.alias
+            fields["code"] = with_helpers(found["code"], read, hooks, classes, alias)
         for name, value in found["optional"].items():
             # Another project's benchmark may use the name for something else.
             try:

@@ -21,7 +21,6 @@ from torchrec_asv.worker.cases.conventions import (
     param_reprs,
 )
 from torchrec_asv.worker.cases.script import OneShot, Script
-from torchrec_asv.worker.cases.shown_code import with_helpers
 
 # The controller checks their values.
 OPTIONAL = (
@@ -64,7 +63,8 @@ def _describe(benchmark: Any) -> dict[str, Any]:
         "unit": str(benchmark.unit),
         "params": param_reprs(benchmark),
         "param_names": benchmark.param_names,
-        "code": "" if is_script else with_helpers(benchmark.code, hooks, type(owner)),
+        "code": "" if is_script else benchmark.code,
+        "shown": [item for f in hooks if not hasattr(f, "pretty_source") for item in _place(f)],
         "pretty_name": benchmark.pretty_name and str(benchmark.pretty_name),
         "doc": inspect.cleandoc(next(filter(None, docs), "")),
         "optional": {name: _plain(given[name]) for name in OPTIONAL if name in given},
