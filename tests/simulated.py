@@ -45,6 +45,10 @@ class SimulatedLane:
         self.swing = 1
         # By target, the collector's visits that each call is spared.
         self.visits = {}
+        # How many full collections were timed.
+        self.collections = 0
+        # For each process that was timed: whether it flushed the caches.
+        self.flushed = []
         # The factor on a process's call, from its target and its number.
         self.habit = lambda target, call: 1
         # For each slice that ran beside another: when it began.
@@ -92,7 +96,11 @@ class SimulatedLane:
             self.now += spent
             return spent, spent
 
-        def call(operation, **_):
+        def call(operation, **named):
+            if operation == "timing.start":
+                self.flushed.append(named.get("flush", False))
+            if operation == "timing.seconds_per_visit":
+                self.collections += 1
             if operation.startswith(("profile.", "operators.")):
                 raise CaseError("failed", "an imagined worker has no code to profile")
             answers = {

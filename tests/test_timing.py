@@ -37,6 +37,27 @@ def test_short_calls_and_those_that_wait_take_turns(seconds, is_own_work):
     assert not lane.begun
 
 
+def test_calls_on_flushed_caches_take_turns_however_long_they_are():
+    lane = SimulatedLane(lambda *_: 0.3, spread=0.002, seed=0, cores={0})
+    lane.is_own_work = True
+    assert len(time_case(lane, TIMED, "head", "base", Sampling(flush=True)).ratios) >= 4
+    assert set(lane.flushed) == {True}
+    assert not lane.begun
+
+
+def test_a_couple_times_one_collection_and_its_second_pair_follows_the_host():
+    def cost(lane, target, case):
+        pair = (len(lane.processes) - 1) // 2
+        return 0.008 if pair % 2 else 0.004
+
+    lane = SimulatedLane(cost, spread=0, seed=0, cores={0})
+    lane.visits, lane.swing = {"head": 2500, "base": 500}, 0
+    measured = time_case(lane, TIMED, "head", "base", Sampling(min_pairs=4, max_pairs=4))
+    assert measured.head.values == pytest.approx([0.00475, 0.0095] * 2)
+    assert measured.base.values == pytest.approx([0.00415, 0.0083] * 2)
+    assert lane.collections == 2
+
+
 def test_asv_can_tell_any_two_readings_apart_however_few_their_pairs():
     def take(seconds, spread):
         lane = SimulatedLane(lambda *_: seconds, spread, seed=0, cores={0})

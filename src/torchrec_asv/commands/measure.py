@@ -75,7 +75,7 @@ def measure(
     script: ScriptOption = None,
     script_args: ScriptArgsOption = "",
     num_iters: Annotated[int | None, _count("Timed calls. Default: 0.5 s of them.", 1)] = None,
-    warmup: Annotated[int | None, _count("Untimed calls. Default: 20 ms of them.", 0)] = None,
+    warmup: Annotated[int | None, _count("Untimed calls. Default: until it is warm.", 0)] = None,
     threads: Annotated[int | None, _count("Threads, each on a core. Default: 1.", 1)] = None,
     flush: Annotated[bool, typer.Option(help="Flush the caches before each call.")] = False,
     baseline: Annotated[

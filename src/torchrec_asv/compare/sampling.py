@@ -22,7 +22,8 @@ class Sampling:
     """How many process pairs a round takes: until `precision`, or for `seconds` beyond the first.
 
     A case that `is_closest` to an edit is followed for long enough to see its rare calls. `noise`
-    is the case's own, and `manner` what earlier pairs have shown of how to take them.
+    is the case's own, and `manner` what earlier pairs have shown of how to take them. With `flush`,
+    the processor's caches are emptied before each call.
     """
 
     min_pairs: int = 4
@@ -33,6 +34,7 @@ class Sampling:
     is_closest: bool = False
     noise: Noise = MODEL.unknown
     manner: Manner | None = None
+    flush: bool = False
 
     def sees_rare_calls(self, case: Case) -> bool:
         """A user's script stands for their job, whatever was edited."""

@@ -1,29 +1,24 @@
 """Timing one case on a lane, in pairs of fresh processes."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean, median
-from typing import Any, NamedTuple
 
 from torchrec_asv.compare.counting import is_fresh
 from torchrec_asv.compare.sampling import (
     Sample,
     Sampling,
-    TakeSlice,
     run_at_once,
     sample_adaptively,
     take_turns,
 )
+from torchrec_asv.compare.timed_sides import SideError, TimedSide, blaming, started_sides
 from torchrec_asv.core.records import Case, Manner, Measurement, Side
-from torchrec_asv.core.timings import spending
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
-from torchrec_asv.pool.workers import CaseError, Worker
 from torchrec_asv.worker.runtime.failures import KILLED
 from torchrec_asv.worker.runtime.long_job import (
     MOST_FOLLOWED_SECONDS,
@@ -47,8 +42,6 @@ LEAST_GARBAGE = 0.01
 CROWDED_LOAD = 3
 LOOPED = ". Its first call passed: with `number = 1`, each gets its own `setup`, as in asv"
 
-_Sides = list[tuple[Target, Worker]]
-
 
 def long_run_seconds(seconds_per_call: float) -> float:
     shortest, longest = LONG_RUN_SECONDS
@@ -63,14 +56,14 @@ def time_case(
     sampling: Sampling,
     may_retry: bool = True,
 ) -> Measurement:
-    """Where the base cannot run the case, the head is measured alone."""
+    """Times one round of pairs. Where the base cannot run the case, it times the head alone."""
     targets = [head, base] if base else [head]
     pairs = None
     try:
-        fresh = True in [_on(side, partial(is_fresh, lane, case, side)) for side in targets]
+        fresh = _is_any_fresh(lane, case, targets)
         pairs = _Pairs(lane, case, targets, fresh, sampling, deepcopy(sampling.manner) or Manner())
         samples = pairs.take_all()
-    except _SideError as failure:
+    except SideError as failure:
         is_own = case.benchmark.is_own and not case.benchmark.script
         is_from_outside = failure.error.transient or KILLED in failure.error.reason
         if is_own and pairs and not (pairs.fresh or is_from_outside):
@@ -100,35 +93,39 @@ def time_case(
     )
 
 
-class _Pace(NamedTuple):
-    calls_in_a_slice: int
-    seconds_per_call: float
+def _is_any_fresh(lane: Lane, case: Case, targets: list[Target]) -> bool:
+    """Says whether a side needs a `setup` for each call. Both sides then get one."""
+    fresh = False
+    for target in targets:
+        with blaming(target):
+            fresh |= is_fresh(lane, case, target)
+    return fresh
 
 
-def _turns_to_follow(paces: list[_Pace]) -> int:
+def _turns_to_follow(sides: list[TimedSide]) -> int:
     """Returns the turns in which each side that can afford it makes the calls of a long job."""
-    turns = max(math.ceil(calls_to_follow(seconds) / calls) for calls, seconds in paces)
+    turns = max(
+        math.ceil(calls_to_follow(side.seconds_per_call) / side.calls_in_a_slice) for side in sides
+    )
     # Beside a far slower side, they would take too long, and tell nothing new.
-    longest_slice = max(calls * seconds for calls, seconds in paces)
+    longest_slice = max(side.calls_in_a_slice * side.seconds_per_call for side in sides)
     return turns if turns * longest_slice <= 2 * MOST_FOLLOWED_SECONDS else 0
 
 
-class _SideError(Exception):
-    def __init__(self, target: Target, error: CaseError) -> None:
-        self.target = target
-        self.error = error
-
-
-def _on(target: Target, action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except CaseError as error:
-        raise _SideError(target, error) from None
+def _even_out(sides: list[TimedSide]) -> None:
+    """Shortens both sides' slices for a dear `setup`, since a slice's first call is a cold one."""
+    dearest = max(side.call(remote.timing.setup_seconds) for side in sides)
+    for side in sides:
+        side.shorten_slices(most_in_a_slice(dearest))
 
 
 @dataclass
 class _Pairs:
-    """`numbers` has the calls in each head's slice."""
+    """The pairs of processes of one round.
+
+    `numbers` has the calls in a slice of each pair's head. `visit_share` is the cost of one visit
+    by the collector, as a part of the base's call.
+    """
 
     lane: Lane
     case: Case
@@ -137,22 +134,27 @@ class _Pairs:
     sampling: Sampling
     manner: Manner
     numbers: list[int] = field(default_factory=list)
+    visit_share: float = 0
 
     def take_all(self) -> list[Sample]:
         clock, manner = self.lane.clock, self.manner
         first = None if self.sampling.manner else self._find_manner()
         take = partial(self._take, is_long=manner.is_long)
-        if len(self.targets) > 1 and manner.are_busy and manner.are_slow:
+        # One side's flush would empty the caches in the middle of the other's call.
+        can_overlap = len(self.targets) > 1 and not self.sampling.flush
+        if can_overlap and manner.are_busy and manner.are_slow:
             samples = sample_adaptively(partial(take, is_at_once=True), self.sampling, clock)
             # The rival would have stretched a thread or a process that a call waited for.
             if manner.are_busy:
                 return samples
-        return sample_adaptively(
-            lambda i: take(i) if i or not first else first, self.sampling, clock
-        )
+
+        def in_turns(index: int) -> Sample:
+            return first if first and index == 0 else take(index)
+
+        return sample_adaptively(in_turns, self.sampling, clock)
 
     def _find_manner(self) -> Sample:
-        """The first pair is a long run in turns, and shows how the others must be taken."""
+        """Takes the first pair as a long run in turns, and notes how the others must be taken."""
         manner, first = self.manner, self._take(0, is_long=True)
         if first.rise or (first.may_rise and self.sampling.sees_rare_calls(self.case)):
             usual = len(self.targets) * long_run_seconds(max(first.walls))
@@ -169,63 +171,46 @@ class _Pairs:
         return abs(gap) > MOST_UNEVEN * self.sampling.precision
 
     def _follows_rare_calls(self) -> bool:
-        """A rare call shows in every pair that is long enough, where the host's blows even out."""
+        """Says whether the next long run must last until a rare call has come.
+
+        A rare call shows in every pair that is long enough, where the host's blows even out.
+        """
         is_open = not self.manner.gaps or self._is_uneven(fmean(self.manner.gaps))
         return is_open and self.sampling.sees_rare_calls(self.case)
 
     def _take(self, index: int, is_long: bool, is_at_once: bool = False) -> Sample:
-        with ExitStack() as on_error:
-            workers, closers, by_side = {}, [], {}
-            # The process that sets up second reads faster on memory-bound cases.
-            for side, target in list(enumerate(self.targets))[:: -1 if index % 2 else 1]:
-                closer = on_error.enter_context(ExitStack())
-                forked = self.lane.worker(target, self.case)
-                workers[side] = worker = _on(target, partial(closer.enter_context, forked))
-                start = partial(worker.call, remote.timing.start, fresh=self.fresh)
-                with spending("setup"):
-                    by_side[side] = _Pace(*_on(target, start))
-                closers.append(partial(_on, target, closer.close))
-            sides = [(target, workers[side]) for side, target in enumerate(self.targets)]
-            paces = self._even_out(sides, [by_side[side] for side in range(len(sides))])
-            self.numbers.append(paces[0].calls_in_a_slice)
-            shortest, longest = self.sampling.seconds_per_pair
-            turns = 0
-            if is_long:
-                slowest = max(pace.seconds_per_call for pace in paces)
-                shortest = longest = self.manner.stretched or len(sides) * long_run_seconds(slowest)
-                turns = _turns_to_follow(paces) if self._follows_rare_calls() else 0
-            sampling = replace(self.sampling, seconds_per_pair=(shortest, longest))
+        """Times the round's pair of this index, in new processes."""
+        opens_couple = index % 2 == 0
+        # The process that sets up second reads faster on memory-bound cases.
+        step = 1 if opens_couple else -1
+        targets, flush = self.targets[::step], self.sampling.flush
+        with started_sides(self.lane, self.case, targets, self.fresh, flush) as started:
+            sides = started[::step]
+            if self.fresh:
+                _even_out(sides)
+            self.numbers.append(sides[0].calls_in_a_slice)
+            sampling, turns = self._long_run(sides) if is_long else (self.sampling, 0)
             sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling, turns)
-            sample = self._with_garbage(sample, sides)
+            sample = self._with_garbage(sample, sides, opens_couple)
             if turns:
                 self.manner.gaps.append(sample.gap)
             if min(sample.costs) > AT_ONCE_SECONDS or is_at_once:
-                for target, worker in sides:
-                    self.manner.are_busy &= _on(
-                        target, partial(worker.call, remote.timing.is_own_work)
-                    )
-            for close in closers:
-                close()
+                for side in sides:
+                    self.manner.are_busy &= side.call(remote.timing.is_own_work)
             return sample
 
-    def _even_out(self, sides: _Sides, paces: list[_Pace]) -> list[_Pace]:
-        """A slice's first call finds the caches cold, so a dear `setup` shortens both sides'."""
-        if not self.fresh:
-            return paces
-        dearest = max(
-            _on(t, partial(worker.call, remote.timing.setup_seconds)) for t, worker in sides
-        )
-        most = most_in_a_slice(dearest)
-        for (target, worker), pace in zip(sides, paces, strict=True):
-            if pace.calls_in_a_slice > most:
-                _on(target, partial(worker.call, remote.timing.shorten_slices, calls=most))
-        return [_Pace(min(calls, most), seconds) for calls, seconds in paces]
+    def _long_run(self, sides: list[TimedSide]) -> tuple[Sampling, int]:
+        """Returns the sampling of a long run, and the fewest turns that it must take."""
+        slowest = max(side.seconds_per_call for side in sides)
+        seconds = self.manner.stretched or len(sides) * long_run_seconds(slowest)
+        turns = _turns_to_follow(sides) if self._follows_rare_calls() else 0
+        return replace(self.sampling, seconds_per_pair=(seconds, seconds)), turns
 
-    def _with_garbage(self, sample: Sample, sides: _Sides) -> Sample:
+    def _with_garbage(self, sample: Sample, sides: list[TimedSide], opens_couple: bool) -> Sample:
         """Adds the full collections that frozen imports spare, where the sides differ in them."""
         if self.manner.counts_garbage is False:
             return sample
-        visits = [_on(t, partial(worker.call, remote.timing.spared_visits)) for t, worker in sides]
+        visits = [side.call(remote.timing.spared_visits) for side in sides]
         if self.manner.counts_garbage is None:
             shares = [
                 count * USUAL_VISIT_SECONDS / cost
@@ -234,8 +219,11 @@ class _Pairs:
             self.manner.counts_garbage = max(shares) - min(shares) > LEAST_GARBAGE
         if not self.manner.counts_garbage:
             return sample
-        target, worker = sides[0]
-        seconds = _on(target, partial(worker.call, remote.timing.seconds_per_visit))
+        # Timing a collection is dear, so a couple's second pair scales the first one's by its base.
+        base_cost = sample.costs[-1]
+        if opens_couple:
+            self.visit_share = sides[0].call(remote.timing.seconds_per_visit) / base_cost
+        seconds = self.visit_share * base_cost
         costs = [
             max(cost + count * seconds, cost / 2)
             for count, cost in zip(visits, sample.costs, strict=True)
@@ -244,15 +232,10 @@ class _Pairs:
         # It is spread over all calls, so it is no reason for long runs.
         return replace(charged, typical=sample.typical * charged.ratio / sample.ratio)
 
-    def _in_turns(self, sides: _Sides, sampling: Sampling, turns: int) -> Sample:
-        slicers = [partial(_on, t, partial(w.call, remote.timing.take_slice)) for t, w in sides]
-        return take_turns(slicers, sampling, self.lane.clock, turns)
+    def _in_turns(self, sides: list[TimedSide], sampling: Sampling, turns: int) -> Sample:
+        return take_turns([side.take_slice for side in sides], sampling, self.lane.clock, turns)
 
-    def _at_once(self, sides: _Sides, sampling: Sampling, turns: int) -> Sample:
-        def begin(target: Target, worker: Worker) -> TakeSlice:
-            return partial(_on, target, worker.begin(remote.timing.take_slice))
-
-        for _, worker in sides:
-            worker.timeout *= len(sides)
-        starters = [partial(begin, *side) for side in sides]
-        return run_at_once(starters, sampling, self.lane.clock, turns)
+    def _at_once(self, sides: list[TimedSide], sampling: Sampling, turns: int) -> Sample:
+        for side in sides:
+            side.worker.timeout *= len(sides)
+        return run_at_once([side.begin_slice for side in sides], sampling, self.lane.clock, turns)

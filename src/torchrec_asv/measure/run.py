@@ -13,8 +13,8 @@ from torchrec_asv.core.records import Benchmark, Case
 from torchrec_asv.measure.grid import Values, build_cases, check_values
 from torchrec_asv.measure.isa import isa_environment, processor_flags
 from torchrec_asv.measure.names import find_benchmarks, measurable
+from torchrec_asv.measure.row_jobs import measure_row, refuse_oversized
 from torchrec_asv.measure.rows import Method, Outcome, Results, Row, SideName, add_speedups
-from torchrec_asv.measure.single_calls import measure_row, refuse_oversized
 from torchrec_asv.pool.faults import CaseDoesNotFit
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target

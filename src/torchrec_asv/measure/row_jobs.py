@@ -1,19 +1,20 @@
 """The jobs that `measure` runs on a lane."""
 
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import replace
 from statistics import median
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from torchrec_asv.compare.counting import is_fresh
 from torchrec_asv.compare.estimate import estimate_ratio
 from torchrec_asv.compare.jobs import read_side
-from torchrec_asv.compare.sampling import Sample, Sampling, sample_adaptively, take_turns
+from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.compare.timed_sides import SideError, TimedSide, started_sides
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.numbers import format_value
 from torchrec_asv.core.records import Case
 from torchrec_asv.measure.rows import Method, Outcome, Row, Timing
@@ -21,17 +22,17 @@ from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.limits import read_limits
 from torchrec_asv.pool.targets import Target
-from torchrec_asv.pool.workers import CaseError, Worker
+from torchrec_asv.pool.workers import CaseError
 
 # Without --num-iters, a case is timed for this long, within these counts.
 TIMING_SECONDS = 0.5
 LEAST_ITERATIONS, MOST_ITERATIONS = 10, 10_000
-WARM_UP_SECONDS = 0.02
 TURN_SECONDS = 0.005
 SIZING_TIMEOUT = 20
 
 
 def refuse_oversized(lane: Lane, cases: Sequence[Case], targets: Sequence[Target]) -> None:
+    """Raises if a case would need more memory than the machine or the limit allows."""
     available = read_limits().available_memory()
     limit = lane.memory_limit
     with lane.bare_worker(targets[0]) as worker:
@@ -67,35 +68,37 @@ def refuse_oversized(lane: Lane, cases: Sequence[Case], targets: Sequence[Target
 def measure_row(
     lane: Lane, case: Case, targets: Sequence[Target], method: Method, sampling: Sampling
 ) -> Row:
-    """A side that cannot run the case gets its reason, and the other is measured alone."""
+    """Measures a case on each target. One that cannot run it gets a reason, and the rest go on."""
     if case.metric == "track":
         return Row(case, [_tracked(lane, case, target) for target in targets])
     row = Row(case, [Outcome() for _ in targets])
     fresh = False
     for target, outcome in zip(targets, row.outcomes, strict=True):
-        with _blaming(outcome):
+        with _noting_failure(outcome):
             fresh |= is_fresh(lane, case, target)
-    sides = [side for side in zip(targets, row.outcomes, strict=True) if side[1].status == "ok"]
-    _time_sides(lane, case, sides, fresh, method)
+    sides = list(zip(targets, row.outcomes, strict=True))
+    _time_single_calls(lane, case, sides, fresh, method)
     for target, outcome in sides:
         if outcome.status == "ok":
-            with _blaming(outcome):
+            with _noting_failure(outcome):
                 _add_details(lane, case, target, outcome, fresh, method)
     if [outcome.status for outcome in row.outcomes] == ["ok", "ok"]:
-        with _blaming(*row.outcomes):
-            row.ratio = estimate_ratio(_ratios(lane, case, targets, fresh, method, sampling))
+        with _noting_failure(*row.outcomes):
+            row.ratio = _ratio(lane, case, targets, replace(sampling, flush=method.flush))
     return row
 
 
 @contextmanager
-def _blaming(*outcomes: Outcome) -> Iterator[None]:
+def _noting_failure(*outcomes: Outcome) -> Iterator[None]:
     try:
         yield
     except CaseError as error:
         for outcome in outcomes:
-            if outcome.status == "ok":
-                outcome.status, outcome.reason = error.status, error.reason
-                outcome.output = error.output
+            _fail(outcome, error)
+
+
+def _fail(outcome: Outcome, error: CaseError) -> None:
+    outcome.status, outcome.reason, outcome.output = error.status, error.reason, error.output
 
 
 def _tracked(lane: Lane, case: Case, target: Target) -> Outcome:
@@ -104,102 +107,62 @@ def _tracked(lane: Lane, case: Case, target: Target) -> Outcome:
     return Outcome(status=side.status, reason=side.reason, value=value)
 
 
-@contextmanager
-def _warm_worker(
-    lane: Lane, case: Case, target: Target, fresh: bool, method: Method
-) -> Iterator[Worker]:
-    with lane.worker(target, case) as worker:
-        left = worker.call(
-            remote.iterations.start, fresh=fresh, flush=method.flush, warmup=method.warmup
-        )
-        if method.warmup is None:
-            worker.call(remote.iterations.take, most=1, seconds=0)  # Copies the fork's pages.
-            worker.call(remote.iterations.take, most=MOST_ITERATIONS, seconds=WARM_UP_SECONDS)
-        while left:
-            left -= len(worker.call(remote.iterations.take, most=left, seconds=TIMING_SECONDS))
-        yield worker
-        if not worker.is_alive:
-            raise CaseError("failed", "its process ended")
-
-
-def _time_sides(
+def _time_single_calls(
     lane: Lane, case: Case, sides: Sequence[tuple[Target, Outcome]], fresh: bool, method: Method
 ) -> None:
-    """Two sides take turns, so that their columns show the same moments of the host."""
-    with ExitStack() as workers:
-        running: list[tuple[Worker, Outcome]] = []
-        for target, outcome in sides:
-            workers.enter_context(_blaming(outcome))  # For a failure in `teardown`.
-            with _blaming(outcome):
-                worker = workers.enter_context(_warm_worker(lane, case, target, fresh, method))
-                running.append((worker, outcome))
-        turn = TURN_SECONDS if len(running) > 1 else TIMING_SECONDS
-        deadline = time.monotonic() + TIMING_SECONDS * len(running)
-        while running:
-            worker, outcome = running.pop(0)
-            by_clock = MOST_ITERATIONS if time.monotonic() < deadline else LEAST_ITERATIONS
-            left = (method.iterations or by_clock) - len(outcome.seconds)
-            with _blaming(outcome):
-                if left > 0:
-                    readings = worker.call(remote.iterations.take, most=left, seconds=turn)
-                    outcome.seconds += [cost for cost, _ in readings]
-                    running.append((worker, outcome))
-                else:
-                    outcome.timing = Timing.of(outcome.seconds)
-                    outcome.work = worker.call(remote.iterations.work)
+    """Fills in each side's times. Where one side fails, the other is timed again alone."""
+    outcomes = [outcome for _, outcome in sides if outcome.status == "ok"]
+    targets = [target for target, outcome in sides if outcome.status == "ok"]
+    if not targets:
+        return
+    try:
+        with started_sides(lane, case, targets, fresh, method.flush, method.warmup) as started:
+            costs = _observe(lane, started, method.iterations)
+            figures = [side.call(remote.kernel_figures.of_one_call) for side in started]
+    except SideError as failure:
+        _fail(outcomes[targets.index(failure.target)], failure.error)
+        _time_single_calls(lane, case, sides, fresh, method)
+        return
+    for outcome, seconds, work in zip(outcomes, costs, figures, strict=True):
+        outcome.seconds, outcome.timing, outcome.work = seconds, Timing.of(seconds), work
+
+
+def _observe(lane: Lane, sides: Sequence[TimedSide], iterations: int | None) -> list[list[float]]:
+    """Returns each side's cost of every call. Two sides alternate, to meet the same host."""
+    costs: list[list[float]] = [[] for _ in sides]
+    turn = TURN_SECONDS if len(sides) > 1 else TIMING_SECONDS
+    deadline = lane.clock() + TIMING_SECONDS * len(sides)
+    wanted = iterations or MOST_ITERATIONS
+    while any(len(own) < wanted for own in costs):
+        for side, own in zip(sides, costs, strict=True):
+            if len(own) < wanted:
+                laps = side.call(remote.timing.observe, seconds=turn, most_calls=wanted - len(own))
+                own += laps[0]
+        if lane.clock() > deadline:
+            wanted = iterations or LEAST_ITERATIONS
+    return costs
 
 
 def _add_details(
     lane: Lane, case: Case, target: Target, outcome: Outcome, fresh: bool, method: Method
 ) -> None:
+    """Adds the trace, if one was asked for, and the peak of memory."""
     if method.trace:
         with lane.worker(target, case) as worker:
             outcome.events = worker.call(remote.chrome_trace.trace_events, fresh=fresh)
     # Ranks and fresh interpreters allocate in other processes than the one that is watched.
     is_raw = case.benchmark.name.rpartition(".")[2].startswith("timeraw_")
     if case.benchmark.script or not (case.benchmark.all_cores or is_raw):
-        side = read_side(lane, Case(replace(case.benchmark, metric="memory"), case.params), target)
+        peak = Case(structs.replace(case.benchmark, metric="memory"), case.params)
+        side = read_side(lane, peak, target)
         if side.status != "ok":
             raise CaseError(side.status, side.reason, output=side.output)
         outcome.memory = median(side.values)
 
 
-def _ratios(
-    lane: Lane,
-    case: Case,
-    targets: Sequence[Target],
-    fresh: bool,
-    method: Method,
-    sampling: Sampling,
-) -> list[float]:
-    if method.flush:
-        take_sample = partial(_cold_sample, lane, case, targets, fresh, method, sampling)
-        return [sample.ratio for sample in sample_adaptively(take_sample, sampling)]
+def _ratio(lane: Lane, case: Case, targets: Sequence[Target], sampling: Sampling) -> Interval:
     measured = time_case(lane, case, targets[0], targets[1], sampling)
     for side in (measured.head, measured.base):
         if side and side.status != "ok":
             raise CaseError(side.status, side.reason, output=side.output)
-    return measured.ratios
-
-
-def _cold_sample(
-    lane: Lane,
-    case: Case,
-    targets: Sequence[Target],
-    fresh: bool,
-    method: Method,
-    sampling: Sampling,
-    index: int,
-) -> Sample:
-    def one_call(worker: Worker) -> list[float]:
-        return list(worker.call(remote.iterations.take, most=1, seconds=0)[0])
-
-    # Each side starts first in every other pair, since the second one reads faster.
-    step = -1 if index % 2 else 1
-    with ExitStack() as stack:
-        workers = [
-            stack.enter_context(_warm_worker(lane, case, target, fresh, method))
-            for target in targets[::step]
-        ]
-        sides = [partial(one_call, worker) for worker in workers[::step]]
-        return take_turns(sides, sampling)
+    return estimate_ratio(measured.ratios)
