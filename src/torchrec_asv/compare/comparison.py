@@ -19,7 +19,7 @@ Verdict = Literal["slower", "faster", "same", "inconclusive", "skipped", "failed
 
 @dataclass
 class Failure:
-    """`side` is 0 for the base. `debug` is the command that repeats it."""
+    """How a case failed. `side` is 0 for the base, and `debug` is a command that repeats it."""
 
     side: int
     output: str = ""
@@ -72,7 +72,7 @@ class Comparison:
         return self.verdict == "inconclusive" and growth < MEMORY_FLOOR
 
     def note_break(self, reason: str, failure: Failure | None) -> None:
-        """A case that broke on the way to its values is never the same."""
+        """Notes that the case broke on the way to its values, so that it is never the same."""
         self.reason, self.failure = reason, failure
         if not self.has_changed:
             self.verdict, self.is_vague = "inconclusive", True
@@ -130,7 +130,7 @@ class Comparison:
         self.regressions = found
 
     def _series(self, count: Metric, suite: Sequence[Benchmark]) -> Case:
-        """The case of one of this time's counts. One that has no series goes by the time's name."""
+        """Returns the case of one of this time's counts. With no series, it has the time's name."""
         timed = self.case.benchmark
         unlisted = msgspec.structs.replace(timed, metric=count, unit=COMPANION_UNITS[count])
         listed = (entry for entry in suite if (entry.method, entry.metric) == (timed.name, count))

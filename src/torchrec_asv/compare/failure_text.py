@@ -18,7 +18,7 @@ def failure_notes(case: Case, output: str, debug: str) -> Iterator[str]:
 
 
 def failures_once(comparisons: Iterable[Comparison]) -> Iterator[tuple[str, list[str]]]:
-    """The notes of each case, by its name. A script's cases fail together, and share theirs."""
+    """Yields each failed case's name and notes. A script's cases fail together and share them."""
     seen = set()
     for item in comparisons:
         if (failure := item.failure) and failure.debug not in seen:

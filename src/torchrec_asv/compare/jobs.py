@@ -29,7 +29,10 @@ def measure_cases(
     sampling: Sampling,
     reimport: bool = False,
 ) -> list[Measurement]:
-    """Only time is paired with a base. `reimport` gives the head a new layout in memory."""
+    """Measures each case on the head, and pairs only its time with the base.
+
+    `reimport` gives the head a new layout in memory.
+    """
     if reimport:
         lane.reimport(head)
     measurements = []
@@ -99,7 +102,7 @@ def _open_round(lane: Lane, head: Target, base: Target, full: Collection[str]) -
 
 
 def _add_counts(side: Side, lane: Lane, case: Case, target: Target) -> None:
-    """A case that breaks under the hooks keeps its time."""
+    """Fills in the side's counts. A case that breaks under the hooks keeps its time."""
     try:
         side.counts, side.sites = all_counts(lane, case, target), count_sites(lane, case, target)
     except CaseError as error:
@@ -107,7 +110,7 @@ def _add_counts(side: Side, lane: Lane, case: Case, target: Target) -> None:
 
 
 def _with_leaks(timed: Measurement, head: Side, base: Side) -> Measurement:
-    """No hook is on while a leak is followed, so a break on the head alone is the head's own."""
+    """Adds both leaks. No hook is on for them, so a break on the head alone is the head's own."""
     if base.status == "ok" != head.status and head.reason != RAN_DRY:
         return Measurement(head=head, base=timed.base)
     for side, leak in ((timed.head, head), (timed.base or Side(), base)):
@@ -125,7 +128,7 @@ def _read_leaks(
     for index, target in enumerate(targets):
         try:
             # A base's rare leak only matters beside one of the head.
-            is_needed = not index or any(growth.bytes_per_call for growth in found.values())
+            is_needed = index == 0 or any(growth.bytes_per_call for growth in found.values())
             found[index] = find_leak(lane, case, target, sees_rare_calls and is_needed)
         except CaseError as error:
             sides[index] = error.as_side()
@@ -140,7 +143,7 @@ def _read_leaks(
 
 
 def check_side(lane: Lane, case: Case, target: Target) -> Side:
-    """Only whether the case runs there."""
+    """Finds out whether the case runs on the target, without timing it."""
     if case.metric == "track":  # Priming does not run it.
         return _read_once(lane, case, target)
     try:
@@ -151,7 +154,7 @@ def check_side(lane: Lane, case: Case, target: Target) -> Side:
 
 
 def read_side(lane: Lane, case: Case, target: Target) -> Side:
-    """Any metric but time."""
+    """Reads a case of any metric but time on one target."""
     return _read_sides(lane, case, [target])[0]
 
 
@@ -167,7 +170,7 @@ def _read_sides(lane: Lane, case: Case, targets: Sequence[Target]) -> list[Side]
 def _repeat_what_varies(
     sides: list[Side], lane: Lane, case: Case, targets: Sequence[Target]
 ) -> None:
-    """The sides take turns, since the value may be the reading of a clock."""
+    """Reads a value again while it varies. The sides take turns, since it may be a time."""
     firsts, is_exact = [list(side.values) for side in sides], True
     for done in range(1, VARYING_PROCESSES):
         if (is_exact and done >= AGREEING_PROCESSES) or any(s.status != "ok" for s in sides):

@@ -9,8 +9,9 @@ from torchrec_asv.core.records import Case
 
 
 class NoiseMemory:
-    """`setting` names the machine and whatever else decides the noise. With none, nothing is kept.
+    """Keeps each case's noise in the cache, from one command to the next.
 
+    `setting` names the machine and whatever else decides the noise. With none, nothing is written.
     Of two commands that run at once, the last to write stands.
     """
 

@@ -34,9 +34,10 @@ class _Trial:
 
 @dataclass
 class Pair:
-    """`closest` names the cases that come closest to an edit, whose rare calls must be seen.
+    """Two targets, and the engine on which their cases are compared.
 
-    A pair that `shares_lanes` with other work runs one job at a time.
+    `closest` names the cases that come closest to an edit, whose rare calls must be seen. A pair
+    that `shares_lanes` with other work runs one job at a time.
     """
 
     engine: Engine
@@ -82,7 +83,7 @@ class Pair:
         for trial in trials:
             if not (idle and trial.so_far) or trial.case.benchmark.needs_every_core:
                 continue
-            if self._wants_inspection(trial, policy) and True not in trial.running.values():
+            if self._wants_inspection(trial, policy) and not any(trial.running.values()):
                 self._start(trial, policy, inspects=True)
                 idle -= 1
             elif trial.so_far.noise and self._wants_samples(trial, policy):
@@ -93,7 +94,7 @@ class Pair:
         return not trial.so_far or goes_on(trial.rule, policy, trial.so_far, trial.taken)
 
     def _wants_inspection(self, trial: _Trial, policy: Policy) -> bool:
-        """A history has series of its own for counts and leaks."""
+        """Says whether to take counts and leaks now. A history has its own series for them."""
         so_far, benchmark = trial.so_far, trial.case.benchmark
         is_reported = policy in (Policy.GATE, Policy.ONCE) and bool(benchmark.companions)
         if not (is_reported and so_far and so_far.noise):
@@ -131,7 +132,9 @@ class Pair:
         trial.running[self.engine.submit(job, case)] = inspects
 
     def _note(self, trial: _Trial, job: Future[Measurement]) -> Comparison:
-        trial.inspections += trial.running.pop(job)
+        was_inspection = trial.running.pop(job)
+        if was_inspection:
+            trial.inspections += 1
         trial.taken.append(measured := job.result())
         warn_if_crowded(measured)
         trial.so_far = so_far = trial.rule.judge(trial.case, trial.taken)

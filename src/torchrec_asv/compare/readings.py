@@ -18,7 +18,7 @@ INSTRUCTION_SLACK = 0.001
 
 
 def value_of(metric: Metric, side: Side) -> Interval:
-    """For every metric but time."""
+    """Returns a side's median with its range, for every metric but time."""
     middle = median(side.values)
     slack = {"memory": MEMORY_SLACK, "instructions": middle * INSTRUCTION_SLACK}.get(metric, 0)
     return Interval(middle, min(*side.values, middle - slack), max(*side.values, middle + slack))
@@ -32,7 +32,10 @@ def to_reading(
     now: int,
     noise: Noise = MODEL.unknown,
 ) -> Reading:
-    """A paired time is its ratio to the reference or the anchor, times that one's calibration."""
+    """Turns a measurement into the reading that is stored.
+
+    A paired time is its ratio to the reference or the anchor, times that one's calibration.
+    """
     head, base = measured.head, measured.base
     reading = Reading(
         benchmark=case.benchmark.name,
@@ -83,7 +86,7 @@ def ratio_of(pairing: Change | FollowUp) -> Interval | None:
 
 
 def ratio_between(before: Reading, after: Reading) -> Interval | None:
-    """None where there is no ratio: a value is missing, zero or negative."""
+    """Returns `after` over `before`, or None where a value is missing, zero or negative."""
     old, new = interval_of(before), interval_of(after)
     if not (old and new and old.low > 0 and new.low > 0):
         return None

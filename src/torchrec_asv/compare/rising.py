@@ -15,7 +15,7 @@ _ERROR_PER_GAP = 1.25 / 0.954
 
 
 def may_rise(ratios: Sequence[float]) -> bool:
-    """Whether a longer run is worth its time. `ratios` has the head over the base, turn by turn."""
+    """Says whether the turns' ratios of head over base hint at a rise that merits a longer run."""
     if len(ratios) < PARTS * FEWEST_IN_A_PART:
         return False
     (early, late), error = _levels(ratios, 2)

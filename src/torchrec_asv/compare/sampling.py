@@ -37,7 +37,7 @@ class Sampling:
     flush: bool = False
 
     def sees_rare_calls(self, case: Case) -> bool:
-        """A user's script stands for their job, whatever was edited."""
+        """Says whether the case is followed that long. A user's script is, as it is their job."""
         return (self.is_closest or bool(case.benchmark.script)) and not case.benchmark.runs_once
 
 
@@ -56,10 +56,10 @@ BLIND_SPOT = 6
 
 @dataclass(frozen=True)
 class Sample:
-    """One process per side, with its mean call. `typical` is the ratio of the usual slices.
+    """The mean call of each side, from one process of each.
 
-    A side that runs alone has its own mean for a base. `rise` is what each turn added to the
-    ratio, as a part of the first.
+    `typical` is the ratio of the usual slices, where a side that runs alone has its own mean for a
+    base. `rise` is what each turn added to the ratio, as a part of the first.
     """
 
     costs: list[float]
@@ -70,7 +70,7 @@ class Sample:
 
     @property
     def ratio(self) -> float:
-        """The first side over the last."""
+        """The first side's cost over the last side's."""
         return self.costs[0] / self.costs[-1]
 
     @property
@@ -85,7 +85,7 @@ def take_turns(
     clock: Clock = time.monotonic,
     least_turns: int = 0,
 ) -> Sample:
-    """The sides strictly alternate, so every slice finds the caches as the other left them."""
+    """Times the sides in strict turns, so each slice finds the caches as the other left them."""
     order = random.sample(range(len(sides)), len(sides))
     slices: _Slices = [[] for _ in sides]
     started = clock()
@@ -101,14 +101,16 @@ def take_turns(
         if (is_slow or len(costs[0]) >= MIN_ROUNDS) and _is_enough(logs, spent, sampling):
             break
     quarter = len(logs) // 4
-    middle = fmean(logs[quarter : len(logs) - quarter])
-    return _summed(slices, math.exp(middle) / (1 if len(sides) > 1 else fmean(costs[0])))
+    typical = math.exp(fmean(logs[quarter : len(logs) - quarter]))
+    if len(sides) == 1:
+        typical /= fmean(costs[0])
+    return _summed(slices, typical)
 
 
 def run_at_once(
     sides: Sequence[BeginSlice], sampling: Sampling, clock: Clock, least_turns: int = 0
 ) -> Sample:
-    """The kernel takes the turns, every few milliseconds, also in the middle of a call."""
+    """Times both sides at once. The kernel switches between them, also in the middle of a call."""
     order = random.sample(range(len(sides)), len(sides))
     slices: _Slices = [[] for _ in sides]
     deadline = clock() + sampling.seconds_per_pair[1]
@@ -120,13 +122,14 @@ def run_at_once(
 
 
 def _summed(slices: _Slices, typical: float) -> Sample:
-    costs, walls = ([fmean(item[field] for item in side) for side in slices] for field in (0, 1))
+    costs = [fmean(cost for cost, _ in side) for side in slices]
+    walls = [fmean(wall for _, wall in side) for side in slices]
     ratios = [head[0] / base[0] for head, base in zip(slices[0], slices[-1], strict=True)]
     return Sample(costs, walls, typical, rise_per_turn(ratios), may_rise(ratios))
 
 
 def _log_ratios(costs: list[list[float]], starter: int) -> list[float]:
-    """Each slice against both of its neighbours, which cancels a steady drift. Sorted."""
+    """Returns the sorted log ratios of each slice to both its neighbours, which cancels drift."""
     if len(costs) == 1:
         return sorted(map(math.log, costs[0]))
     head, base = costs

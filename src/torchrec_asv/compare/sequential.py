@@ -20,6 +20,7 @@ class Policy(Enum):
 
 
 def goes_on(rule: Rule, policy: Policy, so_far: Comparison, taken: Sequence[Measurement]) -> bool:
+    """Says whether a case needs another couple of pairs."""
     model, needed = rule.model, _rounds_needed(rule, policy, so_far)
     # A peak or a user's figure has no model. Its interval is a range, which cannot narrow.
     if so_far.reason or not (so_far.noise and so_far.ratio):

@@ -1,4 +1,7 @@
-"""Every rule that decides whether something changed. docs/method.md gives the reasons."""
+"""The rule that gives one case its verdict, from its pairs or from stored readings.
+
+docs/method.md gives the reasons. diff/outcome_rule.py turns verdicts into the outcome of a change.
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -32,9 +35,10 @@ LEAK_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class Rule:
-    """`threshold` is a fraction. The intervals of all `comparisons` together hold with 95%.
+    """What counts as a change, and how sure it must be.
 
-    Any rise in one of the `gated` counts is a regression. `noise` is that of the case at hand.
+    `threshold` is a fraction. The intervals of all `comparisons` together hold with 95%. Any rise
+    in one of the `gated` counts is a regression. `noise` is that of the case at hand.
     """
 
     threshold: float
@@ -58,12 +62,12 @@ class Rule:
         return 1 + self.threshold, 1 + self.threshold / 2
 
     def for_case(self, case: Case) -> "Rule":
-        """A benchmark's own threshold takes the place of the general one."""
+        """Returns the rule with the benchmark's own threshold, if it has one."""
         own = case.benchmark.threshold
         return replace(self, threshold=own / 100) if own else self
 
     def verdict(self, ratio: Interval) -> Verdict:
-        """A change must be estimated beyond the threshold, and be surely beyond half of it."""
+        """Judges a ratio. A change must be estimated beyond the threshold, and sure beyond half."""
         limit, half = self.limits
         if ratio.value > limit and ratio.low > half:
             return "slower"
@@ -72,7 +76,7 @@ class Rule:
         return "same" if 1 / limit <= ratio.low and ratio.high <= limit else "inconclusive"
 
     def matters(self, change: Change) -> bool:
-        """For a change that was confirmed, perhaps under another threshold."""
+        """Says whether a change that was confirmed under any threshold is beyond this one."""
         return abs(change.growth) > math.log1p(self.threshold)
 
     def judge(self, case: Case, taken: Sequence[Measurement]) -> Comparison:
@@ -115,7 +119,7 @@ class Rule:
         return found.verdict == "inconclusive" and is_wide and not found.is_too_small
 
     def _judge_times(self, case: Case, before: float, taken: Sequence[Measurement]) -> Comparison:
-        """A change needs a wider interval than "same" does, since a false alarm costs more."""
+        """Judges a time. A change needs a wider interval than "same": false alarms cost more."""
         timed = [measured for measured in taken if measured.ratios]
         rounds = [[r for item in own for r in item.ratios] for own in by_round(timed).values()]
         found = fit(rounds, self.noise)
@@ -132,7 +136,7 @@ class Rule:
         )
 
     def _with_details(self, timed: Comparison, rounds: Sequence[tuple[Side, Side]]) -> Comparison:
-        """A rise that one of the rounds lacks is not believed."""
+        """Adds the counts and the leak. A rise that one of the rounds lacks is not believed."""
         timed.uncounted = next((side.reason for pair in rounds for side in pair if side.reason), "")
         if counted := [(base, head) for base, head in rounds if base.counts and head.counts]:
             base, head = counted[-1]
@@ -155,11 +159,11 @@ class Rule:
         return Comparison(case, self.on(case.metric).verdict(ratio), values=values, ratio=ratio)
 
     def on(self, metric: Metric) -> "Rule":
-        """A leak has a threshold of its own."""
+        """Returns the rule for a metric. A leak has a threshold of its own."""
         return replace(self, threshold=LEAK_THRESHOLD) if metric == "leaked_bytes" else self
 
     def is_uneven(self, comparison: Comparison) -> bool:
-        """Whether the typical call has moved apart from the mean."""
+        """Says whether the typical call has moved apart from the mean."""
         ratio, breakdown = comparison.ratio, comparison.breakdown
         if not (ratio and breakdown):
             return False
@@ -167,7 +171,7 @@ class Rule:
         return gap > math.log1p(self.threshold) + ratio.half_width
 
     def is_step(self, before: Reading, after: Reading, metric: Metric) -> bool:
-        """The verdict on two stored readings, which nothing has paired directly."""
+        """Says whether two stored readings surely differ, though nothing paired them directly."""
         if not (ratio := ratio_between(before, after)):
             return _are_apart(before, after)
         if metric == "time":
@@ -177,13 +181,13 @@ class Rule:
         return self.on(metric).verdict(ratio) in ("slower", "faster")
 
     def is_worth_pairing(self, before: Reading, after: Reading, metric: Metric) -> bool:
-        """For two readings whose difference only costs a measurement, so that 95% will do."""
+        """Says whether two readings differ at 95%, which will do to spend a measurement on."""
         if not (ratio := ratio_between(before, after)):
             return _are_apart(before, after)
         return self.on(metric).verdict(ratio) in ("slower", "faster")
 
     def is_suspicious(self, before: Reading, after: Reading, metric: Metric) -> bool:
-        """For a search, which never returns to what it passes, and so errs towards suspicion."""
+        """Says whether two readings may differ. It errs towards yes: a search never goes back."""
         if not (ratio := ratio_between(before, after)):
             return before.value != after.value
         if metric != "time":
@@ -242,7 +246,7 @@ def _is_unpaired(before: Reading, after: Reading, metric: Metric) -> bool:
 
 
 def _order_of(old: Interval, new: Interval) -> Verdict:
-    """Where a value is zero or less, any difference is beyond the threshold."""
+    """Judges values of zero or less, between which any difference is beyond the threshold."""
     return "slower" if new.low > old.high else "faster" if new.high < old.low else "inconclusive"
 
 

@@ -49,7 +49,7 @@ def plan_acceptance(workspace: Workspace, revision: str, choice: Choice, reason:
 
 
 def entry_for(regression: Regression, commit: str, reason: str, threshold: float) -> Accepted:
-    """An entry for this case and commit alone, with room to measure it again."""
+    """Returns an entry for this case and commit alone, with room to measure it again."""
     case, ratio, limit = regression.case, None, regression.value
     if regression.ratio and (not regression.takes_limit or limit is None):
         cost = regression.ratio.as_cost(case.benchmark.higher_is_better)
@@ -96,7 +96,7 @@ def _stored(workspace: Workspace, commit: Commit, patterns: Sequence[str]) -> li
 
 
 def _gated_rises(history: History, commit: Commit, gated: Sequence[str]) -> Iterator[Regression]:
-    """A count is no finding in a history, but a gated one fails `diff`."""
+    """Yields the gated counts that rose. They are no findings in a history, but fail `diff`."""
     position = history.position.get(commit.id, -1)
     for series in history.series:
         before, after = (series.points.get(at) for at in (position - 1, position))

@@ -52,7 +52,7 @@ def excuse_accepted(
 
 
 def _commits_between(workspace: Workspace, sides: tuple[Target, Target]) -> list[str]:
-    """The head's commit and, where an accepted entry names a commit, all that the base lacks."""
+    """Lists the head's commit and, where an entry names a commit, all that the base lacks."""
     base, head = (side.commit for side in sides)
     if not (base and any(entry.commit for entry in workspace.accepted)):
         return [head]
@@ -65,7 +65,10 @@ def _commits_between(workspace: Workspace, sides: tuple[Target, Target]) -> list
 
 
 def _why_lapsed(workspace: Workspace, entry: Accepted, base: Target, cases: Sequence[Case]) -> str:
-    """Asks the stored results, and then measures what the base has gained since the entry."""
+    """Says why an entry has lapsed, or returns an empty string if it holds.
+
+    It asks the stored results, and then measures what the base has gained since the entry.
+    """
     clones = workspace.history, workspace.checkout and workspace.checkout.clone
     holder = next((clone for clone in clones if clone and clone.find(base.commit)), None)
     if not (base.commit and holder):

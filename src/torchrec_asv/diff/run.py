@@ -75,7 +75,7 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
 
 
 class _Run:
-    """It can conclude from any point of measuring."""
+    """The state of one `diff`, which can conclude from any point of measuring."""
 
     def __init__(self, workspace: Workspace, sides: tuple[Target, Target], choice: Choice) -> None:
         self._workspace, self._sides, self._choice = workspace, sides, choice
@@ -129,7 +129,7 @@ class _Run:
 
     @property
     def _cannot_tell(self) -> bool:
-        """No trace sees what another stack does inside an operator."""
+        """Whether traces cannot choose the cases, as none sees inside another stack's operators."""
         return self._found.stacks_differ and not self._choice.all_reached
 
     def _make_plan(self, bench: Bench) -> Plan:
@@ -145,7 +145,7 @@ class _Run:
         return plan
 
     def _check_head(self, bench: Bench, plan: Plan, cases: Sequence[Case]) -> None:
-        """Runs those whose trace has not checked them, such as where a compiler must run."""
+        """Runs the cases that their trace has not checked, such as those that must compile."""
         self._checks = {c.name: "ok" for c in cases if plan.on_head[c.name].is_checked}
         cases = [case for case in cases if case.name not in self._checks]
         jobs = [
@@ -160,7 +160,7 @@ class _Run:
                 advance(1)
 
     def _time(self, pair: Pair, plan: Plan) -> None:
-        """Where a case gives no answer, the next best takes its place."""
+        """Times the cases that are needed. Where one gives no answer, the next best follows."""
         while True:
             if not any(item.is_regression for item in self._tally.verdicts.values()):
                 due = self._unmeasured(self._needed(plan))
@@ -189,8 +189,10 @@ class _Run:
         verdicts = self._tally.verdicts.values()
         mute = {item.case.name for item in verdicts if item.is_vague or not item.values}
         chosen = telling(plan, [case for case in offered if case.name not in mute])
-        core = [case for case in offered if self._cannot_tell and case.benchmark.tier != "full"]
-        return [*failing, *chosen, *core]
+        needed = [*failing, *chosen]
+        if self._cannot_tell:
+            needed += [case for case in offered if case.benchmark.tier != "full"]
+        return needed
 
     def _failing(self, plan: Plan) -> list[Case]:
         """Lists those that did not pass on the head, unless they skip as they do on the base."""
@@ -255,7 +257,10 @@ class _Run:
 
 
 def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) -> dict[str, Shares]:
-    """Through the base's TorchRec on the head's stack or, where that fails, the reverse."""
+    """Splits each change between TorchRec and the stack.
+
+    It pairs both sources on the head's stack or, where that fails, on the base's.
+    """
     base, head = pair.base, pair.head
     shares = {}
     if base.stack.key != head.stack.key and base.source != head.source:

@@ -117,9 +117,8 @@ def compare_all(
     def note(estimate: Comparison) -> None:
         name, now = estimate.case.name, time.monotonic()
         tally.estimates[name] = estimate
-        if (ratio := estimate.ratio) and now - shown_at.setdefault(
-            name, now
-        ) > ESTIMATE_EVERY_SECONDS:
+        ratio = estimate.ratio
+        if ratio and now - shown_at.setdefault(name, now) > ESTIMATE_EVERY_SECONDS:
             shown_at[name] = now
             interval = format_interval(ratio.low, ratio.high)
             say(f"{name}: so far {format_ratio(ratio.value)} ({interval})")

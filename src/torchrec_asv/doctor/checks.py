@@ -24,7 +24,10 @@ AMPLE_PROCESSES, AMPLE_FILES = 512, 1024
 
 @dataclass(frozen=True)
 class Check:
-    """A problem keeps commands from running. A warning may fail a case, or add noise."""
+    """What was found of one part of the machine.
+
+    A problem keeps commands from running. A warning may fail a case, or add noise.
+    """
 
     subject: str
     found: str
@@ -34,8 +37,9 @@ class Check:
 
 def check_cores(limits: Limits, threads: int, wanted: int | None) -> Check:
     lanes, bound = limits.lanes(threads, wanted)
-    quota = f", a quota of {limits.quota:g}" * (limits.quota < math.inf)
-    counts = f"{len(limits.cores)} physical, {len(limits.cpus)} logical{quota}"
+    counts = f"{len(limits.cores)} physical, {len(limits.cpus)} logical"
+    if limits.quota < math.inf:
+        counts += f", a quota of {limits.quota:g}"
     found = f"{counts}. Lanes: {lanes}, set by {bound}"
     if limits.quota < threads:
         return Check(
@@ -47,10 +51,12 @@ def check_cores(limits: Limits, threads: int, wanted: int | None) -> Check:
 
 
 def check_memory(limits: Limits, setting_gb: float, kills: int, on_gpu: bool = False) -> Check:
-    """`kills` counts the processes that the kernel has killed for memory."""
+    """Checks the memory. `kills` counts the processes that the kernel has killed for it."""
     limit = limits.memory_of_a_process(setting_gb)
     total = min(limits.physical_memory, limits.container_memory)
-    found = f"{total / 2**30:.3g} GB" + f". Each process is held to {limit}" * (not on_gpu)
+    found = f"{total / 2**30:.3g} GB"
+    if not on_gpu:
+        found += f". Each process is held to {limit}"
     if kills:
         found += f". Processes killed for memory since the machine started: {kills}"
     if total < LANE_BYTES:

@@ -27,12 +27,13 @@ def print_setting(machine: Machine, lanes: int, stack: str, versions: Mapping[st
 
 
 def print_noise(comparisons: Sequence[Comparison], reference: str, threshold: float) -> None:
-    """`threshold` is a fraction."""
+    """Prints the smallest change that each case can show. `threshold` is a fraction."""
     rows, noisy = [], 0
     for item in comparisons:
         if item.ratio and item.values:
             visible = max(item.ratio.high, 1 / item.ratio.low)
-            noisy += visible > 1 + threshold
+            if visible > 1 + threshold:
+                noisy += 1
             value = format_value(item.values[0], item.case.benchmark.unit)
             rows.append(
                 [item.case.name, value, format_ratio(item.ratio.value), f"{visible - 1:.1%}"]

@@ -15,7 +15,7 @@ PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
 def check_destinations(paths: Mapping[str, Path], inputs: Sequence[Path]) -> None:
-    """`paths` maps an option to its file."""
+    """Refuses a file that cannot be written or is named twice. `paths` has them by option."""
     users = {path.resolve(): "--tables" for path in inputs}
     for option, path in paths.items():
         if option == "--plot" and path.suffix.lower() not in PLOT_FORMATS:

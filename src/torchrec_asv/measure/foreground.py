@@ -45,14 +45,14 @@ def debug_case(
         word, style = ("Skipped", "yellow") if error.status == "skipped" else ("Failed", "red")
         print_line(f"{word}: {error.reason}", style)
         return error.status
-    returned = f", and returned {value}" * bool(value)
+    returned = f", and returned {value}" if value else ""
     check = "Its output passed the check" if is_checked else "It has no output check"
     print_line(f"It ran{returned}. {check}.")
     return "ok"
 
 
 def find_case(benchmarks: Sequence[Benchmark], name: str) -> Case:
-    """By its name with any parameters, by a search as with -b, or as `measure` finds it."""
+    """Finds a case by its name and parameters, by a search as with -b, or as `measure` does."""
     methods = {item.name: item for item in benchmarks if item.name == item.method}
     cases = [case for item in benchmarks for case in item.cases]
     found = [case for case in cases if name in (case.name, case.benchmark.name)]
@@ -68,9 +68,11 @@ def find_case(benchmarks: Sequence[Benchmark], name: str) -> Case:
         found = found or [case for case in cases if case.decides and re.search(name, case.name)]
     found = found or [c for b in find_benchmarks(list(methods.values()), [name]) for c in b.cases]
     if len(names := list(dict.fromkeys(case.benchmark.method for case in found))) > 1:
-        more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
-        raise UserError(f"{name!r} matches {', '.join(names[:NAMES_SHOWN])}{more}. Name one.")
-    if found[1:]:
+        shown = ", ".join(names[:NAMES_SHOWN])
+        if len(names) > NAMES_SHOWN:
+            shown += f" and {len(names) - NAMES_SHOWN} more"
+        raise UserError(f"{name!r} matches {shown}. Name one.")
+    if len(found) > 1:
         say(f"This is the first of {len(found)} cases. The last is {found[-1].workload}")
     return Case(methods[names[0]], found[0].params)
 

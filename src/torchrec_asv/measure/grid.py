@@ -64,7 +64,7 @@ def check_values(benchmarks: Sequence[Benchmark], values: Values) -> None:
 def build_cases(
     benchmarks: Sequence[Benchmark], values: Values, baseline: bool | None, device: str
 ) -> list[Case]:
-    """A value goes to the benchmarks that can take it."""
+    """Returns every combination of values. A value goes to the benchmarks that can take it."""
     check_values(benchmarks, values)
     if baseline and not any(map(has_baseline, benchmarks)):
         raise UserError("--baseline is for matrix products, such as those of fbgemm_gemm.")
@@ -140,7 +140,7 @@ def _folded(text: str) -> str:
 
 
 def _number_kind(benchmark: Benchmark, name: str) -> tuple[bool, str]:
-    """Whether values are whole, and their sign: as those of the tracked grid."""
+    """Returns whether a parameter's tracked values are whole, and their sign."""
     tracked = benchmark.params[benchmark.param_names.index(name)]
     is_whole = name not in FRACTIONAL and all(type(plain_value(text)) is int for text in tracked)
     least = min(map(float, tracked))

@@ -25,7 +25,10 @@ def processor_flags() -> set[str]:
 
 
 def isa_environment(isa: str, flags: set[str]) -> dict[str, str]:
-    """FBGEMM silently ignores a set that is unknown or unsupported, so both are refused here."""
+    """Returns the variable that selects an instruction set.
+
+    FBGEMM silently ignores a set that is unknown or unsupported, so both are refused here.
+    """
     if isa not in INSTRUCTION_SETS:
         raise unknown_name("instruction set", isa, INSTRUCTION_SETS)
     supported = [name for name, needed in INSTRUCTION_SETS.items() if needed <= flags]

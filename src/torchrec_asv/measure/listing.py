@@ -16,7 +16,7 @@ _GLUE = "\N{NO-BREAK SPACE}"
 
 
 def render_listing(benchmarks: Sequence[Benchmark]) -> str:
-    """Operations of one class that take the same values share an entry."""
+    """Lists the benchmarks. Operations of one class that take the same values share an entry."""
     entries: dict[tuple[str, ...], list[Benchmark]] = {}
     for benchmark in benchmarks:
         owner = benchmark.name.rpartition(".")[0]

@@ -13,7 +13,7 @@ from torchrec_asv.core.records import Benchmark
 
 
 def measurable(benchmarks: Iterable[Benchmark]) -> list[Benchmark]:
-    """One per operation. A `peakmem_` benchmark without a timed twin is timed as well."""
+    """Returns one benchmark per operation. A `peakmem_` without a timed twin is timed as well."""
     by_name: dict[str, Benchmark] = {}
     for benchmark in benchmarks:
         if benchmark.metric == "memory":
@@ -24,7 +24,7 @@ def measurable(benchmarks: Iterable[Benchmark]) -> list[Benchmark]:
 
 
 def find_benchmarks(benchmarks: Sequence[Benchmark], names: Sequence[str]) -> list[Benchmark]:
-    """A name is one or more adjacent parts of `module.Class.operation`, in any letter case."""
+    """Finds benchmarks by adjacent parts of `module.Class.operation`, in any letter case."""
     found: dict[str, Benchmark] = {}
     for name in names:
         matching = [benchmark for benchmark in benchmarks if _matches(name, benchmark)]

@@ -34,7 +34,7 @@ def render_json(results: Results) -> str:
 
 
 def render_trace(results: Results) -> str:
-    """Each case is a process of its own, and all start at zero so that they line up."""
+    """Renders each case as a process of its own. All start at zero, so that they line up."""
     events: list[dict[str, Any]] = []
     for process, (row, side) in enumerate(_each_side(results), 1):
         if spans := row.outcomes[side].events:

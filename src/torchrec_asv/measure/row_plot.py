@@ -47,7 +47,7 @@ def save_plot(results: Results, path: Path) -> None:
 
 
 def _quantities(rows: list[Row]) -> list[Quantity]:
-    """At most two: the time, and the best measure of a kernel's throughput."""
+    """Chooses at most two things to plot: the time, and the best measure of throughput."""
     candidates = [
         Quantity("time, P50", "s", lambda outcome: outcome.timing.p50 if outcome.timing else None),
         Quantity("GFLOPS", "", lambda outcome: outcome.billions_per_second("flops")),
@@ -68,7 +68,9 @@ def _draw(axes: Axes, rows: list[Row], quantity: Quantity) -> None:
         for side, outcome in zip(SIDES, row.outcomes, strict=False):
             if (value := quantity.read(outcome)) is not None:
                 words = [f"{name}={row.params[name]}" for name in varying if name != across]
-                label = " ".join(words + [side] * (len(row.outcomes) > 1))
+                if len(row.outcomes) > 1:
+                    words.append(side)
+                label = " ".join(words)
                 series.setdefault(label, {})[float(row.params[across]) if across else 0] = value
     fixed = " ".join(f"{name}={rows[0].params[name]}" for name in values if name not in varying)
     axes.set_title(f"{rows[0].name}\n{fill(fixed, 70)}", fontsize=10)

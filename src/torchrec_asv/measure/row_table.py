@@ -8,6 +8,7 @@ from rich.table import Table
 
 from torchrec_asv.compare.failure_text import failure_notes
 from torchrec_asv.compare.readings import MEMORY_FLOOR
+from torchrec_asv.core.console import plural
 from torchrec_asv.core.numbers import format_interval, format_ratio, format_value
 from torchrec_asv.measure.rows import Outcome, Results, Row
 
@@ -24,10 +25,11 @@ def render_tables(results: Results) -> str:
 def describe_conditions(results: Results) -> str:
     parts = [
         results.machine.cpu,
-        f"{results.threads} thread{'s' * (results.threads > 1)}",
+        plural(results.threads, "thread"),
         "caches flushed" if results.method.flush else "warm caches",
-        *([f"FBGEMM on {results.isa}"] if results.isa else []),
     ]
+    if results.isa:
+        parts.append(f"FBGEMM on {results.isa}")
     return ", ".join(parts)
 
 
@@ -53,15 +55,14 @@ def _block(rows: list[Row]) -> str:
     varying = [name for name in first if any(row.params[name] != first[name] for row in rows)]
     fixed = " ".join(f"{name}={value}" for name, value in first.items() if name not in varying)
     is_paired = len(rows[0].outcomes) > 1
-    labels = [*varying, *(["side"] if is_paired else [])]
-    lines = [
-        (
-            [*(str(row.params[name]) for name in varying), *([side] if is_paired else [])],
-            _cells(row, outcome),
-        )
-        for row in rows
-        for side, outcome in zip(SIDES, row.outcomes, strict=False)
-    ]
+    labels = [*varying, "side"] if is_paired else varying
+    lines = []
+    for row in rows:
+        for side, outcome in zip(SIDES, row.outcomes, strict=False):
+            values = [str(row.params[name]) for name in varying]
+            if is_paired:
+                values.append(side)
+            lines.append((values, _cells(row, outcome)))
     shown = [name for name in lines[0][1] if any(cells[name] for _, cells in lines)]
     table = Table(box=None, pad_edge=False)
     for heading in [*labels, *shown]:
@@ -108,7 +109,8 @@ def _cells(row: Row, outcome: Outcome) -> dict[str, str]:
 
 
 def _memory(value: float) -> str:
-    return f"{'<' * (value <= MEMORY_FLOOR)}{format_value(value, 'bytes')}"
+    text = format_value(value, "bytes")
+    return f"<{text}" if value <= MEMORY_FLOOR else text
 
 
 def _status(outcome: Outcome) -> str:

@@ -45,14 +45,14 @@ class Outcome(Struct, kw_only=True):
     events: list[dict[str, Any]] = []
 
     def billions_per_second(self, figure: str) -> float | None:
-        """Of "flops" or "bytes", at the median time."""
+        """Returns the rate of "flops" or "bytes" at the median time."""
         if self.timing and figure in self.work:
             return self.work[figure] / self.timing.p50 / 1e9
         return None
 
 
 class Row(Struct):
-    """An outcome for each side. `ratio` is the time of the first over that of the second."""
+    """One case's outcome on each side. `ratio` is the first side's time over the second's."""
 
     case: Case
     outcomes: list[Outcome]
@@ -108,13 +108,13 @@ class Results(Struct, kw_only=True):
 
 
 def has_baseline(benchmark: Benchmark) -> bool:
-    """A kernel that is tracked in fp32 beside narrower types."""
+    """Says whether this is a kernel that is tracked in fp32 beside narrower types."""
     dtypes = dict(zip(benchmark.param_names, benchmark.params, strict=True)).get("dtype", [])
     return benchmark.tier == "stack" and repr(BASELINE_DTYPE) in dtypes and len(dtypes) > 1
 
 
 def add_speedups(rows: list[Row]) -> None:
-    """How many times faster each kernel is than fp32 at the same sizes."""
+    """Notes how many times faster each kernel is than fp32 at the same sizes."""
 
     def sizes(row: Row) -> tuple[object, ...]:
         return row.name, *(value for name, value in row.params.items() if name != "dtype")

@@ -40,7 +40,7 @@ class Request:
 
 
 def choose_targets(workspace: Workspace, first: Choice, second: Choice) -> list[Target]:
-    """The second side takes from the first what it does not name itself."""
+    """Returns one target or two. The second takes from the first what it does not name itself."""
     targets = [_choose(workspace, *first)]
     if any(second):
         spec, stack = second
@@ -52,7 +52,7 @@ def choose_targets(workspace: Workspace, first: Choice, second: Choice) -> list[
 
 
 def _choose(workspace: Workspace, spec: str | None, stack: str | None) -> Target:
-    """A stack without a target runs its own release."""
+    """Resolves one side. A stack without a target runs its own release."""
     if spec:
         return workspace.target(spec, stack or "")
     return workspace.target(f"stack:{stack}") if stack else workspace.reference
@@ -61,7 +61,7 @@ def _choose(workspace: Workspace, spec: str | None, stack: str | None) -> Target
 def list_benchmarks(
     workspace: Workspace, names: Sequence[str], models: Sequence[Path]
 ) -> list[Benchmark]:
-    """All of them, where nothing is named."""
+    """Returns the named benchmarks, or all of them where nothing is named."""
     suite = suite_of(workspace, models)
     with open_bench(workspace, [workspace.reference], suite, is_serial=True) as bench:
         wanted = [*names, *map(module_name, models)] or ["*"]
@@ -108,7 +108,7 @@ def run_request(workspace: Workspace, targets: Sequence[Target], request: Reques
 
 
 def _row(job: Future[Row], case: Case, targets: Sequence[Target]) -> Row:
-    """A size that is too large for the machine fails alone, since nothing is stored."""
+    """Waits for a row. A size too large for the machine fails alone, since nothing is stored."""
     try:
         return job.result()
     except CaseDoesNotFit as fault:

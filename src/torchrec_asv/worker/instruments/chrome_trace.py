@@ -15,21 +15,24 @@ WARM_UP_SESSIONS = 2
 
 
 def trace_events(fresh: bool) -> list[dict[str, Any]]:
-    """The spans inside the call, in microseconds from its start."""
+    """Returns the spans inside one call, in microseconds from its start."""
     subject = current()
     if subject.is_raw:
         return []  # Its code runs in another interpreter.
     gc.disable()
     subject.set_up()
-    for _ in range(0 if subject.is_one_shot else WARM_UP_SESSIONS):
-        _session(subject.call)
-        if fresh:
-            subject.set_up()
+    if not subject.is_one_shot:
+        for _ in range(WARM_UP_SESSIONS):
+            _session(subject.call)
+            if fresh:
+                subject.set_up()
     return list(subject.observe(_spans_of))
 
 
 def _session(call: Call) -> Any:
-    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if ON_CUDA else [])]
+    activities = [ProfilerActivity.CPU]
+    if ON_CUDA:
+        activities.append(ProfilerActivity.CUDA)
     with (
         profile(activities=activities, record_shapes=True, with_stack=True) as profiler,
         record_function(current().benchmark.name),

@@ -44,7 +44,7 @@ timeit.default_timer = noting_clock
 
 
 class Lap(NamedTuple):
-    """Seconds, and two counts. The collector's and the kernel's seconds are part of the cost."""
+    """One reading of the stopwatch. The collector's and the kernel's seconds are in the cost."""
 
     cost: float
     wall: float
@@ -72,7 +72,7 @@ class Stopwatch:
         self.is_own_work = False
 
     def time(self, call: Callable[[], object], number: int) -> Lap:
-        """Of that many calls together."""
+        """Times that many calls together."""
         wall_clock = self._own_timer or time.perf_counter
         read_cores = core_times if self._are_laps_long else CoreTimes
         cores = read_cores()
@@ -98,14 +98,14 @@ class Stopwatch:
         return Lap(cost, wall, collecting, after.ru_stime - before.ru_stime, faults, spared)
 
     def time_apart(self, subject: Subject) -> Lap:
-        """The same for one call whose work is done by other processes."""
+        """Times one call whose work is done by other processes."""
         if subject.is_raw:
             return self._time_raw(subject)
         lap, self.is_own_work = subject.observe(lambda call: Stopwatch(subject)._time_job(call))
         return Lap(*lap)
 
     def _time_job(self, call: Callable[[], object]) -> tuple[Lap, bool]:
-        """With all its threads and ranks, which share the core."""
+        """Times a whole job with all its threads and ranks, which share the core."""
         queued, cores, before = self._queued(), core_times(), _job_usage()
         wall = time.perf_counter()
         call()
@@ -119,7 +119,7 @@ class Stopwatch:
         return Lap(cost, wall, self._collector.seconds, kernel, int(faults)), self.is_own_work
 
     def _time_raw(self, subject: Subject) -> Lap:
-        """asv's timer runs a `timeraw_` benchmark in a new interpreter."""
+        """Times a `timeraw_` benchmark, which asv's timer runs in a new interpreter."""
         timer = subject.benchmark._get_timer(*subject.arguments)
         if self._reads_wall or not self._knows_queue:
             wall = timer.timeit(1)
@@ -140,7 +140,7 @@ class Stopwatch:
 
 
 def _job_usage() -> tuple[float, float, float]:
-    """CPU time, the kernel's part of it, and page faults, with those of finished children."""
+    """Returns CPU time, the kernel's part of it, and page faults, with finished children's."""
     both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
     kernel = sum(item.ru_stime for item in both)
     return kernel + sum(item.ru_utime for item in both), kernel, sum(i.ru_minflt for i in both)
