@@ -51,7 +51,7 @@ class ClusterEngine:
         self._is_closed = False
 
     def prepare(self, stack: Stack) -> None:
-        """Each worker installs it with its first job."""
+        """Does nothing, since each worker installs the stack with its first job."""
 
     def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
         needs_host = self._shares_gpu or bool(case and case.benchmark.needs_every_core)
@@ -64,7 +64,7 @@ class ClusterEngine:
             self._cleanup.close()
 
     def _run(self, job: Job[T], needs_host: bool) -> T:
-        """Where a worker dies, Dask gives the job to another that has the resource."""
+        """Runs a job. If its worker dies, Dask gives it to another that has the resource."""
         if self._is_closed:
             raise CancelledError
         task = self._client.submit(
@@ -84,7 +84,7 @@ class ClusterEngine:
 
 
 def _local_cluster(cleanup: ExitStack, workers: int | None) -> LocalCluster:
-    """Other users can reach loopback, so it takes work only under a key that is made for it."""
+    """Starts a cluster that takes work only under a new key, since others can reach loopback."""
     try:
         security = Security.temporary()
     except ImportError:

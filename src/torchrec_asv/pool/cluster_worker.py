@@ -31,7 +31,7 @@ _one_at_a_time = threading.RLock()
 
 
 class LanePlugin(WorkerPlugin):
-    """Dask also gives it to workers that join later, such as one restarted after a crash."""
+    """Gives a Dask worker its lane, also one that joins later or is restarted after a crash."""
 
     def __init__(self, run_id: str, options: Options, device: Device, machine: Machine) -> None:
         self._run_id = run_id
@@ -75,7 +75,7 @@ class LanePlugin(WorkerPlugin):
             self._cores.close()
 
     def _claim_cpus(self, cores: list[list[int]]) -> set[int]:
-        """Workers share a physical core only where a host has more of them than cores."""
+        """Locks CPUs for the lane. Workers share a physical core only if they outnumber those."""
         claimed, allowed = set(), cpus_in_order(cores)
         for core in allowed:
             with suppress(Timeout):
@@ -104,7 +104,7 @@ def run(run_id: str, job: bytes, needs_host: bool) -> tuple[Any, dict[str, float
 
 @contextmanager
 def _share_of_host(whole: bool) -> Iterator[None]:
-    """A case with ranks runs alone on its host. The gate keeps it from waiting for ever."""
+    """Holds a share of the host, or all of it for ranks. The gate keeps those from starving."""
     with (host_lock_dir() / "host").open("w") as host:
         with FileLock(host_lock_dir() / "gate"):
             fcntl.flock(host, fcntl.LOCK_EX if whole else fcntl.LOCK_SH)

@@ -34,13 +34,13 @@ class Engine(Hashable, Protocol):
     is_local: bool
 
     def prepare(self, stack: Stack) -> None:
-        """Install the stack now, where that can be interrupted and disturbs no timing."""
+        """Installs the stack now, where that can be interrupted and disturbs no timing."""
 
     def submit(self, job: Job[T], case: Case | None = None) -> Future[T]:
-        """Prefers the lane that last ran the case."""
+        """Queues a job, if possible for the lane that last ran the case."""
 
     def close(self) -> None:
-        """Jobs that have not started fail. Cancelled ones would never wake a thread in `wait`."""
+        """Ends the lanes. Waiting jobs fail: cancelled ones would wake no thread in `wait`."""
 
 
 class LocalEngine:
@@ -90,7 +90,7 @@ class LocalEngine:
 
     @contextmanager
     def _lane_for(self, case: Case | None) -> Iterator[Lane]:
-        """A case that times ranks holds every lane."""
+        """Holds an idle lane, or every lane for a case that times ranks."""
         workload = case.workload if case else ""
         needed = self.lanes if case and case.benchmark.needs_every_core else 1
         with self._turnstile, self._changed:

@@ -87,13 +87,15 @@ def require_sound_machine(said: str, folder: Path, on_gpu: bool) -> None:
             f"a disk was full ({found[0]:.300})",
             f"Look at {folder}, {tempfile.gettempdir()} and /dev/shm. {FREE_THE_DISK}",
         )
-    for pattern, remedy in _GPU_FAULTS.items() if on_gpu else ():
+    if not on_gpu:
+        return
+    for pattern, remedy in _GPU_FAULTS.items():
         if found := re.search(rf".*({pattern}).*", said):
             raise MachineFault(f"{found[0]:.400}", remedy)
 
 
 def remedy_if_in_doubt(reason: str, memory: MemoryLimit, was_short_of_memory: bool) -> str:
-    """Empty where a failure can only be the commit's."""
+    """Gives the remedy for a failure that the machine may have caused, and else nothing."""
     if was_short_of_memory:
         return MORE_MEMORY
     if OUT_OF_MEMORY_REASON in reason and not memory.is_setting:
@@ -102,7 +104,7 @@ def remedy_if_in_doubt(reason: str, memory: MemoryLimit, was_short_of_memory: bo
 
 
 def free_bytes(folder: Path) -> float:
-    """A file system that reports no size has room."""
+    """Returns the room on a folder's disk. A file system that reports no size has any room."""
     disk = os.statvfs(folder)
     if disk.f_files and disk.f_favail < LEAST_FREE_FILES:
         return 0

@@ -20,6 +20,8 @@ from typing import Any, TypeVar
 import psutil
 from filelock import FileLock
 
+from torchrec_asv.pool.servers import Primed, Servers, prepared_fork
+from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.core.cache_folder import cache_dir, scratch_dir
 from torchrec_asv.core.records import Case, CountSite, Metric
 from torchrec_asv.core.timings import spending
@@ -34,37 +36,8 @@ from torchrec_asv.pool.workers import CaseError, Interpreter, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
 from torchrec_asv.worker.runtime.failures import OUT_OF_MEMORY_REASON, USED_UP
 
-T = TypeVar("T")
-
-# A commit, its parent, the reference and a few anchors. A stack costs far more than a target.
-TARGETS_KEPT = 7
-STACKS_KEPT = 3
 PRIMED_BYTES_KEPT = 600 * 2**20
 CALLGRIND_SLOWDOWN = 20
-
-
-@dataclass
-class Primed:
-    """A case that has run once and passed its check. `worker` is None if it cannot be forked."""
-
-    worker: Worker | None
-    needs_own_setup: bool
-    bytes: int = 0
-    sites: list[CountSite] | None = None
-
-
-@dataclass
-class Loaded:
-    """`cold` has the tree on its path, and has not imported it.
-
-    `luck` names this import, whose layout in memory all its forks share.
-    """
-
-    tree: Path
-    worker: Worker | CaseError
-    cold: Worker | None = None
-    primed: dict[tuple[str, str], Primed | CaseError] = field(default_factory=dict)
-    luck: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 @dataclass(eq=False)
@@ -100,41 +73,21 @@ class Lane:
         # The failures in doubt that this job has found to be a target's own.
         self.blamed: dict[tuple[Target, str], CaseError] = {}
         self._kills_for_memory = kills_for_memory()
-        self._cleanup = ExitStack()
-        self._is_interrupted = False
-        self._stacks: dict[str, Interpreter] = {}
-        self._versions: dict[str, dict[str, str]] = {}
-        self._targets: dict[Target, Loaded] = {}
+        self.memory_limit = read_limits().memory_of_a_process(options.memory_limit_gb)
+        self._servers = Servers(options, self.memory_limit, self._fork)
 
-    @cached_property
-    def folder(self) -> Path:
-        return self._cleanup.enter_context(scratch_dir())
-
-    @cached_property
-    def shared(self) -> Path:
-        return Path(self.options.shared or self.folder)
-
-    @cached_property
+    @property
     def suite(self) -> str:
-        """One for all lanes, since a `setup_cache` may write beside its own file."""
-        folder = self.shared / "suite"
-        with FileLock(self.shared / "suite.lock"):
-            if not folder.exists():
-                self.options.suite.open().extractall(folder)
-        return str(folder)
+        return self._servers.suite
 
     @cached_property
     def under_callgrind(self) -> "Lane":
         timeout = self.options.timeout * CALLGRIND_SLOWDOWN
-        options = replace(self.options, callgrind=True, timeout=timeout, shared=str(self.shared))
+        shared = str(self._servers.shared)
+        options = replace(self.options, callgrind=True, timeout=timeout, shared=shared)
         lane = Lane(options, self.cores, self._all_cores)
         lane.blamed = self.blamed
-        self._cleanup.callback(lane.close)
         return lane
-
-    @cached_property
-    def memory_limit(self) -> MemoryLimit:
-        return read_limits().memory_of_a_process(self.options.memory_limit_gb)
 
     def begin_try(self) -> None:
         self._kills_for_memory = kills_for_memory()
@@ -142,26 +95,25 @@ class Lane:
             self.under_callgrind.begin_try()
 
     def was_short_of_memory(self) -> bool:
-        """Whether the kernel has killed a process for memory since the try began."""
+        """Says whether the kernel has killed a process for memory since the try began."""
         return kills_for_memory() > self._kills_for_memory
 
     def load(self) -> float:
-        """The processes that ran or waited for each core of the machine, in the last minute."""
+        """Returns the processes that ran or waited for each core, in the last minute."""
         return os.getloadavg()[0] / (os.cpu_count() or 1)
 
     def versions(self, stack: Stack) -> dict[str, str]:
-        self._stack_server(stack)
-        return self._versions[stack.key]
+        return self._servers.versions(stack)
 
     def tree(self, target: Target) -> Path:
-        return self._load(target).tree
+        return self._servers.load(target).tree
 
     def luck(self, *targets: Target) -> str:
         """Names the imports of these targets. It differs once any of them was imported again."""
-        return " ".join(self._load(target).luck for target in targets)
+        return " ".join(self._servers.load(target).luck for target in targets)
 
-    def naming(self, target: Target, case: Case) -> dict[str, Any]:
-        """The arguments by which a worker finds the case, and what its `setup_cache` gave."""
+    def naming(self, target: Target, case: Case) -> Naming:
+        """Returns the arguments by which a worker finds the case. Runs its `setup_cache` first."""
         benchmark = case.benchmark
 
         def fill(folder: Path) -> bool:
@@ -170,21 +122,21 @@ class Lane:
                 name = benchmark.method
                 return bool(worker.call(remote.subject.fill_cache, name=name, folder=str(folder)))
 
-        cache = benchmark.setup_cache and str(filled_cache(self.shared, target, benchmark, fill))
-        return _naming(case) | {"cache": cache}
+        cache = benchmark.setup_cache and str(filled_cache(self._servers.shared, target, benchmark, fill))
+        return _naming(case, cache)
 
     @contextmanager
     def bare_worker(
         self, target: Target, case: Case | None = None, is_cold: bool = False
     ) -> Iterator[Worker]:
-        """A short-lived process that has imported the target or, if it `is_cold`, not even that."""
+        """Gives a short-lived process that has imported the target, unless it `is_cold`."""
         server = self._target_server(target, case, is_cold)
         with closing(self._fork(server, target, case)) as worker:
             yield worker
 
     @contextmanager
     def worker(self, target: Target, case: Case) -> Iterator[Worker]:
-        """A short-lived process in which the case is selected, but not yet set up."""
+        """Gives a short-lived process in which the case is selected, but not yet set up."""
         primed = self.primed(target, case).worker
         parent = primed or self._target_server(target, case)
         with closing(self._fork(parent, target, case)) as worker:
@@ -194,21 +146,18 @@ class Lane:
             worker.call(remote.subject.finish)
             worker.may_have_children = worker.call(remote.forks.has_children)
 
-    def debug(self, target: Target, case: Case, with_pdb: bool) -> Any:
+    def debug(self, target: Target, case: Case, with_pdb: bool) -> tuple[str, bool]:
         """Runs the case once, with this process's standard streams and no timeout."""
-        loading = self._loading(self._unpack(target), case.benchmark.is_one_shot)
-        server = self._stack_server(target.stack)
+        loading = self._servers.loading(self._servers.unpack(target), case.benchmark.is_one_shot)
+        server = self._servers.of_stack(target.stack)
         with closing(self._fork(server, target, case, in_foreground=True)) as worker:
             worker.timeout = math.inf
-            naming = _naming(case)
-            return worker.call(
-                remote.debugging.run, loading=loading, naming=naming, with_pdb=with_pdb
-            )
+            return worker.call(remote.debugging.run, loading, _naming(case), with_pdb)
 
     def primed(self, target: Target, case: Case) -> Primed:
-        known = self._load(target).primed
+        known = self._servers.load(target).primed
         # Commits share a tree, and a user's benchmark may read ASV_COMMIT.
-        key = case.workload, target.commit * case.benchmark.is_own
+        key = case.workload, target.commit if case.benchmark.is_own else ""
         if key not in known:
             try:
                 known[key] = self._prime(target, case)
@@ -225,7 +174,8 @@ class Lane:
         self.blamed.clear()
         budget = PRIMED_BYTES_KEPT
         for target, key in reversed(list(self._in_use)):
-            known = self._targets[target].primed if target in self._targets else {}
+            loaded = self._servers.targets.get(target)
+            known = loaded.primed if loaded else {}
             if not (isinstance(primed := known.get(key), Primed) and primed.worker):
                 del self._in_use[target, key]
             elif (budget := budget - primed.bytes) < 0:
@@ -233,31 +183,30 @@ class Lane:
                 with suppress(WorkerLost):  # The next job will notice.
                     primed.worker.close()
 
+    def reimport(self, *targets: Target) -> None:
+        """Has their next use import them again, on the stack that is loaded already."""
+        for target in targets:
+            self._servers.forget(target)
+
     def interrupt(self) -> None:
-        self._is_interrupted = True
-        for server in list(self._stacks.values()):
-            server.interrupt()
+        self._servers.interrupt()
         if "under_callgrind" in vars(self):
             self.under_callgrind.interrupt()
 
     def restart(self) -> None:
-        """End every worker. The next job starts fresh interpreters."""
-        for server in self._stacks.values():
-            server.close()
-        for loaded in self._targets.values():
-            shutil.rmtree(loaded.tree, ignore_errors=True)
+        """Ends every worker. The next job starts fresh interpreters."""
+        self._servers.end_all()
         self._in_use.clear()
-        self._stacks.clear()
-        self._targets.clear()
         if "under_callgrind" in vars(self):
             self.under_callgrind.restart()
 
     def close(self) -> None:
-        self.restart()
-        self._cleanup.close()
+        if "under_callgrind" in vars(self):
+            self.under_callgrind.close()
+        self._servers.close()
 
     def _fork(
-        self, parent: Worker, target: Target, case: Case | None, in_foreground: bool = False
+        self, parent: Worker, target: Target, case: Case | None = None, in_foreground: bool = False
     ) -> Worker:
         if failure := self.blamed.get(_blame_key(target, case)):
             raise replace(failure)
@@ -278,7 +227,7 @@ class Lane:
             self.used_up.add(workload_on(target, case))
             raise UsedUp
         on_gpu = target.stack.device == "cuda"
-        require_sound_machine(f"{error.reason}\n{error.output}", self.folder, on_gpu)
+        require_sound_machine(f"{error.reason}\n{error.output}", self._servers.folder, on_gpu)
         limit, was_short = self.memory_limit, self.was_short_of_memory()
         if remedy := remedy_if_in_doubt(error.reason, limit, was_short):
             if error.reason.startswith(OUT_OF_MEMORY_REASON):
@@ -287,30 +236,11 @@ class Lane:
                 error.reason += " when the machine or its container ran out of memory"
             raise InDoubt(error, target, case, remedy)
 
-    def _prepared_fork(
-        self, parent: Worker, target: Target, case: Case | None, prepare: Callable[[Worker], T]
-    ) -> tuple[Worker, T]:
-        """Returns a fork that `prepare` has run on, and what that gave.
-
-        Compiling leaves a heap so fragmented that later calls run about 6% slower. So a fork
-        that filled the bytecode cache is replaced by one that only reads it.
-        """
-        with ExitStack() as on_error:
-            for is_last_try in (False, True):
-                on_error.close()
-                worker = self._fork(parent, target, case)
-                on_error.callback(worker.close)
-                value = prepare(worker)
-                if not worker.call(remote.loading.has_compiled) or is_last_try:
-                    break
-            on_error.pop_all()
-        return worker, value
-
     @spending("setup")
     def _prime(self, target: Target, case: Case) -> Primed:
         server, naming = self._target_server(target, case), self.naming(target, case)
-        worker, (can_fork, needs_own_setup) = self._prepared_fork(
-            server, target, case, lambda fork: fork.call(remote.subject.prime, **naming)
+        worker, (can_fork, needs_own_setup) = prepared_fork(
+            partial(self._fork, server, target, case), lambda fork: fork.call(remote.subject.prime, **naming)
         )
         if not can_fork:
             worker.close()
@@ -321,91 +251,8 @@ class Lane:
         return Primed(worker, needs_own_setup, PRIMED_BYTES_KEPT // 10)
 
     def _target_server(self, target: Target, case: Case | None, is_cold: bool = False) -> Worker:
-        loaded = self._load(target)
-        if isinstance(loaded.worker, CaseError):
-            raise loaded.worker
-        if not (is_cold or (case and case.benchmark.is_one_shot)):
-            return loaded.worker
-        loaded.cold = loaded.cold or self._fork_for(target, loaded.tree, is_cold=True)
-        return loaded.cold
-
-    def _load(self, target: Target) -> Loaded:
-        loaded = self._targets.pop(target, None)
-        if loaded is None:
-            while (
-                len(self._targets) >= TARGETS_KEPT
-                or len({other.stack.key for other in (target, *self._targets)}) > STACKS_KEPT
-            ):
-                self._evict(next(iter(self._targets)))
-            loaded = self._import(target)
-        self._targets[target] = loaded
-        return loaded
-
-    @spending("importing")
-    def _import(self, target: Target) -> Loaded:
-        tree = self._unpack(target)
-        try:
-            return Loaded(tree, self._fork_for(target, tree, is_cold=False))
-        except CaseError as error:
-            if error.status != "needs_stack":
-                error.status, error.reason = "failed", f"cannot be imported: {error.reason}"
-            return Loaded(tree, error)
-        except BaseException:
-            shutil.rmtree(tree, ignore_errors=True)
-            raise
-
-    def _unpack(self, target: Target) -> Path:
-        tree = Path(tempfile.mkdtemp(dir=self.folder))
-        target.source.open().extractall(tree)
-        return tree
-
-    def _fork_for(self, target: Target, tree: Path, is_cold: bool) -> Worker:
-        server, loading = self._stack_server(target.stack), self._loading(tree, is_cold)
-        return self._prepared_fork(
-            server, target, None, lambda fork: fork.call(remote.loading.load_target, **loading)
-        )[0]
-
-    def _loading(self, tree: Path, is_cold: bool) -> dict[str, Any]:
-        folders = {"tree": str(tree), "suite": self.suite, "bytecode": str(cache_dir("bytecode"))}
-        own = {"pythonpath": self.options.pythonpath, "alias": self.options.alias}
-        return {**folders, **own, "is_cold": is_cold}
-
-    def reimport(self, *targets: Target) -> None:
-        """Has their next use import them again, on the stack that is loaded already."""
-        for target in targets:
-            self._forget(target)
-
-    def _evict(self, target: Target) -> None:
-        self._forget(target)
-        if all(other.stack.key != target.stack.key for other in self._targets):
-            self._stacks.pop(target.stack.key).close()
-
-    def _forget(self, target: Target) -> None:
-        if not (loaded := self._targets.pop(target, None)):
-            return
-        for primed in loaded.primed.values():
-            if isinstance(primed, Primed) and primed.worker:
-                primed.worker.close()
-        for worker in (loaded.worker, loaded.cold):
-            if isinstance(worker, Worker):
-                worker.close()
-        shutil.rmtree(loaded.tree)
-
-    @spending("importing")
-    def _stack_server(self, stack: Stack) -> Interpreter:
-        if stack.key not in self._stacks:
-            server = start_interpreter(stack, self.options, self.folder)
-            self._stacks[stack.key] = server
-            if self._is_interrupted:
-                raise WorkerLost("interrupted")
-            try:
-                self._versions[stack.key] = load_stack(
-                    server, stack, self.options, self.memory_limit, self.folder
-                )
-            except BaseException:
-                self._stacks.pop(stack.key).close()
-                raise
-        return self._stacks[stack.key]
+        is_one_shot = bool(case and case.benchmark.is_one_shot)
+        return self._servers.of_target(target, is_cold or is_one_shot)
 
 
 def workload_on(target: Target, case: Case) -> tuple[str, str, str]:
@@ -416,5 +263,6 @@ def _blame_key(target: Target, case: Case | None) -> tuple[Target, str]:
     return target, case.workload if case else ""
 
 
-def _naming(case: Case) -> dict[str, Any]:
-    return {"name": case.benchmark.method, "params": case.params, "is_own": case.benchmark.is_own}
+def _naming(case: Case, cache: str = "") -> Naming:
+    benchmark = case.benchmark
+    return Naming(name=benchmark.method, params=case.params, cache=cache, is_own=benchmark.is_own)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.records import Case
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.source import Source
@@ -27,6 +28,7 @@ class Options:
     """
 
     suite: Source
+    project: Project = TORCHREC
     threads: int = 1
     timeout: float = 60.0
     memory_limit_gb: float = 8.0

@@ -21,7 +21,7 @@ LANE_BYTES = 2 * 2**30
 
 @dataclass(frozen=True)
 class MemoryLimit:
-    """`source` names what sets it, in the words of a message."""
+    """The most memory that a process may take. `source` names what sets it, for a message."""
 
     bytes: float
     source: str
@@ -40,7 +40,10 @@ class MemoryLimit:
 
 @dataclass(frozen=True)
 class Limits:
-    """`cores` has the allowed logical CPUs of each physical core. `quota` is in cores."""
+    """What a process may use.
+
+    `cores` has the allowed logical CPUs of each physical core. `quota` is in cores.
+    """
 
     cores: list[list[int]]
     quota: float = math.inf
@@ -57,7 +60,7 @@ class Limits:
         return {cpu for core in self.cores for cpu in core}
 
     def lanes(self, threads: int, wanted: int | None) -> tuple[int, str]:
-        """How many lanes fit, and what keeps them from being more."""
+        """Returns how many lanes fit, and what keeps them from being more."""
         if threads > len(self.cpus):
             allowed = f"only {len(self.cpus)} cores are allowed"
             raise UserError(f"Setting threads is {threads}, but {allowed}.")
@@ -86,7 +89,7 @@ class Limits:
 
 
 def read_limits(root: Path = Path("/"), allowed: Collection[int] = ()) -> Limits:
-    """`root` holds proc and sys. `allowed` takes the place of this process's affinity."""
+    """Reads the limits from proc and sys in `root`. `allowed` takes the affinity's place."""
     cores = defaultdict(list)
     for cpu in sorted(allowed or os.sched_getaffinity(os.getpid())):
         siblings = root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
@@ -111,18 +114,18 @@ def read_limits(root: Path = Path("/"), allowed: Collection[int] = ()) -> Limits
 
 
 def cpus_in_order(cores: list[list[int]]) -> list[int]:
-    """One of each core, and only then their siblings."""
+    """Lists one CPU of each core, and only then their siblings."""
     return [core[n] for n in range(max(map(len, cores))) for core in cores if n < len(core)]
 
 
 def kills_for_memory(root: Path = Path("/")) -> int:
-    """How many processes the kernel has killed for lack of memory, in a cgroup or overall."""
+    """Counts the processes that the kernel has killed for memory, in a cgroup or overall."""
     found = re.search(r"^oom_kill (\d+)", _text(root / "proc/vmstat"), re.MULTILINE)
     return int(found[1]) if found else 0
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's folders and all above them, in version 1 and in version 2."""
+    """Yields this process's cgroups and all above them, in version 1 and in version 2."""
     memberships = re.findall(r"^\d+:(.*?):(.*)$", _text(root / "proc/self/cgroup"), re.MULTILINE)
     paths = {name: Path(path) for names, path in memberships for name in names.split(",")}
     mounts = re.findall(
@@ -133,7 +136,8 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     for mounted, place, kind, options in mounts:
         if kind == "cgroup" and controller not in options.split(","):
             continue
-        path, top = paths.get(controller * (kind == "cgroup"), Path("/")), _unescape(mounted)
+        hierarchy = controller if kind == "cgroup" else ""  # Version 2 has one, with no name.
+        path, top = paths.get(hierarchy, Path("/")), _unescape(mounted)
         # A container may see only its own cgroup, at the top of the mount.
         below = path.relative_to(top) if path.is_relative_to(top) else Path()
         yield from (root / _unescape(place)[1:] / part for part in (below, *below.parents))
@@ -154,7 +158,7 @@ def _rlimit(kind: int) -> float:
 
 
 def _number(text: str) -> float:
-    """No limit is written as "max", as -1, or as a number near 2**63."""
+    """Reads a limit. None is written as "max", as -1, or as a number near 2**63."""
     return int(text) if text.isdigit() and int(text) < 2**62 else math.inf
 
 

@@ -12,7 +12,7 @@ TRIM_FROM_BYTES = 2**20
 
 
 class Log:
-    """A file, and no pipe: a worker that prints never waits for a reader."""
+    """One worker's output. It is a file and no pipe, so that printing never waits for a reader."""
 
     def __init__(self) -> None:
         self.descriptor = os.memfd_create("output")
@@ -52,7 +52,7 @@ class Log:
 
 
 class Logs:
-    """Those of an interpreter and its forks, with the thread that trims them."""
+    """The logs of an interpreter and its forks, with the thread that trims them."""
 
     def __init__(self) -> None:
         self._open: set[Log] = set()

@@ -13,7 +13,7 @@ from torchrec_asv.stacks.table import Device
 
 @dataclass(frozen=True)
 class Gpu:
-    """As nvidia-smi words it."""
+    """A GPU, in the words of nvidia-smi."""
 
     name: str
     driver: str

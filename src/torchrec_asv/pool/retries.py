@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 @spending("sampling")
 def run_job(lane: Lane, job: Callable[[Lane], T]) -> T:
-    """What may be the machine's fault gets a second try, and then a witness decides."""
+    """Runs a job. What may be the machine's fault gets a second try, and then a witness decides."""
     try:
         return _run_until_settled(lane, job)
     except WorkerLost as error:
@@ -67,7 +67,7 @@ def _run_until_settled(lane: Lane, job: Callable[[Lane], T]) -> T:
 
 
 def _verdict(lane: Lane, doubt: InDoubt) -> CaseError:
-    """The commit's failure, if another target runs the case here."""
+    """Returns the commit's failure if another target runs the case here, and raises if none does."""
     error, target, case = doubt.error, doubt.target, doubt.case
     for witness in lane.options.witnesses:
         if witness.target != target and _runs(lane, witness, case):

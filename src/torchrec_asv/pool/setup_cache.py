@@ -21,7 +21,10 @@ TARGETS_KEPT = 64
 def filled_cache(
     shared: Path, target: Target, benchmark: Benchmark, fill: Callable[[Path], bool]
 ) -> Path:
-    """`fill` says whether the value could be pickled. Its failure is that of every later case."""
+    """Returns the cache's folder, and first has `fill` run in it if nobody has.
+
+    `fill` says whether the value could be pickled. Its failure is that of every later case.
+    """
     home = shared / "setup_cache" / digest(target.source.key, target.stack.key, target.commit)
     folder = home / digest(benchmark.setup_cache)
     outcome = folder.with_suffix(".json")

@@ -1,11 +1,13 @@
 """Starting the interpreter that loads a stack once, for all the targets on it."""
 
+import json
 import os
 import platform
 import shutil
 from pathlib import Path
 
 import torchrec_asv
+from torchrec_asv.worker.runtime.roots import PROJECT_VARIABLE
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
@@ -57,6 +59,7 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
         "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
         "PYTHONPATH": str(link.parent),
         "PYTHONHASHSEED": "0",  # Or call counts could differ between runs.
+        PROJECT_VARIABLE: json.dumps(options.project),
         "TORCHREC_ASV_DEVICE": stack.device,
         "OMP_NUM_THREADS": str(options.threads),
         "MKL_NUM_THREADS": str(options.threads),
@@ -73,7 +76,7 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
 def load_stack(
     server: Interpreter, stack: Stack, options: Options, memory: MemoryLimit, folder: Path
 ) -> dict[str, str]:
-    """Imports torch and fbgemm there. Returns the versions that are really installed."""
+    """Imports there what is held still. Returns the versions that are really installed."""
     versions: dict[str, str] = {}
     # CUDA and Valgrind reserve far more address space than they use.
     unlimited = stack.device == "cuda" or options.callgrind

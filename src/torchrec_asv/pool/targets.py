@@ -10,7 +10,7 @@ from torchrec_asv.stacks.table import DEFAULT_STACK, Stack
 
 @dataclass(frozen=True)
 class Target:
-    """A TorchRec source tree on a stack."""
+    """A tree of the code under test, on a stack."""
 
     source: Source
     stack: Stack
@@ -21,5 +21,5 @@ class Target:
         return self.source.label
 
     def debug_command(self, case: Case) -> str:
-        stack = ["--stack", self.stack.name] * (self.stack.name != DEFAULT_STACK)
+        stack = [] if self.stack.name == DEFAULT_STACK else ["--stack", self.stack.name]
         return debug_command(case, self.commit[:12] or self.label, stack)

@@ -47,7 +47,7 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    """`log` has what it prints, and its forks get theirs from `logs`.
+    """One worker process. `log` has what it prints, and its forks get theirs from `logs`.
 
     `examine` sees each failure first, and raises something else if the machine may be at fault.
     """
@@ -74,7 +74,7 @@ class Worker:
         return self._examined_reply
 
     def fork(self, timeout: float, variables: Mapping[str, str], in_foreground: bool) -> "Worker":
-        """`in_foreground`, it has this process's standard streams."""
+        """Forks the worker. A fork `in_foreground` has this process's standard streams."""
         ours, theirs = socket.socketpair()
         with ours, theirs, ExitStack() as on_error:
             log = on_error.enter_context(closing(self._logs.new()))
@@ -211,6 +211,6 @@ class _Fork(Worker):
 
 
 def _ends_by_itself(process: psutil.Process) -> bool:
-    """These two first remove what the others left in /dev/shm."""
+    """Says whether it is one of the two that first remove what the others left in /dev/shm."""
     command = " ".join(process.cmdline())
     return "multiprocessing.resource_tracker" in command or "torch_shm_manager" in command

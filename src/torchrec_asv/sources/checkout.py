@@ -1,17 +1,17 @@
 """Working trees: the one that the user stands in, and any folder that is named as a target."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.sources.layout import Layout, WhichPackage
 from torchrec_asv.sources.repository import Repository
 from torchrec_asv.sources.source import (
-    PACKAGE,
     Source,
     lfs_pointers,
     read_package,
@@ -22,12 +22,13 @@ from torchrec_asv.sources.source import (
 
 @dataclass(frozen=True)
 class Checkout:
-    """A folder with TorchRec's source.
+    """A folder with a project's source.
 
-    `clone` is None where no repository tracks TorchRec.
+    `clone` is None where no repository tracks the package.
     `around` is the folder that holds the package, where the user stands in or beside that.
     """
 
+    project: Project
     top: Path
     clone: Repository | None
     around: Path | None = None
@@ -41,23 +42,23 @@ class Checkout:
             return self.around
 
         def search() -> list[str]:
-            pattern = f":(glob)**/{PACKAGE}/__init__.py"
+            pattern = f":(glob)**/{self.project.init_file}"
             files = clone.text("ls-files", "-z", "-co", "--exclude-standard", pattern)
             return list({os.path.dirname(file) for file in files.split("\0") if file})
 
         where = f"The working tree of {self.top}"
         if found := clone.usual_layout.choose(lambda p: _is_package(self.top / p), search, where):
             return (self.top / found).parent
-        raise UserError(f"{where} holds no {PACKAGE}/__init__.py. Check it out, or name a commit.")
+        raise UserError(f"{where} holds no {self.project.init_file}. Check it out, or name a commit.")
 
     def source(self) -> Source:
         """Takes a snapshot, so that an edit during the run changes nothing."""
-        folder = self.folder
-        files = read_package(folder / PACKAGE, PACKAGE, self.top)
+        folder, package = self.folder, self.project.package
+        files = read_package(folder / package, package, self.top)
         origin, subfolder, absent = "A folder", "", lfs_pointers(files)
         if self.clone and self.clone.find("HEAD"):
             subfolder = f"{folder.relative_to(self.top)}/".removeprefix("./")
-            tracked = _tracked(self.clone, subfolder + PACKAGE)
+            tracked = _tracked(self.clone, subfolder + package)
             kind = "The working tree of" if tracked else "An untracked folder in"
             origin = f"{kind} {self.top}, on {self.clone.commit('HEAD')}"
             absent |= _not_checked_out(tracked, self.top, subfolder)
@@ -70,30 +71,31 @@ def repository_around(folder: Path) -> Path | None:
     return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
 
-def checkout_around(start: Path, named: Sequence[str] = ()) -> Checkout | None:
-    """Finds the nearest TorchRec at or above a folder. `named` is the setting `package`."""
+def checkout_around(start: Path, layout: Layout) -> Checkout | None:
+    """Finds the nearest checkout of the project at or above a folder."""
+    project = layout.project
     for folder in (start, *start.parents):
-        if _is_package(folder / PACKAGE):
+        if _is_package(package := folder / project.package):
             top = repository_around(folder) or folder
             # Of several copies, the one that the user stands in is meant.
-            likely = str((folder / PACKAGE).relative_to(top)), PACKAGE
-            clone = _clone_at(top, Layout(tuple(named), likely))
-            return Checkout(top if clone else folder, clone, folder)
-        if clone := _clone_at(folder, Layout(tuple(named))):
-            return Checkout(folder, clone)
+            clone = _clone_at(top, replace(layout, first=(str(package.relative_to(top)),)))
+            return Checkout(project, top if clone else folder, clone, folder)
+        if clone := _clone_at(folder, layout):
+            return Checkout(project, folder, clone)
     return None
 
 
-def source_from_folder(folder: Path, named: Sequence[str] = ()) -> Source:
+def source_from_folder(folder: Path, layout: Layout) -> Source:
     """Reads the package itself, the folder that holds it, or the top of a clone."""
-    is_inside = folder.name == PACKAGE and _is_package(folder)
+    project = layout.project
+    is_inside = folder.name == project.package and _is_package(folder)
     holder = folder.parent if is_inside else folder
-    checkout = checkout_around(holder, named)
+    checkout = checkout_around(holder, layout)
     if checkout and checkout.around == holder and (holder != checkout.top or not checkout.clone):
-        checkout = checkout_around(holder)  # The path says more than the setting.
+        checkout = checkout_around(holder, Layout(project))  # The path says more than the setting.
     if not checkout or holder not in (checkout.top, checkout.around):
         raise UserError(
-            f"{folder} holds no {PACKAGE}/__init__.py. Name the top of a TorchRec checkout."
+            f"{folder} holds no {project.init_file}. Name the top of a TorchRec checkout."
         )
     return replace(checkout.source(), label=str(folder))
 

@@ -14,9 +14,6 @@ from torchrec_asv.core.records import Commit
 from torchrec_asv.sources.commit_tree import CommitTree, Entry, Kind, Listing, kind_of
 from torchrec_asv.sources.layout import WhichPackage
 from torchrec_asv.sources.repository import Repository
-from torchrec_asv.sources.source import PACKAGE
-
-_MARKER = f"{PACKAGE}/__init__.py"
 
 
 class _Change(NamedTuple):
@@ -46,7 +43,7 @@ class Edits:
         return entry.holder.blob(entry.id) if entry else None
 
     def files_of(self, index: int) -> list[str]:
-        """Lists those that the commit edits, adds or removes."""
+        """Lists the files that the commit edits, adds or removes."""
         return self._files[index]
 
     def _follow(self, start: int) -> int | None:
@@ -63,23 +60,26 @@ class Edits:
 
     def _may_move_files(self, change: _Change) -> bool:
         kinds, path = {change.before, change.after.kind}, change.after.path
-        is_marker = path.endswith(_MARKER) or _MARKER in self._listing.names_of(path)
+        marker = self._history.project.init_file
+        is_marker = path.endswith(marker) or marker in self._listing.names_of(path)
         return bool(kinds & {Kind.LINK, Kind.SUBMODULE}) or (is_marker and Kind.MISSING in kinds)
 
     def _list_again(self, index: int) -> set[str]:
         """Notes how the whole package differs. Returns the pathspecs that can change it next."""
-        commit = self._commits[index].id
+        commit, project = self._commits[index].id, self._history.project
         tree, before, path = CommitTree(self._history, commit), self._listing.files, None
         with suppress(WhichPackage):  # Measuring the commit says so, if it comes to that.
             path = self._history.package_at(commit)
-        listing = tree.list_folder(path, PACKAGE) if path else Listing()
+        listing = tree.list_folder(path, project.package) if path else Listing()
         for name in sorted(before.keys() | listing.files.keys()):
             self._note(index, name, listing.files.get(name))
         self._listing = listing
         rivals = (f"{folder}/__init__.py" for folder in self._history.usual_layout.candidates)
         paths = {*(real for _, real in listing.mounts), *tree.passed, *rivals}
-        anywhere = () if path else (f":(glob)**/{PACKAGE}", f":(glob)**/{_MARKER}")
-        return {*(f":(literal){path}" for path in paths), *anywhere}
+        watched = {f":(literal){path}" for path in paths}
+        if not path:
+            watched |= {f":(glob)**/{name}" for name in (project.package, project.init_file)}
+        return watched
 
     def _note(self, index: int, name: str, entry: Entry | None) -> None:
         before = self._listing.files.pop(name, None)

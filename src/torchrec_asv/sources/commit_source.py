@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.cache_folder import digest, scratch_dir
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Commit
 from torchrec_asv.sources.commit_tree import CommitTree, Entry, Kind
 from torchrec_asv.sources.git import GitFolder
-from torchrec_asv.sources.source import PACKAGE, Source, lfs_pointers, require_present, zip_files
+from torchrec_asv.sources.source import Source, lfs_pointers, require_present, zip_files
 
 # The index is a temporary one, so nothing that a clone does for its own index may happen.
 _OWN_INDEX = {
@@ -25,40 +26,41 @@ _IMPORTABLE = re.compile(r"(.*/)?\w+(\.py)?")
 
 
 def commit_source(
-    repository: GitFolder, commit: Commit, path: str | None, subfolder: str
+    repository: GitFolder, commit: Commit, project: Project, path: str | None, subfolder: str
 ) -> Source:
     """Lists the package at `path` now, and reads its files when they are needed."""
     tree = CommitTree(repository, commit.id)
     origin = f"{commit.subject} (in {repository.name})"
     if not path:
-        reason = f"it has no package `{PACKAGE}`"
-        return Source(digest(reason), commit.label, _failing(reason), origin)
-    folder, listing = tree.locate(path), tree.list_folder(path, PACKAGE)
+        reason = f"it has no package `{project.package}`"
+        return Source(digest(reason), commit.label, _failing(project, reason), origin)
+    folder, listing = tree.locate(path), tree.list_folder(path, project.package)
     if subfolder:
-        origin = f"{commit.subject} (in {repository.name}, at {subfolder}{PACKAGE})"
+        origin = f"{commit.subject} (in {repository.name}, at {subfolder}{project.package})"
     for name, entry in listing.beyond.items():
         if entry.kind is Kind.OUTSIDE and _IMPORTABLE.fullmatch(name):
             reason = f"{name} is a link that leaves the repository, so no commit holds its code"
-            return Source(digest(reason), commit.label, _failing(reason), origin, subfolder, reason)
+            return Source(digest(reason), commit.label, _failing(project, reason), origin, subfolder, reason)
     # A folder's id covers its files, and not what its links lead to.
     ids = sorted((name, entry.id) for name, entry in listing.files.items())
     key = digest(folder.id, ids) if listing.mounts[1:] else folder.id[:16]
-    return Source(key, commit.label, partial(_archive, repository, commit, path), origin, subfolder)
+    archive = partial(_archive, repository, commit, path, project.package)
+    return Source(key, commit.label, archive, origin, subfolder)
 
 
-def _failing(reason: str) -> Callable[[], bytes]:
+def _failing(project: Project, reason: str) -> Callable[[], bytes]:
     """Makes the archive of a package that raises the reason.
 
     A history records such a commit as one that cannot be imported, and goes on.
     """
-    return partial(zip_files, {f"{PACKAGE}/__init__.py": f"raise OSError({reason!r})\n".encode()})
+    return partial(zip_files, {project.init_file: f"raise OSError({reason!r})\n".encode()})
 
 
 # Each lane asks for the same commit at about the same time.
 @lru_cache(maxsize=3)
-def _archive(repository: GitFolder, commit: Commit, path: str) -> bytes:
+def _archive(repository: GitFolder, commit: Commit, path: str, package: str) -> bytes:
     tree = CommitTree(repository, commit.id)
-    listing = tree.list_folder(path, PACKAGE)
+    listing = tree.list_folder(path, package)
     above = {folder for _, real in listing.mounts for folder in PurePosixPath(real).parents}
     attributes = [tree.locate(f"{folder}/.gitattributes") for folder in above]
     by_holder: dict[GitFolder, set[Entry]] = defaultdict(set)

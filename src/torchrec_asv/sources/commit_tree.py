@@ -111,21 +111,21 @@ class CommitTree:
             listing.mounts.append((name, entry.path))
             if entry.kind is Kind.FILE:
                 listing.files[name] = entry
-            for inner, item in _children(entry, "-r").items() if entry.kind is Kind.FOLDER else ():
+            if entry.kind is not Kind.FOLDER:
+                return
+            for inner, item in _children(entry, "-r").items():
                 if item.kind is Kind.FILE:
                     listing.files[f"{name}/{inner}"] = item
+                elif item.kind is Kind.LINK:
+                    add(item.path, f"{name}/{inner}", (*links, item.path))
                 else:
-                    add(
-                        item.path,
-                        f"{name}/{inner}",
-                        links + (item.path,) * (item.kind is Kind.LINK),
-                    )
+                    add(item.path, f"{name}/{inner}", links)
 
         add(path, name, ())
         return listing
 
     def paths_named(self, name: str) -> list[str]:
-        """Searches the whole commit, without its submodules."""
+        """Finds every path of the commit that ends in this name, outside its submodules."""
         rows = self._top.holder.text("ls-tree", "-r", "-t", "-z", self.commit).split("\0")
         paths = (row.partition("\t")[2] for row in rows if row.endswith(name) and row[:2] != "16")
         return [path for path in paths if posixpath.basename(path) == name]

@@ -98,6 +98,6 @@ class GitFolder:
 
 
 def is_repository(folder: Path) -> bool:
-    """Whether it is the top of a clone, or a bare repository."""
+    """Says whether a folder is the top of a clone, or a bare repository."""
     is_bare = os.path.isdir(folder / "objects") and os.path.isfile(folder / "HEAD")
     return is_bare or os.path.exists(folder / ".git")

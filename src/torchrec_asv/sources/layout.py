@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.sources.commit_tree import is_within
-from torchrec_asv.sources.source import PACKAGE
 
 
 class WhichPackage(UserError):
@@ -15,13 +15,16 @@ class WhichPackage(UserError):
 
 @dataclass(frozen=True)
 class Layout:
-    """Where to look for the package.
+    """Where to look for a project's package.
 
-    `named` are the folders of the setting, and exclude all others. `likely` are tried first.
+    `named` are the folders of the setting, and exclude all others. Otherwise `first` is tried,
+    then the repository's top, and then `usual`.
     """
 
+    project: Project = TORCHREC
     named: tuple[str, ...] = ()
-    likely: tuple[str, ...] = (PACKAGE,)
+    first: tuple[str, ...] = ()
+    usual: tuple[str, ...] = ()
 
     @property
     def candidates(self) -> list[str]:
@@ -29,9 +32,10 @@ class Layout:
 
         A setting may name the package, or the folder that holds it.
         """
-        both = ((name, posixpath.normpath(f"{name}/{PACKAGE}")) for name in self.named)
-        named = [path for pair in both for path in pair if posixpath.basename(path) == PACKAGE]
-        return named or list(self.likely)
+        package = self.project.package
+        both = ((name, posixpath.normpath(f"{name}/{package}")) for name in self.named)
+        named = [path for pair in both for path in pair if posixpath.basename(path) == package]
+        return named or [*self.first, package, *self.usual]
 
     def choose(
         self, is_package: Callable[[str], bool], search: Callable[[], Iterable[str]], where: str

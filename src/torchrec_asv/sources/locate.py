@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from torchrec_asv.core.cache_folder import cache_dir, digest, exclusive
@@ -12,10 +11,9 @@ from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.sources.builtin import BUILT_IN, built_in_repository
 from torchrec_asv.sources.checkout import repository_around
-from torchrec_asv.sources.git import git, is_repository
+from torchrec_asv.sources.git import GitFolder, git, is_repository
 from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.repository import Repository
-from torchrec_asv.sources.source import PACKAGE
 
 BRANCHES = "refs/heads/*:refs/heads/*"
 # What git, curl and ssh say where the host cannot be reached at all.
@@ -42,11 +40,11 @@ def without_credentials(text: str) -> str:
 def open_history(
     repo: str,
     relative_to: Path,
+    layout: Layout,
     fetch: bool = True,
-    package: Sequence[str] = (),
     needs_latest: bool = False,
 ) -> Repository:
-    """Opens the repository that `repo` names. `package` is that setting.
+    """Opens the repository that `repo` names.
 
     Offline, a URL's last copy will do, unless the caller `needs_latest`.
     """
@@ -58,7 +56,7 @@ def open_history(
         else relative_to / Path(repo).expanduser()
     )
     name = without_credentials(repo) if is_url(repo) else ""
-    repository = Repository(path.resolve(), Layout(tuple(package)), name)
+    repository = Repository(path.resolve(), layout, name)
     remedy = 'Set "repo" to a TorchRec clone, its URL, "releases" or "stacks".'
     # The second test also says why, where git distrusts the folder.
     if not is_repository(path) or repository.text("rev-parse", "--show-prefix"):
@@ -67,7 +65,8 @@ def open_history(
         raise UserError(f"{repository.path} is not a git repository. {remedy}")
     if not (repository.find("HEAD") and repository.package_at("HEAD")):
         raise UserError(
-            f"{repository.name} is not TorchRec: its HEAD has no {PACKAGE}/__init__.py. {remedy}"
+            f"{repository.name} is not TorchRec: its HEAD has no {layout.project.init_file}. "
+            f"{remedy}"
         )
     return repository
 
@@ -118,6 +117,6 @@ def _fetch(url: str, folder: Path) -> None:
         leftover.unlink()
     git(folder, "fetch", "--prune", "--tags", "-f", "--", url, BRANCHES)
     # A fetch leaves HEAD on the old name of a branch that was renamed.
-    mirror = Repository(folder)
+    mirror = GitFolder(folder)
     if found := re.match(r"ref: (\S+)", mirror.text("ls-remote", "--symref", "--", url, "HEAD")):
         mirror.text("symbolic-ref", "HEAD", found[1])

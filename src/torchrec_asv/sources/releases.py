@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.cache_folder import cache_dir, exclusive, scratch_dir
 from torchrec_asv.core.errors import UserError, unknown_name
 from torchrec_asv.core.programs import run_program
@@ -27,11 +28,11 @@ class Release:
 
     def files(self) -> dict[str, bytes]:
         with self.source.open() as wheel:
-            names = (name for name in wheel.namelist() if name.startswith("torchrec/"))
+            names = (name for name in wheel.namelist() if TORCHREC.has_file(name))
             return {name: wheel.read(name) for name in sorted(names) if not name.endswith("/")}
 
     def wheel(self) -> bytes:
-        path = cache_dir("wheels") / f"torchrec-{self.version}.whl"
+        path = cache_dir("wheels") / f"{TORCHREC.package}-{self.version}.whl"
         with exclusive(path):
             if not path.exists():
                 with scratch_dir() as folder:
@@ -51,7 +52,7 @@ class Release:
         options = ["--retries=1", "--python-version", self.python, "--dest", folder]
         # `==` would also match, and prefer, the `+cpu` build on PyTorch's index.
         run_program(
-            [*pip, *options, f"torchrec==={self.version}"],
+            [*pip, *options, f"{TORCHREC.package}==={self.version}"],
             f"download TorchRec {self.version} (it needs the network once)",
         )
 

@@ -17,11 +17,9 @@ from torchrec_asv.sources.commit_tree import CommitTree, Kind
 from torchrec_asv.sources.git import GitFolder
 from torchrec_asv.sources.layout import Layout, WhichPackage
 from torchrec_asv.sources.releases import RELEASES
-from torchrec_asv.sources.source import PACKAGE, Source
+from torchrec_asv.sources.source import Source
 
 LONGEST_SUBJECT = 300
-
-
 # The end of a subject has its pull request's number.
 _SUBJECT_END = 20
 
@@ -35,6 +33,7 @@ class Repository(GitFolder):
     def __init__(self, path: Path, layout: Layout | None = None, name: str = "") -> None:
         super().__init__(path)
         self.layout = layout or Layout()
+        self.project = self.layout.project
         self.name = name or str(path)
         self.instead_of: Path | None = None
         self.source = cache(self._source)
@@ -59,7 +58,7 @@ class Repository(GitFolder):
         raise UserError(f"Unknown revision {revision!r} in {self.name}. {remedy}")
 
     def is_fixed(self, revision: str) -> bool:
-        """Whether it starts from a hash or one of the tags. HEAD and branches differ by clone."""
+        """Says whether a revision starts from a hash or a tag, and so is alike in every clone."""
         start = re.split(r"[~^]", revision)[0]
         return bool(re.fullmatch(r"[0-9a-f]{7,}", start) or self.find(f"refs/tags/{start}"))
 
@@ -69,7 +68,7 @@ class Repository(GitFolder):
             raise UserError(
                 f"{revision!r} would be looked up in {self.name}, and not in {self.instead_of}, "
                 "where you are. Name a tag, a folder or pypi:VERSION, or use --workspace. A "
-                f"repository is read as TorchRec's if its HEAD has a {PACKAGE}/__init__.py."
+                f"repository is read as TorchRec's if its HEAD has a {self.project.init_file}."
             )
         return self.resolve(revision)
 
@@ -126,10 +125,10 @@ class Repository(GitFolder):
 
     @cached_property
     def usual_layout(self) -> Layout:
-        """The layout, with the place that the package has at HEAD as a likely one."""
+        """The layout, with the place that the package has at HEAD as the usual one."""
         with suppress(WhichPackage, ProgramError):
             if home := self.package_at("HEAD"):
-                return replace(self.layout, likely=(*self.layout.likely, home))
+                return replace(self.layout, usual=(home,))
         return self.layout
 
     def package_at(self, commit: str) -> str | None:
@@ -139,15 +138,16 @@ class Repository(GitFolder):
         return self._package_at(commit, self.usual_layout)
 
     def subfolder(self, commit: str) -> str:
-        """Gives what stands before `torchrec/` in the paths of a commit: "", or as in "python/"."""
+        """Gives what stands before the package in a commit's paths: "", or as in "python/"."""
         with suppress(WhichPackage, ProgramError):
             if path := self.package_at(commit):
-                real = CommitTree(self, commit).locate(path).path
-                return (real if posixpath.basename(real) == PACKAGE else path)[: -len(PACKAGE)]
+                real, package = CommitTree(self, commit).locate(path).path, self.project.package
+                return (real if posixpath.basename(real) == package else path).removesuffix(package)
         return ""
 
     def _source(self, commit: Commit) -> Source:
-        return commit_source(self, commit, self.package_at(commit.id), self.subfolder(commit.id))
+        path, subfolder = self.package_at(commit.id), self.subfolder(commit.id)
+        return commit_source(self, commit, self.project, path, subfolder)
 
     def _find_package(self, commit: str, layout: Layout) -> str | None:
         tree = CommitTree(self, commit)
@@ -156,7 +156,7 @@ class Repository(GitFolder):
             return tree.locate(f"{path}/__init__.py").kind is not Kind.MISSING
 
         where = f"{commit[:8]} of {self.name}"
-        return layout.choose(is_package, partial(tree.paths_named, PACKAGE), where)
+        return layout.choose(is_package, partial(tree.paths_named, self.project.package), where)
 
 
 def _cut(subject: str) -> str:

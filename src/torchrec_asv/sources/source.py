@@ -14,13 +14,12 @@ from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
 
-PACKAGE = "torchrec"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 @dataclass(frozen=True)
 class Source:
-    """Sources with one key hold the same files. `archive` makes their zip when it is needed.
+    """A tree of files, which `archive` zips when it is needed. One key means the same files.
 
     `origin` tells a reader where it is from. `subfolder` is "" or, for a package that is not at its
     repository's top, a prefix such as "python/". `refusal` says why it is no fair side of a diff.
@@ -97,17 +96,18 @@ def require_present(files: Mapping[str, bytes], absent: Mapping[str, str], where
     if not absent:
         return
     code = (text for name, text in files.items() if name.endswith(".py") and "/tests/" not in name)
-    words = {PACKAGE, *re.findall(r"[\w-]+", b"\n".join(code).decode(errors="replace"))}
+    words = set(re.findall(r"[\w-]+", b"\n".join(code).decode(errors="replace")))
     for name, problem in absent.items():
         stem = PurePosixPath(name).name.partition(".")[0]
-        if name.endswith(".py") or stem in words:
+        is_whole_package = "/" not in name
+        if is_whole_package or name.endswith(".py") or stem in words:
             raise UserError(f"{where} cannot be measured: {name} {problem}.")
     name, problem = next(iter(absent.items()))
     warn_once(f"No code names it, so measuring goes on, but {name} {problem}.")
 
 
 def folder_reader(folders: Sequence[str | Path]) -> Callable[[str], bytes | None]:
-    """Reads a file from the first of the folders that has it."""
+    """Returns a function that reads a file from the first of the folders that has it."""
 
     def read(path: str) -> bytes | None:
         files = (Path(folder, path) for folder in folders)

@@ -47,7 +47,7 @@ class Part:
 
 
 def cache_parts() -> list[Part]:
-    """Only folders that this tool made, since TORCHREC_ASV_CACHE may hold others."""
+    """Lists the folders that this tool made. TORCHREC_ASV_CACHE may hold others."""
     marked = sorted(path.stem for path in cache_root().glob(f"*{claims.SUFFIX}"))
     folders = (cache_root() / name for name in dict.fromkeys([*HOLDS, *marked]))
     return [Part(folder) for folder in folders if folder.is_dir()]
@@ -61,7 +61,10 @@ def clear_parts(names: Sequence[str]) -> Iterator[tuple[str, int]]:
             raise unknown_name("part of the cache", name, {*parts, *HOLDS})
     for part in (part for name, part in parts.items() if name in names or not names):
         before = part.size
-        (_clear_stacks if part.name == "stacks" else _clear)(part)
+        if part.name == "stacks":
+            _clear_stacks(part)
+        else:
+            _clear(part)
         yield part.name, max(0, before - part.size)
 
 
@@ -75,10 +78,12 @@ def _clear(part: Part) -> None:
 
 
 def _clear_stacks(part: Part) -> None:
-    """A running command keeps only the stacks that it uses."""
+    """Removes every stack but those that a running command uses."""
     list(prune_stacks(inventory([]), [], in_use=""))
     with claims.vacancy(part.folder) as is_vacant:
-        for path in list(part.folder.iterdir()) * is_vacant:
+        if not is_vacant:
+            return
+        for path in list(part.folder.iterdir()):
             is_lock = path.suffix in (".lock", claims.SUFFIX)
             if is_lock and not path.with_suffix("").exists():
                 path.unlink()

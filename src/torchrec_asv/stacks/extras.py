@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import run_program
 from torchrec_asv.stacks.table import Stack
@@ -22,7 +23,7 @@ _TOOLS = ("pip", "setuptools", "wheel")
 
 
 def read_requirements(entries: Iterable[str], root: Path) -> tuple[str, ...]:
-    """An entry is a requirement as pip takes it, a path to install, or a .txt file of those."""
+    """Reads entries that are each a requirement of pip's, a path, or a .txt file of those."""
     found: list[str] = []
     for entry in map(str.strip, entries):
         path = root / Path(entry.removeprefix("-r").strip()).expanduser()
@@ -59,7 +60,7 @@ def _requirement(entry: str) -> str:
 
 
 def install_extras(stack: Stack, python: Path, folder: Path) -> None:
-    """`python` is the stack's."""
+    """Installs the stack's extras into a new virtualenv, which sees the packages of `python`."""
     doing = (
         f"install the requirements on stack {stack.name}, whose own packages keep their versions"
     )
@@ -71,7 +72,7 @@ def install_extras(stack: Stack, python: Path, folder: Path) -> None:
     (own / "stack.pth").write_text("".join(lines))
     # A package that asks for one of these would otherwise bring a second fbgemm.
     fbgemm = next((version for name, version in versions.items() if "fbgemm" in name), "0")
-    provided = {"torchrec": stack.torchrec, "fbgemm-gpu": fbgemm, "fbgemm-gpu-cpu": fbgemm}
+    provided = {TORCHREC.package: stack.torchrec, "fbgemm-gpu": fbgemm, "fbgemm-gpu-cpu": fbgemm}
     claims = [_claim(own, name, provided[name]) for name in provided.keys() - versions.keys()]
     pins = (f"{n}=={version}\n" for n, version in (provided | versions).items() if n not in _TOOLS)
     (folder / "constraints.txt").write_text("".join(pins))

@@ -34,7 +34,7 @@ def is_installed(folder: Path) -> bool:
 
 
 def ensure_installed(stack: Stack) -> Path:
-    """The stack's interpreter, installed first if need be."""
+    """Returns the stack's interpreter, and first installs the stack if need be."""
     if not stack.python:
         python = _ensure(stack_folder(stack), str(stack), partial(_install, stack))
     elif not os.access(python := Path(stack.python), os.X_OK):
@@ -48,7 +48,7 @@ def ensure_installed(stack: Stack) -> Path:
 
 
 def installation_of(stack: Stack) -> str:
-    """Differs each time that the stack is installed. Empty where its contents may change."""
+    """Names this installation of the stack. The name is empty where its contents may change."""
     ready = stack_folder(stack) / READY_FILE
     if stack.python or stack.extras or not ready.exists():
         return ""
@@ -77,7 +77,7 @@ def _install_whole(folder: Path, contents: str, install: Callable[[Path], None])
 
 
 def remove_stack(folder: Path) -> bool:
-    """Whether it was removed: one that another process has used, and still may, is not."""
+    """Removes a stack, unless another process has used it and still may. Says whether it did."""
     with claims.vacancy(folder) as is_vacant:
         if is_vacant:
             claims.remove(folder)
@@ -112,8 +112,10 @@ def _require_free_space(stack: Stack, folder: Path) -> None:
         raise UserError(f"TORCHREC_ASV_MIN_FREE_GB must be a number, not {given!r}.") from None
     free = shutil.disk_usage(folder).free / 1e9
     if free < needed:
-        smaller = " If pip finds torch's CPU build, set TORCHREC_ASV_MIN_FREE_GB=2."
+        remedy = f"{MAKE_ROOM}."
+        if stack.device == "cpu":
+            remedy += " If pip finds torch's CPU build, set TORCHREC_ASV_MIN_FREE_GB=2."
         raise UserError(
             f"Installing a {stack.device} stack can take {needed:g} GB, and {folder} has "
-            f"{free:.1f} GB free. {MAKE_ROOM}.{smaller * (stack.device == 'cpu')}"
+            f"{free:.1f} GB free. {remedy}"
         )

@@ -15,7 +15,7 @@ from torchrec_asv.stacks.table import Stack
 
 @dataclass(frozen=True)
 class Entry:
-    """`stack` is None for a folder of another workspace, device, Python or release."""
+    """A stack's folder. `stack` is None if it is for another workspace, device or version."""
 
     folder: Path
     stack: Stack | None

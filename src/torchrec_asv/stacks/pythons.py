@@ -15,7 +15,7 @@ OLDEST_MINOR, NEWEST_MINOR = 11, 15
 
 
 def advice_on_python(stack: Stack, folder: Path) -> str:
-    """Empty unless this Python is why pip failed, and another would do. `folder` has the pip."""
+    """Names the Pythons that would do, if this one is why the pip in `folder` failed."""
     pins = [pin for pin in map(Requirement, stack.requirements) if _is_built_for_one_python(pin)]
     lacking = next((pin for pin in pins if not _has_wheel(folder, pin, PYTHON_VERSION)), None)
     if not lacking:

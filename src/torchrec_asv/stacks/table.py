@@ -46,7 +46,7 @@ MATCHED_STACKS = {name: StackSpec(**row) for name, row in _TABLE["stacks"].items
 
 
 class Stack(StackSpec):
-    """`extras` are a workspace's own packages. They lie beside the stack, outside its key."""
+    """A named stack on a device. `extras` are a workspace's own packages, outside its key."""
 
     name: str
     device: Device
@@ -97,7 +97,7 @@ def find_stack(name: str, device: Device, added: Mapping[str, StackSpec]) -> Sta
 
 
 def describe_mismatch(torch: str, fbgemm: str) -> str | None:
-    """Why these two versions cannot work together, where the table knows."""
+    """Says why these two versions cannot work together, where the table knows."""
     if not (torch and fbgemm.startswith(("0.", "1."))):
         return None  # Nightly and local builds are numbered by date.
     by_torch = (spec for spec in MATCHED_STACKS.values() if _minor(spec.torch) == _minor(torch))

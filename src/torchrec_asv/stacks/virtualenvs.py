@@ -23,7 +23,7 @@ def pip_in(folder: Path) -> list[str | Path]:
 
 
 def pip_install(folder: Path, arguments: Sequence[str], doing: str) -> None:
-    """Its downloads lie in the folder too, so that a kill leaves none elsewhere."""
+    """Installs into the folder. Downloads go there too, so that a kill leaves none elsewhere."""
     command = [*pip_in(folder), "install", "--no-input", "--no-user", *arguments]
     with tempfile.TemporaryDirectory(dir=folder) as downloads:
         run_program(command, doing, env=os.environ | {"TMPDIR": downloads})

@@ -21,7 +21,7 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.sources.source import Source, folder_reader, read_package, source_from_files
 
-PACKAGE = "benchmarks"
+SUITE_PACKAGE = "benchmarks"
 _METRICS: dict[str, Metric] = {"time": "time", "timeraw": "time", "peakmem": "memory"}
 _FIELD_TYPES = get_type_hints(Benchmark, include_extras=True)
 
@@ -29,22 +29,22 @@ _FIELD_TYPES = get_type_hints(Benchmark, include_extras=True)
 def installed_suite() -> Path:
     package = Path(torchrec_asv.__file__).parent
     in_wheel = package / "installed_suite"
-    return in_wheel if in_wheel.is_dir() else package.parents[1] / PACKAGE
+    return in_wheel if in_wheel.is_dir() else package.parents[1] / SUITE_PACKAGE
 
 
 def suite_source(own_folder: Path | None, generated: Mapping[str, bytes] = {}) -> Source:
-    """`generated` maps a module's file name to its text."""
-    files = read_package(installed_suite(), PACKAGE)
-    for name, content in (read_package(own_folder, PACKAGE) if own_folder else {}).items():
+    """Joins the installed suite, a workspace's folder, and `generated` modules by file name."""
+    files = read_package(installed_suite(), SUITE_PACKAGE)
+    for name, content in (read_package(own_folder, SUITE_PACKAGE) if own_folder else {}).items():
         if files.get(name, content) != content and not name.endswith("__init__.py"):
             warn(f"The workspace's {name} takes the place of the installed file of that name.")
         files[name] = content
-    files |= {f"{PACKAGE}/{name}": content for name, content in generated.items()}
+    files |= {f"{SUITE_PACKAGE}/{name}": content for name, content in generated.items()}
     return source_from_files("the suite", files)
 
 
 class SuiteError(UserError):
-    """`output` has the traceback."""
+    """The benchmarks cannot be loaded. `output` has the traceback."""
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
@@ -52,7 +52,10 @@ class SuiteError(UserError):
 
 
 def discover(lane: Lane, targets: Sequence[Target]) -> list[Benchmark]:
-    """Tries the targets in turn, since a workspace's own file may import what only some have."""
+    """Lists the benchmarks on the first target that can load them.
+
+    A workspace's own file may import what only some of the targets have.
+    """
     failures = {}
     for target in targets:
         try:
@@ -78,8 +81,8 @@ class _Describer:
     def __init__(self, lane: Lane, requirements: Sequence[str]) -> None:
         self._options = lane.options
         self._requirements = requirements
-        self._files = read_package(Path(lane.suite, PACKAGE), PACKAGE)
-        self._installed = read_package(installed_suite(), PACKAGE)
+        self._files = read_package(Path(lane.suite, SUITE_PACKAGE), SUITE_PACKAGE)
+        self._installed = read_package(installed_suite(), SUITE_PACKAGE)
 
     def benchmark(self, found: dict[str, Any]) -> Benchmark:
         is_own = self._files.get(found["file"]) != self._installed.get(found["file"])
@@ -106,10 +109,9 @@ class _Describer:
 
     def _version(self, found: dict[str, Any], is_own: bool) -> str:
         functions, classes = (list(map(tuple, found[key])) for key in ("functions", "classes"))
-        beyond = (
-            found["environment"],
-            *([self._outside(found["file"]), self._requirements] * is_own),
-        )
+        beyond = [found["environment"]]
+        if is_own:
+            beyond += [self._outside(found["file"]), self._requirements]
         return benchmark_version(
             self._files.get,
             functions,
@@ -118,18 +120,18 @@ class _Describer:
             found["all_cores"],
             *filter(None, beyond),
             alias=self._options.alias,
-            params_in=found["file"] * found["has_code_in_params"],
+            params_in=found["file"] if found["has_code_in_params"] else "",
         )
 
     def _outside(self, file: str) -> list[str]:
-        """The code in `pythonpath` that a file of the suite imports."""
+        """Returns the code in `pythonpath` that a file of the suite imports."""
         if not self._options.pythonpath:
             return []
         from_folders, alias = folder_reader(self._options.pythonpath), self._options.alias
 
         def read(path: str) -> bytes | None:
             top, slash, rest = path.partition("/")
-            return self._files.get((PACKAGE if top == alias else top) + slash + rest)
+            return self._files.get((SUITE_PACKAGE if top == alias else top) + slash + rest)
 
         reached = imported_code(lambda path: read(path) or from_folders(path), file)
         return [text for path, text in reached.items() if read(path) is None]
@@ -158,7 +160,10 @@ def select_cases(
     kernels: bool,
     instructions: bool,
 ) -> list[Case]:
-    """Patterns reach every tier. Instructions are slow to count, so they must be asked for."""
+    """Picks the cases that match a pattern, in any tier, or else those of the tier.
+
+    Instructions are slow to count, so they must be asked for.
+    """
     every_case = [case for benchmark in benchmarks for case in benchmark.cases]
     filters = compile_patterns(patterns, every_case)
 

@@ -15,7 +15,7 @@ from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.source import Source, read_package
 from torchrec_asv.stacks.install import installation_of
-from torchrec_asv.suite.assembly import PACKAGE, installed_suite
+from torchrec_asv.suite.assembly import SUITE_PACKAGE, installed_suite
 
 T = TypeVar("T")
 
@@ -30,29 +30,29 @@ class Discovery(msgspec.Struct):
 
 
 def remember(suite: Source, benchmarks: Sequence[Benchmark]) -> None:
-    """Enough to refuse a typo. It may be out of date, so nothing is measured by it."""
+    """Keeps enough of a suite to refuse a typo. It may grow stale, so it decides nothing else."""
     brief = [msgspec.structs.replace(b, code="", doc="") for b in benchmarks if b.method == b.name]
     _write(suite.key, brief)
 
 
 def recall(suite: Source) -> list[Benchmark]:
-    """Nothing, for a suite that has not loaded on this machine."""
+    """Returns what `remember` kept, or nothing if the suite has not loaded on this machine."""
     return _read(suite.key, list[Benchmark]) or []
 
 
 def discovery_key(options: Options, target: Target) -> str:
-    """Names all that decides what is discovered. Empty where a user's code or Python has a say.
+    """Names all that decides what is discovered, or is empty if a user's code or Python has a say.
 
     The installed suite has the same cases on every version of TorchRec.
     """
-    own_file = f"{PACKAGE}/__init__.py"
-    installed, suite = read_package(installed_suite(), PACKAGE), options.suite.open()
+    own_file = f"{SUITE_PACKAGE}/__init__.py"
+    installed, suite = read_package(installed_suite(), SUITE_PACKAGE), options.suite.open()
     is_installed = all(
         suite.read(name) == installed.get(name) for name in suite.namelist() if name != own_file
     )
     if not is_installed or options.pythonpath or not (stack := installation_of(target.stack)):
         return ""
-    return digest(options.suite.key, options.alias, stack, _this_program())
+    return digest(options.suite.key, options.project, options.alias, stack, _this_program())
 
 
 def keep_discovery(key: str, discovery: Discovery) -> None:

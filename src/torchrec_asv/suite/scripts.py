@@ -15,7 +15,7 @@ from torchrec_asv.suite.script_spec import ScriptSpec
 from torchrec_asv.suite.tables import module_name
 
 DEFAULT_TIMEOUT = 3600
-HEAD = """from torchrec_asv.worker import script as _script
+HEAD = """from torchrec_asv.worker.cases import script as _script
 
 job = _script.Job({path!a}, {folder!a}, {arguments!a}, {world_size})
 version, timeout = {version!a}, {timeout}
@@ -85,9 +85,12 @@ class Script:
 
     @property
     def words(self) -> list[str]:
-        arguments = [f"--script-args={shlex.join(self.arguments)}"] * bool(self.arguments)
-        ranks = [f"--world-size={self.spec.world_size}"] * (self.spec.world_size > 1)
-        return [self.spec.script, *arguments, *ranks]
+        words = [self.spec.script]
+        if self.arguments:
+            words.append(f"--script-args={shlex.join(self.arguments)}")
+        if self.spec.world_size > 1:
+            words.append(f"--world-size={self.spec.world_size}")
+        return words
 
     @property
     def job(self) -> object:
@@ -101,7 +104,7 @@ def find_script(spec: ScriptSpec, folder: Path) -> Script:
         file, function = spec.script, ""
     path = folder / Path(file).expanduser()
     if not path.is_file():
-        hint = " Its arguments go in --script-args, or under `args`." * (" " in spec.script)
+        hint = " Its arguments go in --script-args, or under `args`." if " " in spec.script else ""
         raise UserError(f"The script {path} is not a file.{hint}")
     try:
         arguments = shlex.split(spec.args) if isinstance(spec.args, str) else spec.args

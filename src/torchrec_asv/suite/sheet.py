@@ -103,7 +103,7 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _swallows_rows(cell: str, columns: int) -> bool:
-    """Whether an open quote has taken in later rows.
+    """Says whether an open quote has taken in later rows.
 
     A note may have several lines, but not ones that are made of delimited numbers.
     """

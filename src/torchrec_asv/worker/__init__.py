@@ -1,1 +1,1 @@
-"""Code that runs inside a stack. It imports nothing else of this package."""
+"""Code that runs inside a stack. Of this package it imports nothing else but `project`."""

@@ -27,7 +27,7 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.source import Source
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import Stack
-from torchrec_asv.suite.assembly import PACKAGE, discover, select_cases, suite_source
+from torchrec_asv.suite.assembly import SUITE_PACKAGE, discover, select_cases, suite_source
 from torchrec_asv.suite.known_suites import (
     Discovery,
     discovery_key,
@@ -68,7 +68,7 @@ class Bench:
         return Explainer(self.engine, (base, head), jobs, threshold)
 
     def select(self, patterns: Sequence[str], kernels: bool, tier: str = "") -> list[Case]:
-        """`tier` takes the place of the setting."""
+        """Selects and announces the cases to run. `tier` takes the place of the setting."""
         settings = self.workspace.settings
         cases = select_cases(
             self.benchmarks, patterns, tier or settings.tier, kernels, settings.instructions
@@ -80,7 +80,7 @@ class Bench:
 
 
 def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
-    """`models` are files of tables, beside those that the workspace tracks."""
+    """Assembles the workspace's suite. `models` adds files of tables to those that it tracks."""
     generated = model_modules(workspace.tables) | model_modules(models)
     on_gpu = workspace.settings.device == "cuda"
     generated |= script_modules(
@@ -90,8 +90,9 @@ def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
 
 
 def install_stacks(workspace: Workspace, targets: Sequence[Target]) -> None:
-    """Installs them now, unless they are for a cluster of other machines."""
-    for target in () if workspace.settings.scheduler else targets:
+    """Installs the targets' stacks now, unless they are for a cluster of other machines."""
+    if not workspace.settings.scheduler:
+      for target in targets:
         ensure_installed(target.stack)
 
 
@@ -103,21 +104,23 @@ def open_bench(
     environment: Mapping[str, str] = {},
     is_serial: bool = False,
 ) -> Iterator[Bench]:
-    """`suite` takes the place of the workspace's, and `environment` adds to the workers'.
+    """Starts an engine, and discovers the suite on the first of the targets that can load it.
 
+    `suite` takes the place of the workspace's, and `environment` adds to the workers'.
     A command that `is_serial` runs one job at a time, so only one lane loads the stack.
     """
     settings, own = workspace.settings, workspace.own_benchmarks
     default_timeout = workspace.config.get("default_benchmark_timeout", Options.timeout)
-    project = str(workspace.config.get("project") or "torchrec")
+    has_alias = own and own.is_dir() and own.name not in (SUITE_PACKAGE, workspace.project.package)
     options = Options(
         suite=suite or suite_of(workspace),
+        project=workspace.project,
         threads=settings.threads,
         timeout=float(workspace.timeout or default_timeout),
         memory_limit_gb=settings.memory_limit_gb,
-        environment={"ASV_PROJECT": project, "ASV_CONF_DIR": str(workspace.root), **environment},
+        environment={"ASV_PROJECT": workspace.name, "ASV_CONF_DIR": str(workspace.root), **environment},
         pythonpath=tuple(map(str, workspace.pythonpath)),
-        alias=own.name if own and own.is_dir() and own.name not in (PACKAGE, "torchrec") else "",
+        alias=own.name if own and has_alias else "",
         witnesses=tuple(Witness(target, can_measure) for target in discover_on),
     )
     started, engine = time.monotonic(), _start_engine(options, settings, is_serial)
@@ -137,7 +140,7 @@ def open_bench(
 
 
 def _discover(engine: Engine, options: Options, targets: Sequence[Target]) -> Discovery:
-    """What is known already is not waited for, so a command that measures nothing is quick."""
+    """Finds the benchmarks. Known ones come at once, so a command that measures none is quick."""
     key = discovery_key(options, targets[0]) if engine.is_local else ""
     if known := kept_discovery(key):
         for _ in range(engine.lanes):
@@ -155,7 +158,7 @@ def _discover(engine: Engine, options: Options, targets: Sequence[Target]) -> Di
 
 
 def _load(lane: Lane, stack: Stack) -> None:
-    """The first job that needs the stack reports it, should it not load."""
+    """Loads the stack early. If that fails, the first job that needs the stack reports it."""
     with progress("Loading the stack"):
         lane.versions(stack)
 

@@ -43,7 +43,7 @@ def warn_of_attributes(benchmarks: Iterable[Benchmark]) -> None:
         for attribute in benchmark.ignored:
             users.setdefault(attribute, {})[benchmark.method] = None
     for attribute, (first, *others) in users.items():
-        where = first + f" and {len(others)} more" * bool(others)
+        where = f"{first} and {len(others)} more" if others else first
         why = _VALID.get(attribute, "sampling adapts by itself")
         warn_once(f"`{attribute}` is ignored in {where}: {why}.")
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import json5
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.sources.builtin import BUILT_IN
 from torchrec_asv.sources.checkout import checkout_around
-from torchrec_asv.sources.layout import WhichPackage
+from torchrec_asv.sources.layout import Layout, WhichPackage
 from torchrec_asv.sources.locate import is_url, open_history, without_credentials
 from torchrec_asv.sources.repository import Repository
-from torchrec_asv.sources.source import PACKAGE
 from torchrec_asv.workspace.config import CONFIG_FILE, PLUGIN, SECTION, config_in
 from torchrec_asv.workspace.settings import read_settings
 
@@ -33,8 +33,8 @@ def workspace_files(folder: Path, source: str) -> dict[Path, str]:
     repo, remote = source, source
     settings: dict[str, object] = {"tier": "full"} if source == "stacks" else {}
     if source not in BUILT_IN:
-        top, package = _top_and_package(source)
-        history = open_history(top, Path.cwd(), package=package)
+        top, package = _top_and_package(source, TORCHREC)
+        history = open_history(top, Path.cwd(), Layout(TORCHREC, tuple(package)))
         if package:
             settings["package"] = package
         if not is_url(source):
@@ -46,7 +46,7 @@ def workspace_files(folder: Path, source: str) -> dict[Path, str]:
     page = github_page(remote)
     config = {
         "version": 1,
-        "project": "torchrec",
+        "project": TORCHREC.package,
         "project_url": page or UPSTREAM,
         "repo": repo,
         "branches": ["HEAD"],
@@ -63,18 +63,18 @@ def workspace_files(folder: Path, source: str) -> dict[Path, str]:
     }
 
 
-def _top_and_package(source: str) -> tuple[str, list[str]]:
+def _top_and_package(source: str, project: Project) -> tuple[str, list[str]]:
     """Splits a path into a clone's top and the setting `package`, if that is needed."""
     package = read_settings({}, {}).package
     path = Path(source).expanduser().resolve()
-    checkout = None if is_url(source) else checkout_around(path)
+    checkout = None if is_url(source) else checkout_around(path, Layout(project))
     if not (checkout and checkout.clone and (around := checkout.around)):
         return source, package
-    if path not in (around, around / PACKAGE):
+    if path not in (around, around / project.package):
         return source, package
-    own = str((around / PACKAGE).relative_to(checkout.top))
+    own = str((around / project.package).relative_to(checkout.top))
     with suppress(WhichPackage):
-        if Repository(checkout.top).package_at("HEAD") == own:
+        if Repository(checkout.top, Layout(project)).package_at("HEAD") == own:
             return str(checkout.top), package
     return str(checkout.top), package or [own]
 

@@ -79,9 +79,8 @@ class Settings(BaseSettings):
         """Reads a list, or a text with commas."""
         found = re.findall(r"[^\s,'\"\[\]]+", names) if isinstance(names, str) else names
         known = [name for name in COUNT_UNITS if name != "instructions"]
-        for name in found if isinstance(found, list) else ():
-            if name not in known:
-                raise unknown_name("count", str(name), known)
+        if isinstance(found, list) and (unknown := [name for name in found if name not in known]):
+            raise unknown_name("count", str(unknown[0]), known)
         return found
 
     @classmethod

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.accept.entries import Accepted
 from torchrec_asv.accept.toml_file import read_accepted
 from torchrec_asv.core.errors import UserError
@@ -20,7 +21,7 @@ from torchrec_asv.sources.git import is_repository
 from torchrec_asv.sources.locate import open_history
 from torchrec_asv.sources.releases import find_release
 from torchrec_asv.sources.repository import Repository
-from torchrec_asv.sources.source import PACKAGE
+from torchrec_asv.sources.layout import Layout
 from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.stacks.table import Stack, find_stack
 from torchrec_asv.suite.script_spec import ScriptSpec
@@ -41,6 +42,7 @@ class Workspace:
     root: Path
     config: dict[str, Any]
     settings: Settings
+    project: Project
     fetch: bool = True
     # For a job that nobody watches, to which an old copy of the history would be no news.
     needs_latest: bool = False
@@ -98,7 +100,7 @@ class Workspace:
         return [*(s for s in tracked if named.get(s.module, s.job) == s.job), *self.named_scripts]
 
     def add_scripts(self, names: Iterable[str], arguments: str, world_size: int) -> list[str]:
-        """Returns the names of their benchmarks."""
+        """Adds scripts from the command line, and returns the names of their benchmarks."""
         specs = (ScriptSpec(script=name, args=arguments, world_size=world_size) for name in names)
         self.named_scripts += (find_script(spec, Path.cwd()) for spec in specs)
         return [name for script in self.named_scripts for name in script.benchmarks]
@@ -115,12 +117,21 @@ class Workspace:
     def requirements(self) -> tuple[str, ...]:
         return read_requirements(self.settings.requirements, self.root)
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.project, tuple(self.settings.package))
+
+    @property
+    def name(self) -> str:
+        """What asv and the site call the project."""
+        return str(self.config.get("project") or self.project.package)
+
     @cached_property
     def history(self) -> Repository:
         if not self.exists and self.checkout and self.checkout.clone:
             return self.checkout.clone
         history = open_history(
-            self.config["repo"], self.root, self.fetch, self.settings.package, self.needs_latest
+            self.config["repo"], self.root, self.layout, self.fetch, self.needs_latest
         )
         history.instead_of = self.instead_of
         return history
@@ -128,10 +139,10 @@ class Workspace:
     @cached_property
     def checkout(self) -> Checkout | None:
         """The checkout of TorchRec that the user is in. It need not be the history's."""
-        return checkout_around(Path.cwd(), self.settings.package)
+        return checkout_around(Path.cwd(), self.layout)
 
     def load_history(self, only: Collection[str] | None = None) -> History:
-        """Follows the first of asv's `branches`. `only` keeps it to the commits with these ids."""
+        """Loads the results on the first of asv's `branches`, or `only` those of these commits."""
         branch = next(iter(self.config.get("branches") or ()), None) or "HEAD"
         return load_history(self.results, self.history, branch, only)
 
@@ -140,8 +151,9 @@ class Workspace:
         repo = self.config["repo"]
         if repo in BUILT_IN:
             return f"built-in, one commit for each of the {repo} on PyPI (not upstream's commits)"
-        subfolder = self.history.subfolder(self.history.resolve("HEAD"))
-        return self.history.name + f", at {subfolder}{PACKAGE}" * bool(subfolder)
+        if subfolder := self.history.subfolder(self.history.resolve("HEAD")):
+            return f"{self.history.name}, at {subfolder}{self.project.package}"
+        return self.history.name
 
     @cached_property
     def tracks_stacks(self) -> bool:
@@ -183,7 +195,7 @@ class Workspace:
         if kind == "stack":
             return self.target(f"pypi:{self.stack(name).torchrec}", stack or name)
         if folder := self.folder_named(spec):
-            return Target(source_from_folder(folder, self.settings.package), self.stack(stack))
+            return Target(source_from_folder(folder, self.layout), self.stack(stack))
         return self.target_at(self.history.commit(self.history.resolve_typed(spec)), stack)
 
     def folder_named(self, spec: str) -> Path | None:
@@ -199,12 +211,12 @@ class Workspace:
 
 def open_workspace(root: Path, config: dict[str, Any], options: Mapping[str, Any]) -> Workspace:
     check_config(root, config)
-    return Workspace(root, config, read_settings(config.get(SECTION, {}), options))
+    return Workspace(root, config, read_settings(config.get(SECTION, {}), options), TORCHREC)
 
 
 def is_unclaimed() -> bool:
-    """Whether the current folder lies in no workspace and in no checkout of TorchRec."""
-    return not (workspace_around() or checkout_around(Path.cwd()))
+    """Says whether the current folder lies in no workspace and in no checkout of TorchRec."""
+    return not (workspace_around() or checkout_around(Path.cwd(), Layout(TORCHREC)))
 
 
 def find_workspace(folder: Path | None, required: bool = True, **options: Any) -> Workspace:
@@ -232,7 +244,8 @@ def find_workspace(folder: Path | None, required: bool = True, **options: Any) -
             f"There is no {CONFIG_FILE} in {root or here}. Make a workspace with "
             "`torchrec-asv init DIR`, and name it with --workspace."
         )
-    workspace = Workspace(here, {"repo": "releases"}, read_settings({}, options), exists=False)
+    workspace = open_workspace(here, {"repo": "releases"}, options)
+    workspace.exists = False
     if checkout := workspace.checkout:
         workspace.root = checkout.top
     if checkout and checkout.clone:

@@ -27,13 +27,13 @@ def kind_of(benchmark: Any) -> str:
 
 
 def attribute_of(benchmark: Any, name: str, default: Any) -> Any:
-    """From the function, its class or its module, in asv's order."""
+    """Reads an attribute from the function, its class or its module, in asv's order."""
     values = (getattr(source, name, None) for source in benchmark._attr_sources)
     return next((value for value in values if value is not None), default)
 
 
 def param_reprs(benchmark: Any) -> list[list[str]]:
-    """asv leaves in the addresses inside a value, which differ between processes."""
+    """Returns the parameters' reprs without the addresses that asv leaves in, which vary."""
     rows = [[_ADDRESS.sub("", text) for text in row] for row in benchmark.params]
     return [
         [
@@ -45,20 +45,20 @@ def param_reprs(benchmark: Any) -> list[list[str]]:
 
 
 def needs_own_setup(benchmark: Any) -> bool:
-    """With any `number`, asv runs `setup` before each call."""
+    """Says whether asv runs `setup` before each call, as it does with any `number`."""
     number = attribute_of(benchmark, "number", 0)
     is_several = isinstance(number, int | float) and number > 1 and benchmark._setups
     return bool(is_several or (isinstance(number, int | float) and number == 1))
 
 
 def is_profiled(benchmark: Any) -> bool:
-    """Whether its Python calls are counted, which also shows if each call needs a `setup`."""
+    """Says whether its Python calls are counted, which also shows if each needs a `setup`."""
     only = attribute_of(benchmark, "only_counts", None)
     is_left_out = isinstance(only, list | tuple) and "python_calls" not in only
     return has_counts(benchmark) and not is_left_out
 
 
 def has_counts(benchmark: Any) -> bool:
-    """`setup` may put an array under the same name."""
+    # `setup` may put an array under the same name.
     counts = attribute_of(benchmark, "counts", True)
     return not (isinstance(counts, int) and not counts) and kind_of(benchmark) != "timeraw"

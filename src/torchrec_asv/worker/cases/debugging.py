@@ -1,20 +1,20 @@
-"""One run of a case in the foreground, from the import of TorchRec to the output's check."""
+"""One run of a case in the foreground, from the import of its target to the output's check."""
 
 import pdb
 from contextlib import ExitStack
-from typing import Any
 
+from torchrec_asv.worker.runtime.arguments import Loading, Naming
 from torchrec_asv.worker.cases.subject import Subject
 from torchrec_asv.worker.instruments.stopwatch import Stopwatch
 from torchrec_asv.worker.runtime.failures import Described, WrongOutput, describe_failure
 from torchrec_asv.worker.runtime.loading import load_target
 
 
-def run(loading: dict[str, Any], naming: dict[str, Any], with_pdb: bool) -> tuple[str, bool]:
-    """What a `track_` benchmark returned, and whether there was a check."""
+def run(loading: Loading, naming: Naming, with_pdb: bool) -> tuple[str, bool]:
+    """Runs the case. Returns what a `track_` benchmark gave, and whether there was a check."""
     with ExitStack() as cleanup:
         try:
-            load_target(**loading)
+            load_target(loading)
             subject = Subject(**naming)
             cleanup.callback(subject.close)
             subject.set_up()

@@ -103,7 +103,7 @@ def _place(definition: Any) -> list[list[str]]:
 
 
 def _wrapped(function: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
-    """The function and, where a decorator has not said what it wraps, those in its closure."""
+    """Yields the function, and those in its closure, since a decorator may hide what it wraps."""
     function = inspect.unwrap(function)
     yield function
     for cell in getattr(function, "__closure__", None) or ():
@@ -113,7 +113,7 @@ def _wrapped(function: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
 
 
 def _holds_code(value: object) -> bool:
-    """Whether a parameter can change while its repr stays."""
+    """Says whether a parameter can change while its repr stays."""
     if isinstance(value, list | tuple | set | frozenset | dict):
         return any(map(_holds_code, value.items() if isinstance(value, dict) else value))
     text = "" if isinstance(value, str | bytes) else repr(value)

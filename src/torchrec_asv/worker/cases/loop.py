@@ -81,7 +81,7 @@ class Loop:
             raise refusal(RAN_DRY)
 
     def _first_work(self) -> Work:
-        """What the first two calls both do, and any that follow them and compile."""
+        """Returns what the first two calls both do, and any that follow them and compile."""
         work = self._next_work()
         for _ in range(MOST_COMPILING_CALLS):
             keep_alive()

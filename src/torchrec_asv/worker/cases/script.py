@@ -20,15 +20,16 @@ from torchrec_asv.worker.runtime.shared_log import run_in_new_interpreters
 from torchrec_asv.worker.runtime.torchrun import Ranks
 
 _IN_A_NEW_INTERPRETER = """\
-from torchrec_asv.worker.runtime.imports import pin_torchrec
+from torchrec_asv.project import Project
+from torchrec_asv.worker.runtime.imports import pin_package
 
-pin_torchrec({tree!a})
+pin_package({project!a}, {tree!a})
 """
 _IMPORT, _AS_MAIN = "<import>", "<main>"
 
 
 class Job(NamedTuple):
-    """`folder` is where it runs."""
+    """A script and how it is started. `folder` is where it runs."""
 
     path: str
     folder: str
@@ -57,13 +58,14 @@ class Script:
     def _enter(self) -> None:
         path, folder, arguments, _ = self.job
         hooks = self._cleanup.enter_context(roots.temporary_folder())
-        run_in_new_interpreters(Path(hooks), _IN_A_NEW_INTERPRETER.format(tree=roots.tree()))
+        program = _IN_A_NEW_INTERPRETER.format(project=roots.project(), tree=roots.tree())
+        run_in_new_interpreters(Path(hooks), program)
         os.chdir(folder)
         sys.argv = [path, *arguments]
         roots.ALL[2:2] = sys.path[1:1] = [os.path.dirname(path), folder]
 
     def _work(self, request: str) -> object:
-        """In each rank. Any other request names a function."""
+        """Does a request in one rank: imports the script, runs it, or calls the named function."""
         if request not in (_IMPORT, _AS_MAIN):
             return attrgetter(request)(self._module)()
         # Both sides then draw the same inputs, also where the script sets no seed.
@@ -82,12 +84,12 @@ class Script:
                 raise
         if request == _AS_MAIN:
             _end_as_python_does()
-        imports.require_torchrec_from(roots.tree())
+        imports.require_package_from(roots.project(), roots.tree())
         return None
 
 
 class Function(Script):
-    """Each process imports the file for itself, so that it has its own buffers and ranks."""
+    """A script's function. Each process imports the file, to have buffers and ranks of its own."""
 
     def setup(self) -> None:
         if not self._ranks:
@@ -97,11 +99,11 @@ class Function(Script):
         return self._do(function)
 
     def teardown(self) -> None:
-        imports.require_torchrec_from(roots.tree())
+        imports.require_package_from(roots.project(), roots.tree())
 
 
 class OneShot(Script):
-    """Each call needs a process of its own, in which TorchRec is not yet imported."""
+    """A script's start. Each call needs a process that has not imported the code under test."""
 
     number = 1
     counts = False

@@ -10,14 +10,15 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
+from torchrec_asv.worker.runtime.arguments import Loading, Naming
 from torchrec_asv.worker.cases.conventions import (
     attribute_of,
     find_benchmark,
@@ -44,9 +45,9 @@ _ports: dict[int, ExitStack] = {}
 
 
 class Subject:
-    """`cache` is the folder in which `setup_cache` has run. `is_own` is for a user's benchmark."""
+    """One case, found by the arguments that `Naming` describes."""
 
-    def __init__(self, name: str, params: list[str], cache: str = "", is_own: bool = False) -> None:
+    def __init__(self, name: str, params: Sequence[str], cache: str, is_own: bool) -> None:
         self.is_own = is_own
         self._meet_apart()  # Its module may start a group when it is imported.
         self.benchmark = find_benchmark(name)
@@ -77,14 +78,14 @@ class Subject:
 
     @property
     def needs_own_setup(self) -> bool:
-        """Known only after `setup`, which may set `number`."""
+        """Whether each call needs a `setup`. That is known only after one, which may set `number`."""
         return needs_own_setup(self.benchmark)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return attribute_of(self.benchmark, name, default)
 
     def observe(self, look: Callable[[Call], Any]) -> Any:
-        """What `look` makes of one call, in the process where that runs."""
+        """Returns what `look` makes of one call, in the process where that runs."""
         looking = partial(look, self.call_here)
         return in_a_fork(looking) if self.is_one_shot else looking()
 
@@ -96,16 +97,16 @@ class Subject:
         subprocess.run([sys.executable, "-c", program], check=True)
 
     def roots_as_program(self) -> str:
-        """A script adds its folders to the roots only once it runs."""
+        """Returns code that sets the roots, with the folders that a script adds once it runs."""
         job = self.script and self.script.job
         return roots.as_program(*([os.path.dirname(job.path), job.folder] if job else []))
 
     def second_call(self) -> AbstractContextManager[None]:
-        """asv makes none after one `setup`, so a user's benchmark need not survive it."""
+        """Forgives a user's benchmark for failing in a second call, which asv would not make."""
         return suppress(Exception) if self.may_use_up_setup else nullcontext()
 
     def set_up(self) -> None:
-        """Run `setup`, after the `teardown` of the one before."""
+        """Runs `setup`, after the `teardown` of the one before."""
         self.tear_down()
         self._meet_apart()
         self._is_set_up = True
@@ -133,7 +134,7 @@ class Subject:
             self.script.close()
 
     def check(self, output: object) -> bool:
-        """Whether there is a check."""
+        """Checks a call's output. Returns whether the benchmark has a check."""
         _require_finished(output, "it")
         check = self.attribute(f"check_output_{self.operation}") or self.attribute("check_output")
         if check:
@@ -145,7 +146,7 @@ class Subject:
 
 
 def _require_finished(returned: object, who: str) -> None:
-    """The call of an `async def`, or of a function with `yield`, runs none of its body."""
+    """Refuses what an `async def` or a function with `yield` returned: its body has not run."""
     if inspect.iscoroutine(returned):
         returned.close()
         kind, remedy = "a coroutine", "`asyncio.run`"
@@ -160,7 +161,10 @@ def _require_finished(returned: object, who: str) -> None:
 
 
 def fill_cache(name: str, folder: str) -> bool:
-    """Whether the value could be pickled. As in asv, the benchmarks later run in the folder."""
+    """Runs `setup_cache` in the folder, and says whether its value could be pickled.
+
+    As in asv, the benchmarks later run there too.
+    """
     os.chdir(folder)
     value = find_benchmark(name).do_setup_cache()
     try:
@@ -190,13 +194,14 @@ def current() -> Subject:
     return _selected[0]
 
 
-def select(**naming: Any) -> None:
+def select(**naming: Unpack[Naming]) -> None:
     _selected[:] = [Subject(**naming)]
 
 
-def prime(**naming: Any) -> tuple[bool, bool]:
-    """Run the case once and check it. Can this process be forked, and does a call use up `setup`?
+def prime(**naming: Unpack[Naming]) -> tuple[bool, bool]:
+    """Runs the case once and checks it.
 
+    Returns whether this process can be forked, and whether a call uses up its `setup`.
     Its forks inherit lazy imports, compiled code and a new instance, but none of the case's data.
     """
     os.chdir(tempfile.mkdtemp(dir="."))

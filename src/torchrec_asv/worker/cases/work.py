@@ -11,17 +11,20 @@ from torchrec_asv.worker.runtime import roots
 # A call that has lost its input makes under this part of the calls that it made.
 DRY_SHARE = 0.1
 
-_TORCHREC = 0
+_TARGET_RANK = 0
 
 
 @dataclass(frozen=True)
 class Work:
-    """`functions` are TorchRec's and the user's. `entries` are all that the user's code called."""
+    """What one call did.
+
+    `functions` are the target's and the user's. `entries` are all that the user's code called.
+    """
 
     functions: frozenset[str]
     entries: frozenset[str]
     calls: int
-    calls_in_torchrec: int
+    calls_under_test: int
 
     def joined(self, other: "Work") -> "Work":
         """Returns the most that either call did."""
@@ -29,7 +32,7 @@ class Work:
             self.functions | other.functions,
             self.entries | other.entries,
             max(self.calls, other.calls),
-            max(self.calls_in_torchrec, other.calls_in_torchrec),
+            max(self.calls_under_test, other.calls_under_test),
         )
 
     def shared_with(self, other: "Work") -> "Work":
@@ -38,7 +41,7 @@ class Work:
             self.functions & other.functions,
             self.entries & other.entries,
             min(self.calls, other.calls),
-            min(self.calls_in_torchrec, other.calls_in_torchrec),
+            min(self.calls_under_test, other.calls_under_test),
         )
 
     def is_less_than(self, first: "Work") -> bool:
@@ -46,9 +49,9 @@ class Work:
         return is_part_missing or 2 * self.calls < first.calls
 
     def is_dry_after(self, first: "Work") -> bool:
-        """Whether the user's code has stopped asking for the work. A warm cache does not count."""
-        if first.calls_in_torchrec:
-            is_little = self.calls_in_torchrec < DRY_SHARE * first.calls_in_torchrec
+        """Says whether the user's code has stopped asking for the work. A warm cache has not."""
+        if first.calls_under_test:
+            is_little = self.calls_under_test < DRY_SHARE * first.calls_under_test
         else:
             is_little = self.calls < DRY_SHARE * first.calls
         return is_little and not first.entries <= self.entries
@@ -60,19 +63,19 @@ def work_of(call: Callable[[], object]) -> Work:
     profile.runcall(call)
     if was_collecting:
         gc.enable()
-    functions, entries, calls, in_torchrec = set[str](), set[str](), 0, 0
+    functions, entries, calls, under_test = set[str](), set[str](), 0, 0
     for row in profile.getstats():
         calls += row.callcount
         root = None if isinstance(row.code, str) else roots.rank_of(row.code.co_filename)
         if root is not None:
             functions.add(_name(row.code))
-            if root == _TORCHREC:
-                in_torchrec += row.callcount
+            if root == _TARGET_RANK:
+                under_test += row.callcount
             else:
                 entries.update(_name(callee.code) for callee in row.calls or ())
-    return Work(frozenset(functions), frozenset(entries), calls, in_torchrec)
+    return Work(frozenset(functions), frozenset(entries), calls, under_test)
 
 
 def _name(code: CodeType | str) -> str:
-    """A function in C comes as text. Code that is made anew for each call keeps its name."""
+    """Names a function, alike if it is made anew for each call. One in C comes as text."""
     return code if isinstance(code, str) else code.co_qualname

@@ -11,7 +11,7 @@ _SCHEDULER_STATS = "/proc/thread-self/schedstat"
 
 
 def work_clock() -> Callable[[], float]:
-    """The thread's CPU time. Some kernels count that only in ticks, and get the wall clock."""
+    """Returns the thread's CPU clock, or the wall clock where the kernel counts only ticks."""
     is_coarse = len({time.thread_time() for _ in range(16)}) < 3
     return time.perf_counter if is_coarse else time.thread_time
 
@@ -21,7 +21,7 @@ def usage() -> resource.struct_rusage:
 
 
 class CoreTimes(NamedTuple):
-    """Seconds, in ticks of 10 ms. `stolen` is what a virtual machine's host gave to others."""
+    """Seconds of some cores, in ticks of 10 ms. `stolen` is what a virtual host gave to others."""
 
     idle: float = 0
     stolen: float = 0
@@ -31,7 +31,7 @@ class CoreTimes(NamedTuple):
 
 
 def core_times(proc_stat: str = "") -> CoreTimes:
-    """Of the cores that this process may use, since the machine started."""
+    """Adds up the times of the cores that this process may use, since the machine started."""
     cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
     lines = (proc_stat or Path("/proc/stat").read_text()).splitlines()
     rows = [list(map(int, row[1:])) for row in map(str.split, lines) if row[0] in cores]
@@ -40,7 +40,7 @@ def core_times(proc_stat: str = "") -> CoreTimes:
 
 
 def undelayed(wall: float, cpu: float, queued: float, core: CoreTimes) -> float:
-    """Wall time less the waits for a core. All that ran on it shares what was stolen."""
+    """Returns wall time less the waits for a core. All that ran on it shares what was stolen."""
     ran = wall - core.idle - core.stolen
     return wall - queued - core.stolen * (cpu / ran if ran > cpu else 1)
 

@@ -10,7 +10,7 @@ _MIDDLE, _OLDEST = 1, 2
 
 
 class Collector:
-    """Adds up its `seconds`, and the visits to objects that a job would have made besides."""
+    """Adds up the collector's `seconds`, and the visits that it would make in a job besides."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock

@@ -10,7 +10,6 @@ from typing import Any
 
 from torchrec_asv.worker.runtime import roots
 
-STACK_PACKAGES = re.compile(r"(torch|fbgemm_gpu)\b")
 # torch's CPU allocator has no exception of its own.
 OUT_OF_MEMORY = re.compile("can't allocate memory|Cannot allocate memory|bad_alloc")
 # A script's rank that has failed ends rank 0 with this, which may wait for it where Python cannot.
@@ -52,7 +51,7 @@ def reply_of(operation: Callable[[], object]) -> dict[str, Any]:
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:
-    """The arguments of the controller's `CaseError`."""
+    """Returns the arguments of the controller's `CaseError`, and prints the traceback."""
     if isinstance(error, Described):
         return dict(error.args[0])
     message = " ".join(str(error).split())
@@ -65,7 +64,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
         reason = f"{OUT_OF_MEMORY_REASON} (see memory_limit_gb)"
         return {"status": "failed", "reason": reason, "transient": True}
     # Paths of the stack and of the unpacked tree mean nothing to the reader of a result.
-    message = re.sub(r"/[^'\"()]*/(?=torchrec/)|/[^'\"()]*/site-packages/", "", message)
+    message = re.sub(rf"/[^'\"()]*/(?={roots.project().package}/)|/[^'\"()]*/site-packages/", "", message)
     frame = _innermost_in_a_root(error)
     place = f" at {roots.relative(frame.filename)}:{frame.lineno}" if frame else ""
     raised = f"{type(error).__name__}: {message:.400}{place}"
@@ -78,7 +77,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
 
 
 def describe_exit(status: int) -> dict[str, Any]:
-    """The arguments of a `CaseError`, for a process that gave no reply."""
+    """Returns the arguments of a `CaseError`, for a process that gave no reply."""
     if -status in FROM_OUTSIDE:
         reason = f"{KILLED} {signal.Signals(-status).name}"
     elif status == -RANK_FAILED_SIGNAL:
@@ -97,7 +96,7 @@ def _is_skip(error: BaseException) -> bool:
 
 
 def _print_traceback(error: BaseException) -> None:
-    """Without the frames of ours that lead to the user's."""
+    """Prints a traceback without the frames of ours that lead to the user's."""
     frames = error.__traceback__
     while frames and frames.tb_next:
         if not frames.tb_frame.f_code.co_filename.startswith(f"{roots.WORKER}/"):
@@ -113,16 +112,20 @@ def _innermost_in_a_root(error: BaseException) -> traceback.FrameSummary | None:
 
 
 def _package_of(error: ImportError) -> str:
-    return (error.name or "torchrec").partition(".")[0]
+    return (error.name or roots.project().package).partition(".")[0]
 
 
 def _blames_the_stack(error: BaseException, is_users: bool) -> bool:
-    """The stack holds what TorchRec imports, and not what a benchmark or a script does."""
+    """Says whether the stack lacks something that it should hold.
+
+    It holds what the package under test imports, and not what a benchmark or a script does.
+    """
+    project = roots.project()
     if isinstance(error, ImportError):
         package = _package_of(error)
-        return bool(STACK_PACKAGES.match(package)) or not (is_users or package == "torchrec")
+        return project.holds_still(package) or not (is_users or project.has_module(package))
     if isinstance(error, AttributeError):
         # A namespace of operators, such as torch.ops.fbgemm, is a module too.
         owner = error.obj
-        return isinstance(owner, ModuleType) and bool(STACK_PACKAGES.match(owner.__name__))
+        return isinstance(owner, ModuleType) and project.holds_still(owner.__name__)
     return False

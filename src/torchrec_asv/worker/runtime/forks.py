@@ -15,7 +15,7 @@ _FLAGS, _IS_EXITING = 6, 4
 
 
 def fork_for(function: Callable[[], object]) -> int:
-    """Returns the fork's id. The fork ends with the function, or with this process."""
+    """Runs the function in a fork that ends with it or with this process. Returns the fork's id."""
     sys.stdout.flush()
     if child := os.fork():
         return child
@@ -32,7 +32,7 @@ def exit_status(pid: int) -> int:
 
 
 def outside_kill(pid: int) -> dict[str, Any] | None:
-    """The failure of a fork that something else has killed. It is left to be waited for."""
+    """Returns the failure of a fork that something else killed, and leaves it to be waited for."""
     # Its sockets close a moment before its status can be read.
     stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     waiting = 0 if int(stat[_FLAGS]) & _IS_EXITING else os.WNOHANG
@@ -51,7 +51,7 @@ def has_children() -> bool:
 
 
 def in_a_fork(function: Callable[[], object]) -> Any:
-    """Its value, which travels as JSON."""
+    """Runs the function in a fork, and returns its value, which travels as JSON."""
     with open(os.memfd_create("reply"), "w+b") as file:
 
         def answer() -> None:

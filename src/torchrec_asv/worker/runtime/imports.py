@@ -8,11 +8,15 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from torchrec_asv.project import Project
 
-def pin_torchrec(tree: str) -> None:
+
+def pin_package(project: Project, tree: str) -> None:
+    """Has the package under test imported from this tree alone."""
+
     class Finder:
         def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-            return PathFinder.find_spec(name, [tree]) if name == "torchrec" else None
+            return PathFinder.find_spec(name, [tree]) if name == project.package else None
 
     sys.meta_path.insert(0, Finder())
 
@@ -34,16 +38,16 @@ def after_import(module: str, action: Callable[[], None]) -> None:
     sys.meta_path.insert(0, Finder())
 
 
-def require_torchrec_from(tree: str) -> None:
+def require_package_from(project: Project, tree: str) -> None:
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "torchrec":
+        if project.has_module(name):
             file = getattr(module, "__file__", None)
             if file and not file.startswith(f"{tree}/"):
                 raise RuntimeError(f"{name} was imported from {file}, not from the target")
 
 
 def alias_package(alias: str, package: str) -> None:
-    """Both names then give the same modules."""
+    """Makes the alias give the same modules as the package's own name."""
 
     class Finder:
         def find_spec(self, name: str, *_: object) -> ModuleSpec | None:

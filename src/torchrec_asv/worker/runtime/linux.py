@@ -31,24 +31,24 @@ def die_with_parent() -> None:
 
 
 def adopt_orphans(is_on: bool) -> None:
-    """While it is on, all that this process starts stays below it, even a daemon."""
+    """Keeps all that this process starts below it, even a daemon, while it is on."""
     _prctl(_PR_SET_CHILD_SUBREAPER, int(is_on), 0, 0, 0)
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from flipping between reusing memory and faulting it in again."""
+    """Stops glibc from flipping between reusing memory and faulting it in again."""
     _libc.mallopt(_M_MMAP_MAX, 0)
     _libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def allocate_as_a_long_job() -> None:
-    """Where glibc's own limits end up: only blocks over 32 MB are faulted in again each time."""
+    """Sets glibc's limits to where they end up: only blocks over 32 MB are faulted in anew."""
     _libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
     _libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def move_large_buffers() -> None:
-    """Blocks of random sizes, never touched, fill the heap's large holes and move its end."""
+    """Fills the heap's large holes and moves its end, with untouched blocks of random sizes."""
     draw = random.Random()
     for power in range(21, 15, -1):
         for _ in range(8):
@@ -56,7 +56,7 @@ def move_large_buffers() -> None:
 
 
 def return_freed_memory() -> None:
-    """Make resident memory follow live allocations: a large one gets pages of its own."""
+    """Makes resident memory follow live allocations: a large one gets pages of its own."""
     _libc.mallopt(_M_MMAP_THRESHOLD, 64 * 1024)
 
 
@@ -73,14 +73,14 @@ def trim_heap() -> None:
 
 
 def allocated_bytes() -> int:
-    """All that glibc's malloc has handed out, modulo 2**32."""
+    """Returns all that glibc's malloc has handed out, modulo 2**32."""
     _libc.mallinfo.restype = _MallocInfo
     fields = _libc.mallinfo().fields
     return int(fields[_MAPPED] + fields[_IN_USE])
 
 
 def jemalloc_bytes() -> int:
-    """All that jemalloc has handed out, or 0 if it was built without statistics."""
+    """Returns all that jemalloc has handed out, or 0 if it was built without statistics."""
     _tell_jemalloc("thread.tcache.flush")
     epoch, allocated = ctypes.c_uint64(1), ctypes.c_size_t()
     size = ctypes.c_size_t(ctypes.sizeof(allocated))
@@ -103,7 +103,7 @@ def reset_peak_memory(pid: int | str = "self") -> None:
 
 
 def status(pid: int | str = "self") -> dict[str, int]:
-    """The sizes that the kernel gives of a process, in bytes."""
+    """Returns the sizes that the kernel gives of a process, in bytes."""
     rows = map(str.split, Path(f"/proc/{pid}/status").read_text().splitlines())
     return {row[0].rstrip(":"): 1024 * int(row[1]) for row in rows if row[-1] == "kB"}
 

@@ -1,4 +1,4 @@
-"""Loading the stack, and then one TorchRec source tree on top of it."""
+"""Loading the stack, and then one tree of the code under test on top of it."""
 
 import _imp
 import gc
@@ -12,28 +12,17 @@ import resource
 import sys
 from contextlib import suppress
 from importlib import machinery, metadata
+from operator import attrgetter
 from pathlib import Path
 from types import CodeType
 
 from torchrec_asv.worker.instruments import inputs
 from torchrec_asv.worker.runtime import imports, roots
+from torchrec_asv.worker.runtime.arguments import Loading
 from torchrec_asv.worker.runtime.forks import exit_status, fork_for
 
-# TorchRec imports these. Loaded once here, they are free for every commit.
-PRELOADED = (
-    "tensordict",
-    "torch._dynamo",
-    "torch.distributed._tensor",
-    "torch.distributed._composable",
-    "torch.distributed.checkpoint",
-    "torch.distributed.fsdp",
-    "torch.distributed.nn",
-    "fbgemm_gpu.split_table_batched_embeddings_ops",
-    "fbgemm_gpu.permute_pooled_embedding_modules",
-    "pyre_extensions",
-)
 USUAL_INSTRUMENTS = ("cluster_counts", "counts", "leaks", "memory", "timing")
-# A worker that compiles is replaced, and imports TorchRec again. For the few files that most
+# A worker that compiles is replaced, and imports its tree again. For the few files that most
 # commits edit, a fork that does only the compiling costs less.
 FILES_COMPILED_APART = 12
 
@@ -51,6 +40,7 @@ def installed_versions() -> dict[str, str]:
 
 @inputs.watching_variables()
 def load_stack(threads: int, device: str, memory_limit: int) -> None:
+    project = roots.project()
     # Imports make little garbage, so full collections are wasted. The young ones put the objects
     # in the order that they have in a job, without which a full one later takes half again as long.
     thresholds = gc.get_threshold()
@@ -60,12 +50,13 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
     torch.set_num_threads(threads)
     if device == "cuda" and not torch.cuda.is_available():
         raise RuntimeError("the device is cuda, but torch finds no GPU")
-    importlib.import_module("fbgemm_gpu")
-    # Older fbgemm only prints a warning where its library does not load.
-    torch.ops.fbgemm.asynchronous_complete_cumsum  # noqa: B018
+    for name in project.held_still:
+        importlib.import_module(name)
+    for name in project.operators:
+        attrgetter(name)(torch.ops)
     for name in USUAL_INSTRUMENTS:
         importlib.import_module(f"torchrec_asv.worker.instruments.{name}")
-    for name in PRELOADED:
+    for name in project.preloaded:
         with suppress(ImportError):
             importlib.import_module(name)
     if memory_limit:
@@ -75,54 +66,56 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
 
 
 @inputs.watching_variables()
-def load_target(
-    tree: str, suite: str, bytecode: str, pythonpath: list[str], alias: str, is_cold: bool
-) -> None:
-    """`alias` is the name of the user's folder of benchmarks. `is_cold` leaves TorchRec out."""
+def load_target(loading: Loading) -> None:
+    project = roots.project()
+    tree, suite, pythonpath = loading["tree"], loading["suite"], loading["pythonpath"]
     gc.disable()
     shuffle_heap()
-    _cache_bytecode_by_content((tree, suite), Path(bytecode))
+    _cache_bytecode_by_content((tree, suite), Path(loading["bytecode"]))
     sys.dont_write_bytecode = True  # The user's folders stay as they are.
     roots.ALL[:] = sys.path[:0] = [tree, suite, *pythonpath]
     # For benchmarks that start an interpreter.
     os.environ.update(PYTHONPATH=os.pathsep.join([tree, *pythonpath]), ASV_BUILD_DIR=tree)
-    imports.pin_torchrec(tree)
-    if alias:
+    imports.pin_package(project, tree)
+    if alias := loading["alias"]:
         imports.alias_package(alias, "benchmarks")
-    if not is_cold:
+    if not loading["is_cold"]:
         _compiles_apart[:] = range(FILES_COMPILED_APART)
-        importlib.import_module("torchrec")
+        importlib.import_module(project.package)
         _compiles_apart.clear()
-    imports.require_torchrec_from(tree)
+    imports.require_package_from(project, tree)
     import torch
 
     if torch.cuda.is_initialized():
-        raise RuntimeError("importing torchrec initialised CUDA, so no worker can be forked")
+        raise RuntimeError(f"importing {project.package} initialised CUDA, so no worker can be forked")
     freeze_heap()
 
 
 def shuffle_heap() -> None:
-    """Give this fork a layout of its own, so that luck in placement averages out."""
+    """Gives this fork a layout of its own, so that luck in placement averages out."""
     draw = random.Random()
     blocks = [bytearray(int(2 ** draw.uniform(3, 13))) for _ in range(draw.randrange(200, 600))]
     _padding.extend(draw.sample(blocks, len(blocks) // 2))
 
 
 def freeze_heap() -> None:
-    """Keep the collector off inherited objects, where it would copy every page."""
+    """Keeps the collector off inherited objects, where it would copy every page."""
     gc.freeze()
     gc.enable()
 
 
 def has_compiled() -> bool:
-    """Whether this process has compiled source since the last such question."""
+    """Says whether this process has compiled source since the last such question."""
     answer = bool(_compiled)
     _compiled.clear()
     return answer
 
 
 def _cache_bytecode_by_content(folders: tuple[str, ...], cache: Path) -> None:
-    """Neighbouring commits share nearly every file, and compiling is most of an import."""
+    """Has the folders' files compiled once for each content.
+
+    Neighbouring commits share nearly every file, and compiling is most of an import.
+    """
 
     class Loader(machinery.SourceFileLoader):
         def get_code(self, fullname: str) -> CodeType:

@@ -31,7 +31,7 @@ _port: list[int] = []
 
 
 def claim_port(cleanup: ExitStack) -> int:
-    """From now on, this process and all that it starts meet there, whichever port they name."""
+    """Takes a port on which this process and all that it starts meet, whichever one they name."""
     port = _free_port(cleanup)
     meet_on(port)
     folder = Path(cleanup.enter_context(roots.temporary_folder()))
@@ -46,7 +46,7 @@ def meet_on(port: int) -> None:
 
 
 def _free_port(cleanup: ExitStack) -> int:
-    """It stays free for the case. A socket that is named after it keeps other runs off it."""
+    """Finds a free port, and keeps other runs off it with a socket that is named after it."""
     claim = cleanup.enter_context(socket.socket(socket.AF_UNIX))
     for port in random.SystemRandom().sample(PORTS, 100):
         with suppress(OSError), socket.socket() as probe:
@@ -72,5 +72,5 @@ def _redirect_stores() -> None:
 
 @cache
 def _listener(port: int) -> socket.socket:
-    """By itself, the store would listen on every interface."""
+    """Listens on loopback. By itself, the store would listen on every interface."""
     return socket.create_server((LOOPBACK, port))

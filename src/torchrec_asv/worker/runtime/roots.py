@@ -1,15 +1,26 @@
-"""The folders that a worker's code comes from, and the one that it may write in."""
+"""Which project a worker runs, the folders that its code comes from, and where it may write."""
 
+import json
 import os
 import re
 import tempfile
+from functools import cache
 
+from torchrec_asv.project import Project
+
+# A worker is started with it, and all that it starts inherits it. It is no setting.
+PROJECT_VARIABLE = "_TORCHREC_ASV_PROJECT"
 # The lane's. A script changes to the user's folder.
 _HOME = os.getcwd()
 # The package `worker`, whose frames and files are no part of a case.
 WORKER = os.path.dirname(os.path.dirname(__file__))
-# TorchRec's tree, the suite, and then the user's own folders.
+# The target's tree, the suite, and then the user's own folders.
 ALL: list[str] = []
+
+
+@cache
+def project() -> Project:
+    return Project(*json.loads(os.environ[PROJECT_VARIABLE]))
 
 
 def tree() -> str:
@@ -21,7 +32,7 @@ def suite() -> str:
 
 
 def rank_of(path: str) -> int | None:
-    """The first root that holds a file. A user's folder may also hold the stack, and the lane."""
+    """Finds the first root that holds a file. The stack and the lane are in none of a user's."""
     is_foreign = "/site-packages/" in path or path.startswith((_HOME, os.path.dirname(os.__file__)))
     roots = ALL[:2] if is_foreign else ALL
     return next((rank for rank, root in enumerate(roots) if path.startswith(f"{root}/")), None)
@@ -33,7 +44,7 @@ def relative(path: str) -> str | None:
 
 
 def is_temporary(path: str) -> bool:
-    """Whether a file lies in the folder of this lane or of another, which one command owns."""
+    """Says whether a file lies in the folder of any lane, which one command owns."""
     return path.startswith(f"{os.path.dirname(_HOME)}/")
 
 
@@ -42,12 +53,12 @@ def temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def shown(path: str) -> str:
-    """Without this machine's folders."""
+    """Returns a path without this machine's folders."""
     return relative(path) or re.sub(
         r".*/(site-packages/|lib/python[\d.]+/|(?=torchrec_asv/))", "", path
     )
 
 
 def as_program(*own: str) -> str:
-    """Gives a new interpreter these roots, and more of the user's folders."""
+    """Returns code that gives a new interpreter these roots, and more of the user's folders."""
     return f"import {__name__} as roots\nroots._HOME, roots.ALL[:] = {_HOME!a}, {[*ALL, *own]!a}\n"

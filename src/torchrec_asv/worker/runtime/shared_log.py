@@ -15,7 +15,7 @@ _programs: list[str] = []
 
 
 class SharedLog:
-    """The first byte of `page` is the phase. `spare` is there for what the processes add up."""
+    """A log and a page. The page's first byte is the phase, and `spare` is for shared sums."""
 
     def __init__(self, folder: str, spare_bytes: int = 0) -> None:
         self._path = Path(folder, "log")
@@ -33,13 +33,13 @@ class SharedLog:
         return list(json.loads(b"[%s]" % b",".join(lines)))
 
     def rows(self) -> list[tuple[Any, int]]:
-        """Each row, and how often it was appended."""
+        """Returns each row, and how often it was appended."""
         lines = Counter(self._path.read_bytes().splitlines())
         return [(json.loads(line), times) for line, times in lines.items()]
 
 
 def run_in_new_interpreters(folder: Path, program: str) -> None:
-    """From now on, each begins with the program, in its module `sitecustomize`."""
+    """Has every later interpreter begin with the program, in its module `sitecustomize`."""
     _programs.append(program)
     (folder / "sitecustomize.py").write_text("\n".join(_programs))
     paths = str(folder), os.environ["PYTHONPATH"], str(Path(__file__).parents[3])

@@ -43,7 +43,7 @@ class Ranks:
         _become(0, world_size)
 
     def do(self, request: str) -> object:
-        """On all ranks at once. Returns rank 0's value when the last has finished."""
+        """Has all ranks do the request at once. Returns rank 0's value when the last is done."""
         try:
             for pipe in self._pipes:
                 pipe.send(request)
