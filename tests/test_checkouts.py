@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from functools import partial
 
 import pytest
 from helpers import Clone
@@ -11,6 +12,7 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.sources.checkout import source_from_folder
 from torchrec_asv.sources.commit_edits import Edits
+from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.locate import open_history
 
 INIT, CORE = "torchrec/__init__.py", "torchrec/core.py"
@@ -28,7 +30,7 @@ def files_in(source):
 
 
 def source_at(path, revision="HEAD", package=()):
-    history = open_history(str(path), path, package=package)
+    history = open_history(str(path), path, Layout(named=tuple(package)))
     return history.source(history.commit(revision))
 
 
@@ -38,7 +40,7 @@ def committed(fork):
     fresh = fork.path.with_name(commit)
     fork.git("clone", "-q", "--recurse-submodules", ".", str(fresh))
     files = files_in(source_at(fork.path))
-    assert files == files_in(source_from_folder(fresh))
+    assert files == files_in(source_from_folder(fresh, Layout()))
     return files
 
 
@@ -76,7 +78,11 @@ def test_a_folder_is_read_through_a_link_to_code_and_not_to_a_data_set(fork, tmp
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
         link(fork, f"torchrec/{name[:4]}", tmp_path / name[:4])
-    assert set(files_in(source_from_folder(fork.path))) == {INIT, CORE, "torchrec/code/extra.py"}
+    assert set(files_in(source_from_folder(fork.path, Layout()))) == {
+        INIT,
+        CORE,
+        "torchrec/code/extra.py",
+    }
 
 
 def test_the_package_may_be_a_link(fork):
@@ -129,7 +135,7 @@ def test_a_filter_supplies_a_pointers_content_and_a_bare_pointer_is_refused(fork
     with pytest.raises(UserError, match=f"{commit[:8]} .*weights.bin is a Git LFS pointer"):
         source_at(fork.path).open()
     with pytest.raises(UserError, match="git lfs pull"):
-        source_from_folder(fork.path)
+        source_from_folder(fork.path, Layout())
     fork.git("config", "filter.lfs.smudge", "sed -n '$s/.*/content/p'")
     assert files_in(source_at(fork.path))["torchrec/weights.bin"] == b"content\n"
 
@@ -144,11 +150,11 @@ def test_a_submodule_is_read_at_its_commit_or_refused(fork, tmp_path):
     fork.git("submodule", "update", "-q", "--remote")
     assert committed(fork)["torchrec/vendored/fast.py"] == b"V = 2\n"
     assert files_in(source_at(fork.path, "HEAD~1"))["torchrec/vendored/fast.py"] == b"V = 1\n"
-    history = open_history("fork", tmp_path)
+    history = open_history("fork", tmp_path, Layout())
     assert Edits(history, history.log("HEAD")).files_of(2) == ["torchrec/vendored/fast.py"]
 
     fork.git("clone", "-q", ".", str(tmp_path / "plain"))
-    for read in (source_at, source_from_folder):
+    for read in (source_at, partial(source_from_folder, layout=Layout())):
         with pytest.raises(UserError, match=r"torchrec/vendored .*git submodule update --init"):
             read(tmp_path / "plain").open()
 
@@ -157,7 +163,7 @@ def test_a_sparse_checkout_is_no_working_tree_but_has_whole_commits(fork):
     fork.git("sparse-checkout", "set", "--no-cone", f"/{INIT}")
     assert CORE in files_in(source_at(fork.path))
     with pytest.raises(UserError, match=r"core\.py is outside the sparse checkout"):
-        source_from_folder(fork.path)
+        source_from_folder(fork.path, Layout())
 
 
 @pytest.mark.parametrize("left_out", ["blob:none", "tree:0"])
@@ -176,13 +182,13 @@ def test_a_package_that_moves_is_the_same_code(fork):
     (fork.path / "python").mkdir()
     fork.git("mv", "torchrec", "python")
     moved = fork.commit("Move")
-    history = open_history("fork", fork.path.parent)
+    history = open_history("fork", fork.path.parent, Layout())
     before, after = map(history.source, history.log("HEAD"))
     assert before == after
     assert (before.subfolder, after.subfolder, history.subfolder(moved)) == ("", *["python/"] * 2)
     assert Edits(history, history.log("HEAD")).files_of(1) == []
     fork.write(f"python/{CORE}", "X = 2\n")
-    (edit,) = Tree(after).edits_to(Tree(source_from_folder(fork.path)))
+    (edit,) = Tree(after).edits_to(Tree(source_from_folder(fork.path, Layout())))
     assert (edit.file, edit.name) == (CORE, "X")
 
 
@@ -197,8 +203,10 @@ def test_one_of_several_copies_must_be_named(fork):
         source_at(fork.path)
     for named in ("theirs/torchrec", "theirs"):
         assert files_in(source_at(fork.path, package=[named])) == {INIT: b"theirs"}
-        assert files_in(source_from_folder(fork.path, [named])) == {INIT: b"theirs"}
-    assert files_in(source_from_folder(fork.path / "ours", ["theirs"])) == {INIT: b"ours"}
+        assert files_in(source_from_folder(fork.path, Layout(named=(named,)))) == {INIT: b"theirs"}
+    assert files_in(source_from_folder(fork.path / "ours", Layout(named=("theirs",)))) == {
+        INIT: b"ours"
+    }
     with pytest.raises(UserError, match=f"{fork.first[:8]} .* but it has torchrec. If it moved"):
         source_at(fork.path, fork.first, ["ours"])
     assert CORE in files_in(source_at(fork.path, fork.first, ["ours", "torchrec"]))
@@ -228,7 +236,7 @@ def test_edits_agree_with_each_commits_files_through_any_rearrangement(tmp_path,
         elif action == "drop" and step < 12:
             shutil.rmtree(home)
         fork.commit(action)
-    history = open_history("fork", tmp_path)
+    history = open_history("fork", tmp_path, Layout())
     line = history.log("HEAD")
     edits, before = Edits(history, line), {}
     for index, commit in enumerate(line):

@@ -15,6 +15,7 @@ from torchrec_asv.plugin import setup
 from torchrec_asv.plugin.session import asv_config
 from torchrec_asv.sources.builtin import BUILT_IN, assemble
 from torchrec_asv.sources.commit_edits import Edits
+from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.locate import open_history
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.repository import Repository
@@ -31,7 +32,7 @@ def clone(tmp_path_factory):
 
 
 def test_the_release_history_is_the_same_on_every_machine(tmp_path):
-    line = open_history("releases", tmp_path).log("HEAD")
+    line = open_history("releases", tmp_path, Layout()).log("HEAD")
     assert [commit.tags for commit in line] == [(f"v{version}",) for version in RELEASES]
     versions = [tuple(map(int, version.split("."))) for version in RELEASES]
     assert versions == sorted(versions)
@@ -41,7 +42,7 @@ def test_the_release_history_is_the_same_on_every_machine(tmp_path):
 
 def test_a_new_release_leaves_older_ids_alone(tmp_path):
     assemble(BUILT_IN["releases"][:2], tmp_path / "short.git")
-    whole = open_history("releases", tmp_path).log("HEAD")
+    whole = open_history("releases", tmp_path, Layout()).log("HEAD")
     assert Repository(tmp_path / "short.git").log("HEAD") == whole[:2]
 
 
@@ -67,7 +68,7 @@ def test_ranges(clone):
 
 def test_a_shallow_clone_works_within_its_depth(clone, tmp_path):
     clone.git("clone", "-q", "--depth=2", clone.path.as_uri(), str(tmp_path / "shallow"))
-    history = open_history("shallow", tmp_path)
+    history = open_history("shallow", tmp_path, Layout())
     assert len(history.with_baseline(history.range("HEAD~20..HEAD"))) == 2
     with pytest.raises(UserError, match="--unshallow"):
         history.commit(clone.first)
@@ -83,16 +84,16 @@ def origin(tmp_path, monkeypatch):
 
 def test_a_url_is_fetched_and_serves_offline(origin, tmp_path, monkeypatch, capsys):
     url = origin.path.as_uri()
-    assert open_history(url, tmp_path).resolve("HEAD") == origin.first
+    assert open_history(url, tmp_path, Layout()).resolve("HEAD") == origin.first
     origin.git("branch", "-m", "renamed")
     newest = origin.harmless()
-    assert open_history(url, tmp_path).resolve("HEAD") == newest
+    assert open_history(url, tmp_path, Layout()).resolve("HEAD") == newest
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         unreachable = f"http://127.0.0.1:{deaf.getsockname()[1]}/"
         origin.git("config", "--global", f"url.{unreachable}.insteadOf", url)
-        assert open_history(url, tmp_path).resolve("HEAD") == newest
+        assert open_history(url, tmp_path, Layout()).resolve("HEAD") == newest
         watcher = Clone(tmp_path / "watcher", files={"README": ""})
         watcher.git("remote", "add", "origin", str(origin.path))
         night = cli("nightly", cwd=make_workspace(watcher.path, url), status=2)
@@ -102,22 +103,22 @@ def test_a_url_is_fetched_and_serves_offline(origin, tmp_path, monkeypatch, caps
 
 def test_any_other_failed_fetch_is_an_error_and_leaves_nothing(origin, tmp_path):
     url = origin.path.as_uri()
-    mirror = open_history(url, tmp_path).path
+    mirror = open_history(url, tmp_path, Layout()).path
     shutil.rmtree(origin.path)
     with pytest.raises(UserError, match=r"Could not fetch .*not appear to be a git repository"):
-        open_history(url, tmp_path)
+        open_history(url, tmp_path, Layout())
     with pytest.raises(UserError, match=r"Could not clone .*Check the URL"):
-        open_history(f"{url}-not", tmp_path)
+        open_history(f"{url}-not", tmp_path, Layout())
     assert list(filter(Path.is_dir, mirror.parent.iterdir())) == [mirror]
 
 
 def test_what_a_killed_fetch_left_is_cleared(origin, tmp_path):
-    mirror = open_history(origin.path.as_uri(), tmp_path).path
+    mirror = open_history(origin.path.as_uri(), tmp_path, Layout()).path
     names = "refs/heads/develop.lock", "HEAD.lock", "packed-refs.lock", "objects/pack/tmp_pack_x"
     for name in names:
         (mirror / name).touch()
     newest = origin.harmless()
-    assert open_history(origin.path.as_uri(), tmp_path).resolve("HEAD") == newest
+    assert open_history(origin.path.as_uri(), tmp_path, Layout()).resolve("HEAD") == newest
     assert not any((mirror / name).exists() for name in names)
 
 
@@ -141,7 +142,7 @@ def test_a_users_git_settings_and_a_hooks_variables_change_nothing(origin, tmp_p
 def test_a_folder_inside_a_clone_is_not_taken_for_it(origin, tmp_path):
     (origin.path / "inner/.git").mkdir(parents=True)
     with pytest.raises(UserError, match=f"not a git repository.*If you mean {origin.path},"):
-        open_history("origin/inner", tmp_path)
+        open_history("origin/inner", tmp_path, Layout())
 
 
 def test_a_huge_subject_is_cut_and_keeps_its_end(origin):

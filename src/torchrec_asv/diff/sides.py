@@ -72,7 +72,7 @@ def _working_tree(workspace: Workspace) -> Checkout:
     if workspace.checkout:
         return workspace.checkout
     if (workspace.history.path / ".git").exists():
-        return Checkout(workspace.history.path, workspace.history)
+        return Checkout(workspace.project, workspace.history.path, workspace.history)
     raise UserError("There is no working tree here. Name a second target, or run this in a clone.")
 
 

@@ -6,34 +6,27 @@ interpreter, a fork per target, a primed fork per case, and short-lived forks th
 
 import math
 import os
-import shutil
-import tempfile
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 import psutil
-from filelock import FileLock
 
-from torchrec_asv.pool.servers import Primed, Servers, prepared_fork
-from torchrec_asv.worker.runtime.arguments import Naming
-from torchrec_asv.core.cache_folder import cache_dir, scratch_dir
-from torchrec_asv.core.records import Case, CountSite, Metric
+from torchrec_asv.core.records import Case, Metric
 from torchrec_asv.core.timings import spending
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.faults import remedy_if_in_doubt, require_sound_machine
 from torchrec_asv.pool.lane_options import Options
-from torchrec_asv.pool.limits import MemoryLimit, kills_for_memory, read_limits
+from torchrec_asv.pool.limits import kills_for_memory, read_limits
+from torchrec_asv.pool.servers import Primed, Servers, prepared_fork
 from torchrec_asv.pool.setup_cache import filled_cache
-from torchrec_asv.pool.stack_server import load_stack, start_interpreter
 from torchrec_asv.pool.targets import Target
-from torchrec_asv.pool.workers import CaseError, Interpreter, Worker, WorkerLost
+from torchrec_asv.pool.workers import CaseError, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
+from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import OUT_OF_MEMORY_REASON, USED_UP
 
 PRIMED_BYTES_KEPT = 600 * 2**20
@@ -75,6 +68,10 @@ class Lane:
         self._kills_for_memory = kills_for_memory()
         self.memory_limit = read_limits().memory_of_a_process(options.memory_limit_gb)
         self._servers = Servers(options, self.memory_limit, self._fork)
+
+    @property
+    def folder(self) -> Path:
+        return self._servers.folder
 
     @property
     def suite(self) -> str:
@@ -122,7 +119,9 @@ class Lane:
                 name = benchmark.method
                 return bool(worker.call(remote.subject.fill_cache, name=name, folder=str(folder)))
 
-        cache = benchmark.setup_cache and str(filled_cache(self._servers.shared, target, benchmark, fill))
+        cache = benchmark.setup_cache and str(
+            filled_cache(self._servers.shared, target, benchmark, fill)
+        )
         return _naming(case, cache)
 
     @contextmanager
@@ -227,7 +226,7 @@ class Lane:
             self.used_up.add(workload_on(target, case))
             raise UsedUp
         on_gpu = target.stack.device == "cuda"
-        require_sound_machine(f"{error.reason}\n{error.output}", self._servers.folder, on_gpu)
+        require_sound_machine(f"{error.reason}\n{error.output}", self.folder, on_gpu)
         limit, was_short = self.memory_limit, self.was_short_of_memory()
         if remedy := remedy_if_in_doubt(error.reason, limit, was_short):
             if error.reason.startswith(OUT_OF_MEMORY_REASON):
@@ -240,7 +239,8 @@ class Lane:
     def _prime(self, target: Target, case: Case) -> Primed:
         server, naming = self._target_server(target, case), self.naming(target, case)
         worker, (can_fork, needs_own_setup) = prepared_fork(
-            partial(self._fork, server, target, case), lambda fork: fork.call(remote.subject.prime, **naming)
+            partial(self._fork, server, target, case),
+            lambda fork: fork.call(remote.subject.prime, **naming),
         )
         if not can_fork:
             worker.close()

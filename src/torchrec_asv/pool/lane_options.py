@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.records import Case
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.sources.source import Source
 
 

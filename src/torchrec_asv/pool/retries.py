@@ -67,7 +67,7 @@ def _run_until_settled(lane: Lane, job: Callable[[Lane], T]) -> T:
 
 
 def _verdict(lane: Lane, doubt: InDoubt) -> CaseError:
-    """Returns the commit's failure if another target runs the case here, and raises if none does."""
+    """Returns the commit's failure if another target runs the case here, and else raises."""
     error, target, case = doubt.error, doubt.target, doubt.case
     for witness in lane.options.witnesses:
         if witness.target != target and _runs(lane, witness, case):

@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 import torchrec_asv
-from torchrec_asv.worker.runtime.roots import PROJECT_VARIABLE
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
@@ -17,6 +16,7 @@ from torchrec_asv.pool.workers import CaseError, Interpreter, WorkerLost
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import PYTHON_VERSION, Stack, describe_mismatch
 from torchrec_asv.worker.runtime.failures import KILLED, OUT_OF_MEMORY_REASON
+from torchrec_asv.worker.runtime.roots import PROJECT_VARIABLE
 
 LOAD_TIMEOUT = 900
 # Under a lower limit, torch may fail to load in many ways. Most of this it maps and never uses.

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
+from torchrec_asv.project import Project
 from torchrec_asv.sources.layout import Layout, WhichPackage
 from torchrec_asv.sources.repository import Repository
 from torchrec_asv.sources.source import (
@@ -49,7 +49,9 @@ class Checkout:
         where = f"The working tree of {self.top}"
         if found := clone.usual_layout.choose(lambda p: _is_package(self.top / p), search, where):
             return (self.top / found).parent
-        raise UserError(f"{where} holds no {self.project.init_file}. Check it out, or name a commit.")
+        raise UserError(
+            f"{where} holds no {self.project.init_file}. Check it out, or name a commit."
+        )
 
     def source(self) -> Source:
         """Takes a snapshot, so that an edit during the run changes nothing."""

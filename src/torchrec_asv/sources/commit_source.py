@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.cache_folder import digest, scratch_dir
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Commit
+from torchrec_asv.project import Project
 from torchrec_asv.sources.commit_tree import CommitTree, Entry, Kind
 from torchrec_asv.sources.git import GitFolder
 from torchrec_asv.sources.source import Source, lfs_pointers, require_present, zip_files
@@ -40,7 +40,9 @@ def commit_source(
     for name, entry in listing.beyond.items():
         if entry.kind is Kind.OUTSIDE and _IMPORTABLE.fullmatch(name):
             reason = f"{name} is a link that leaves the repository, so no commit holds its code"
-            return Source(digest(reason), commit.label, _failing(project, reason), origin, subfolder, reason)
+            return Source(
+                digest(reason), commit.label, _failing(project, reason), origin, subfolder, reason
+            )
     # A folder's id covers its files, and not what its links lead to.
     ids = sorted((name, entry.id) for name, entry in listing.files.items())
     key = digest(folder.id, ids) if listing.mounts[1:] else folder.id[:16]

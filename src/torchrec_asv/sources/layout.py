@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.sources.commit_tree import is_within
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.cache_folder import cache_dir, exclusive, scratch_dir
 from torchrec_asv.core.errors import UserError, unknown_name
 from torchrec_asv.core.programs import run_program
+from torchrec_asv.project import TORCHREC
 from torchrec_asv.sources.source import Source
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import run_program
+from torchrec_asv.project import TORCHREC
 from torchrec_asv.stacks.table import Stack
 from torchrec_asv.stacks.virtualenvs import create_virtualenv, pip_install
 

@@ -92,8 +92,8 @@ def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
 def install_stacks(workspace: Workspace, targets: Sequence[Target]) -> None:
     """Installs the targets' stacks now, unless they are for a cluster of other machines."""
     if not workspace.settings.scheduler:
-      for target in targets:
-        ensure_installed(target.stack)
+        for target in targets:
+            ensure_installed(target.stack)
 
 
 @contextmanager
@@ -118,7 +118,11 @@ def open_bench(
         threads=settings.threads,
         timeout=float(workspace.timeout or default_timeout),
         memory_limit_gb=settings.memory_limit_gb,
-        environment={"ASV_PROJECT": workspace.name, "ASV_CONF_DIR": str(workspace.root), **environment},
+        environment={
+            "ASV_PROJECT": workspace.name,
+            "ASV_CONF_DIR": str(workspace.root),
+            **environment,
+        },
         pythonpath=tuple(map(str, workspace.pythonpath)),
         alias=own.name if own and has_alias else "",
         witnesses=tuple(Witness(target, can_measure) for target in discover_on),

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import json5
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.sources.builtin import BUILT_IN
 from torchrec_asv.sources.checkout import checkout_around
 from torchrec_asv.sources.layout import Layout, WhichPackage

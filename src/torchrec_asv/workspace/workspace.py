@@ -7,21 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.accept.entries import Accepted
 from torchrec_asv.accept.toml_file import read_accepted
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Commit
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.results.history import load_history
 from torchrec_asv.results.series import History
 from torchrec_asv.sources.builtin import BUILT_IN, STACK_FILE
 from torchrec_asv.sources.checkout import Checkout, checkout_around, source_from_folder
 from torchrec_asv.sources.git import is_repository
+from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.locate import open_history
 from torchrec_asv.sources.releases import find_release
 from torchrec_asv.sources.repository import Repository
-from torchrec_asv.sources.layout import Layout
 from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.stacks.table import Stack, find_stack
 from torchrec_asv.suite.script_spec import ScriptSpec

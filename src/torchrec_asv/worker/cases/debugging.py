@@ -3,9 +3,9 @@
 import pdb
 from contextlib import ExitStack
 
-from torchrec_asv.worker.runtime.arguments import Loading, Naming
 from torchrec_asv.worker.cases.subject import Subject
 from torchrec_asv.worker.instruments.stopwatch import Stopwatch
+from torchrec_asv.worker.runtime.arguments import Loading, Naming
 from torchrec_asv.worker.runtime.failures import Described, WrongOutput, describe_failure
 from torchrec_asv.worker.runtime.loading import load_target
 

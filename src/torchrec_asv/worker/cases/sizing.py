@@ -2,9 +2,9 @@
 
 from typing import Unpack
 
-from torchrec_asv.worker.runtime.arguments import Loading, Naming
 from torchrec_asv.worker.cases.conventions import attribute_of, find_benchmark
 from torchrec_asv.worker.cases.subject import Subject
+from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import Skip
 
 

@@ -18,7 +18,6 @@ from typing import Any, Unpack
 
 import torch
 
-from torchrec_asv.worker.runtime.arguments import Loading, Naming
 from torchrec_asv.worker.cases.conventions import (
     attribute_of,
     find_benchmark,
@@ -28,6 +27,7 @@ from torchrec_asv.worker.cases.conventions import (
 )
 from torchrec_asv.worker.cases.script import OneShot, Script
 from torchrec_asv.worker.runtime import linux, roots
+from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import Skip, WrongOutput, refusal
 from torchrec_asv.worker.runtime.forks import in_a_fork
 from torchrec_asv.worker.runtime.loading import freeze_heap
@@ -78,7 +78,7 @@ class Subject:
 
     @property
     def needs_own_setup(self) -> bool:
-        """Whether each call needs a `setup`. That is known only after one, which may set `number`."""
+        """Whether each call needs a `setup`. It is known only after one, which may set `number`."""
         return needs_own_setup(self.benchmark)
 
     def attribute(self, name: str, default: Any = None) -> Any:

@@ -64,7 +64,9 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
         reason = f"{OUT_OF_MEMORY_REASON} (see memory_limit_gb)"
         return {"status": "failed", "reason": reason, "transient": True}
     # Paths of the stack and of the unpacked tree mean nothing to the reader of a result.
-    message = re.sub(rf"/[^'\"()]*/(?={roots.project().package}/)|/[^'\"()]*/site-packages/", "", message)
+    message = re.sub(
+        rf"/[^'\"()]*/(?={roots.project().package}/)|/[^'\"()]*/site-packages/", "", message
+    )
     frame = _innermost_in_a_root(error)
     place = f" at {roots.relative(frame.filename)}:{frame.lineno}" if frame else ""
     raised = f"{type(error).__name__}: {message:.400}{place}"

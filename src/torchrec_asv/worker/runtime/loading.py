@@ -87,7 +87,9 @@ def load_target(loading: Loading) -> None:
     import torch
 
     if torch.cuda.is_initialized():
-        raise RuntimeError(f"importing {project.package} initialised CUDA, so no worker can be forked")
+        raise RuntimeError(
+            f"importing {project.package} initialised CUDA, so no worker can be forked"
+        )
     freeze_heap()
 
 
