@@ -19,7 +19,7 @@ from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.hosting import night
 from torchrec_asv.plugin import publishing_directly
 from torchrec_asv.pool.workers import CaseError
-from torchrec_asv.timeline import run, stretches
+from torchrec_asv.timeline import run, sweeping
 from torchrec_asv.timeline.probe import MeasuringProbe
 from torchrec_asv.timeline.recorder import Recorder
 from torchrec_asv.workspace.bench import Bench
@@ -119,7 +119,7 @@ def watched(tmp_path, monkeypatch, capsys):
             monkeypatch.setattr(module, "open_recorder", watched.open_recorder)
         monkeypatch.setattr(MeasuringProbe, "compare", compare_in_noise)
         monkeypatch.setattr(MeasuringProbe, "next_candidate", next_candidate)
-        monkeypatch.setattr(stretches.Sweep, "_coverage", lambda self: None)
+        monkeypatch.setattr(sweeping.Sweep, "_coverage", lambda self: None)
         monkeypatch.setenv("TORCHREC_ASV_CARRY", "0")
         monkeypatch.setattr(publishing_directly, "publish_site", lambda workspace: None)
         watched.add(1)

@@ -15,7 +15,7 @@ from torchrec_asv.timeline.itinerary import Itinerary
 from torchrec_asv.timeline.lockstep import in_lockstep
 from torchrec_asv.timeline.recorder import Recorder
 from torchrec_asv.timeline.run import measure_missing, walk_line
-from torchrec_asv.timeline.stretches import Sweep
+from torchrec_asv.timeline.sweeping import Sweep
 from torchrec_asv.workspace.bench import Bench
 
 LENGTH = 16

@@ -7,7 +7,7 @@ from torchrec_asv.core.plain_text import print_line, print_table
 from torchrec_asv.core.progress import progress
 from torchrec_asv.stacks.inventory import Entry, inventory, prune_stacks
 from torchrec_asv.stacks.table import MATCHED_STACKS
-from torchrec_asv.timeline.move import move_to_stack
+from torchrec_asv.timeline.stack_move import move_to_stack
 from torchrec_asv.workspace.workspace import Workspace, find_workspace
 
 stack = typer.Typer(

@@ -44,6 +44,14 @@ def standing(steps: Iterable[Step], rule: Rule) -> list[Step]:
     return [step for step in large if not any(other.pins_down(step) for other in large)]
 
 
+def stored_steps(history: History, series: Series, rule: Rule) -> list[Step]:
+    """Lists the case's stored changes. Of one that several models found, it takes this model's."""
+    found: dict[tuple[str, str], Change] = {}
+    for model in reversed(history.on_every_model(series)):
+        found |= {(change.commit, change.kind): change for change in model.changes}
+    return standing(placed(history, found.values()), rule.for_case(series.case))
+
+
 def spans_for(series: Series, rule: Rule) -> list[Span]:
     """A sweep with a larger threshold has not settled what is now wanted."""
     return [span for span in series.spans if span.threshold <= rule.threshold]

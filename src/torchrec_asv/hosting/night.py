@@ -31,7 +31,7 @@ from torchrec_asv.timeline.follow_up import follow_up
 from torchrec_asv.timeline.itinerary import Itinerary
 from torchrec_asv.timeline.recorder import Recorder, announce, open_recorder
 from torchrec_asv.timeline.run import walk_line
-from torchrec_asv.timeline.stretches import Sweep
+from torchrec_asv.timeline.sweeping import Sweep
 from torchrec_asv.workspace.workspace import Workspace
 
 

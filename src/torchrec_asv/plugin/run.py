@@ -24,7 +24,8 @@ from torchrec_asv.core.records import Benchmark, Case, Commit, Reading
 from torchrec_asv.findings.report import print_largest
 from torchrec_asv.results.catalog import as_asv_entry
 from torchrec_asv.timeline.itinerary import Itinerary
-from torchrec_asv.timeline.recorder import Measured, Recorder, announce, open_recorder
+from torchrec_asv.timeline.reading_queue import Measured
+from torchrec_asv.timeline.recorder import Recorder, announce, open_recorder
 from torchrec_asv.timeline.run import conclude_walk, line_to_the_last
 from torchrec_asv.workspace.workspace import Workspace
 

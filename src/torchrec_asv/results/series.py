@@ -143,6 +143,10 @@ class History:
         """The case's series that a run can add to: those of its benchmark's current version."""
         return [series for series in self.by_case.get(name, []) if not series.line.age]
 
+    def valued(self, name: str) -> list[int]:
+        """Lists the positions at which the case's current version has a value, on any line."""
+        return sorted(at for series in self.current(name) for at in series.valued)
+
     @cached_property
     def measured(self) -> list[int]:
         """The positions at which any case has a reading."""

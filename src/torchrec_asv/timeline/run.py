@@ -11,7 +11,7 @@ from torchrec_asv.timeline.carry import then_carrying
 from torchrec_asv.timeline.follow_up import follow_up
 from torchrec_asv.timeline.itinerary import Itinerary
 from torchrec_asv.timeline.recorder import Recorder, announce, open_recorder
-from torchrec_asv.timeline.stretches import Sweep
+from torchrec_asv.timeline.sweeping import Sweep
 from torchrec_asv.workspace.workspace import Workspace
 
 
