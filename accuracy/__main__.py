@@ -12,10 +12,11 @@ from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.errors import unknown_name
 
 IDLE, BOTH = ("idle",), ("idle", "bursty")
+LOADS = {"idle": IDLE, "bursty": ("bursty",), "both": BOTH}
 
 
 class Check(NamedTuple):
-    """With these counts and loads, all checks together fit in 90 minutes on two cores."""
+    """A check with its default trials and loads, at which all fit in 90 minutes on two cores."""
 
     run: Callable[[Rig, int], None]
     trials: int
@@ -65,7 +66,7 @@ def main(
     print(f"Seed: {seed}")
     for name in checks or CHECKS:
         check = CHECKS[name]
-        for state in BOTH if load == "both" else (load,) if load else check.loads:
+        for state in LOADS[load] if load else check.loads:
             print(f"{name}, {state}: {check.run.__doc__}", flush=True)
             started = time.monotonic()
             with scratch_dir() as folder, bursty_load(state == "bursty", seed):

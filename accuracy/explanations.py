@@ -54,7 +54,7 @@ SLOWDOWNS = (
 
 
 class Outcome(NamedTuple):
-    """`rank` is the planted line's place among the lines that are blamed, from 1, or 0."""
+    """One plant's result. `rank` is its place among the blamed lines, from 1, or else 0."""
 
     ratio: float
     rank: int
@@ -71,7 +71,9 @@ class Planter:
     def slow_down(self, kind: str, patterns: Sequence[str]) -> Outcome:
         kind = self.draw.choice(["python", "operator", "sleep"]) if kind == "any" else kind
         outcome = self._slow_a_line(kind, patterns)
-        for _ in range(DRAWS_IN_A_THREAD - 1 if patterns is IN_A_THREAD else 0):
+        if patterns is not IN_A_THREAD:
+            return outcome
+        for _ in range(DRAWS_IN_A_THREAD - 1):
             # A plant that broke its case has no ratio, and stands as a miss.
             if 0 < outcome.ratio < LEAST_RATIO:
                 self._rig.redraws += 1
@@ -113,7 +115,7 @@ class Planter:
         return self._profiles[case.name]
 
     def _lines(self, profile: Profile, in_others: bool) -> dict[tuple[str, int], float]:
-        """The simple statements that the case runs, with how often."""
+        """Counts how often the case runs each simple statement."""
         runs: dict[tuple[str, int], float] = {}
         for node in profile.nodes:
             is_wanted = node.kind == "line" and _is_in_others(profile, node) == in_others
@@ -212,7 +214,7 @@ def _taking(kind: str, seconds: float) -> str:
 
 @cache
 def _simple_statements(file: str) -> set[int]:
-    """The lines before which one more can stand."""
+    """Gives the numbers of the lines before which one more statement can stand."""
     source = RELEASES[NEAR].files().get(file, b"")
     nodes = ast.walk(ast.parse(source if re.search(rb"^import torch$", source, re.M) else ""))
     simple = (node for node in nodes if isinstance(node, ast.Assign | ast.Return | ast.AnnAssign))

@@ -68,7 +68,7 @@ class FaultRun:
         git(self._rig.workspace, "init", "--quiet", "--bare", str(self._remote))
 
     def kill(self, name: str) -> bool:
-        """Starts the command, and signals it alone. False, if what was to be hit ended first."""
+        """Starts the command, and signals it alone. Returns False if the work ended first."""
         whole = self.seconds[name]
         left = max(whole - self._seconds_done, whole / 3) if name in RESUMING else whole
         moment, sent = self._draw.random() * left, self._draw.choice(SIGNALS)
@@ -106,7 +106,8 @@ class FaultRun:
     def _start(self, name: str) -> subprocess.Popen[bytes]:
         env = {f"TORCHREC_ASV_{key}": str(value) for key, value in SETTINGS.items()}
         env |= {"FAULT_RUN": self._mark}
-        env |= {"TORCHREC_ASV_CACHE": str(self._cache)} if name == "install" else {}
+        if name == "install":
+            env["TORCHREC_ASV_CACHE"] = str(self._cache)
         with self._log.open("wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", "torchrec_asv", *COMMANDS[name]],
@@ -137,7 +138,7 @@ class FaultRun:
         return any((self._cache / "stacks").glob(pattern))
 
     def _family(self, process: subprocess.Popen[bytes]) -> set[psutil.Process]:
-        """Its descendants, and those that have left it and are known by their environment."""
+        """Finds its descendants. Those that have left it are known by their environment."""
         everyone = psutil.process_iter(["environ"])
         family = {p for p in everyone if (p.info["environ"] or {}).get("FAULT_RUN") == self._mark}
         if process.poll() is None:
@@ -195,7 +196,8 @@ def kill_often(run: FaultRun, name: str, times: int) -> int:
         start_over()
         if all(run.kill(name) for _ in range(min(in_a_row, times - before))):
             run.complete(name)
-        resumed += run.killed[name] > before
+        if run.killed[name] > before:
+            resumed += 1
         print(f"    {run.killed[name]} of {times}, faults so far: {run.faults}", flush=True)
     return resumed
 

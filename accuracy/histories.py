@@ -25,7 +25,7 @@ def _readings(rig: Rig, commit: str) -> dict[str, Reading]:
 
 
 def _rms_errors(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Per timed case, against the mean of the runs."""
+    """Gives each timed case's root mean square error against the mean of the runs."""
     errors = {}
     for name in (name for name in runs[0] if ".time_" in name):
         logs = [math.log(run[name]) for run in runs]
@@ -36,7 +36,8 @@ def _rms_errors(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
 def _unchanged(rig: Rig, version: str, count: int, plain_count: int, apart: bool) -> None:
     commits = [rig.commit_harmless(version, number) for number in range(count)]
     started = time.monotonic()
-    for spec in [f"{commit}^!" for commit in commits] if apart else ["ALL"]:
+    specs = [f"{commit}^!" for commit in commits] if apart else ["ALL"]
+    for spec in specs:
         rig.asv("run", spec, **EVERY_COMMIT)
     seconds = (time.monotonic() - started) / count
     runs = [_readings(rig, commit) for commit in commits]

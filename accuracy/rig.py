@@ -88,7 +88,7 @@ class Rig:
         return git(self.clone, "rev-parse", "HEAD").decode().strip()
 
     def commit_harmless(self, version: str, number: int) -> str:
-        """Another tree, with another layout in memory, in which nothing that runs differs."""
+        """Commits a tree with another layout in memory, in which nothing that runs differs."""
         names = range(number + 1 + self.draw.randrange(40))
         unused = "".join(f"\n\ndef _unused_{i}():\n    return {number}\n" for i in names)
         return self.commit_release(version, unused)
@@ -112,7 +112,7 @@ class Rig:
 
     @cached_property
     def python(self) -> Path:
-        """The stack's."""
+        """The interpreter of the workspace's stack."""
         return ensure_installed(find_workspace(self.workspace).stack())
 
     def run(self, module: str, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:
@@ -156,7 +156,7 @@ def _bursts(core: int, seed: int) -> None:
 
 @contextmanager
 def bursty_load(is_on: bool, seed: int = 0) -> Iterator[None]:
-    """On every core, bursts of 0.3 s on average and pauses of 0.6 s."""
+    """Loads every core with bursts of 0.3 s on average and pauses of 0.6 s."""
     cores = os.sched_getaffinity(0) if is_on else ()
     rivals = [
         multiprocessing.Process(target=_bursts, args=(core, seed), daemon=True) for core in cores

@@ -56,7 +56,7 @@ class Version:
 
 
 class Row(NamedTuple):
-    """`measure` prepares its commits, and gives each version's seconds with what it said."""
+    """A timed command. `measure` makes its commits, and gives each version's seconds and words."""
 
     measure: Callable[[Rig, list[Version]], list[tuple[float, str]]]
     must_say: str
@@ -133,15 +133,18 @@ def main(
         row = ROWS[name]
         with scratch_dir() as folder:
             rig = Rig(folder, str(random.random()))
-            versions = [Version(rig), *([Version(rig, against)] if against != "none" else [])]
+            versions = [Version(rig)]
+            if against != "none":
+                versions.append(Version(rig, against))
             (now, said), *earlier = row.measure(rig, versions)
         cells = [f"{now:.1f} s ({said})", "", ""]
         is_met = said == row.must_say and not 0 < row.most_seconds < now
         for seconds, words in earlier:
             cells[1:] = f"{seconds:.1f} s ({words})", f"{seconds / now:.1f}x"
-            is_met &= against != RELEASED or seconds / now >= row.times_as_fast
+            if against == RELEASED and seconds / now < row.times_as_fast:
+                is_met = False
         table.append([row.measure.__doc__ or "", *cells, "" if is_met else "missed"])
-        is_missed |= not is_met
+        is_missed = is_missed or not is_met
     print_table(["", "Now", against, "As fast", ""], table)
     raise typer.Exit(is_missed)
 

@@ -5,7 +5,7 @@ import math
 import os
 import subprocess
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accuracy.planting import unless_scripted, with_line
 from accuracy.rig import JAGGED, NEAR, TO_DICT, Rig
@@ -42,7 +42,7 @@ print(json.dumps([spent / calls, (after - before) / calls]))
 
 
 class Plant(NamedTuple):
-    """`reason` is what the report must say: one of `why`, or a leak."""
+    """A line to plant. `reason` is what the report must say: one of `why`, or a leak."""
 
     line: str
     reason: str
@@ -70,7 +70,7 @@ def plants(rig: Rig, count: int) -> None:
             sizes, truth = [case["leak"][1] if case["leak"] else 0 for case in found], growth
         else:
             sizes, truth = [case["ratio"] or math.nan for case in found], after / before
-        named = sum(plant.reason in case["why"] + ["leak"] * bool(case["leak"]) for case in found)
+        named = sum(plant.reason in _reasons(case) for case in found)
         print(
             f"  {plant.line}: flagged {sum(case['regression'] for case in found)} times in {count},"
             f" {plant.reason} named {named} times; median {median(sizes):,.2f},"
@@ -81,6 +81,13 @@ def plants(rig: Rig, count: int) -> None:
         rig.require(is_flagged and named == count, f"{plant.line} is flagged, for its reason")
 
 
+def _reasons(case: dict[str, Any]) -> list[str]:
+    reasons = list(case["why"])
+    if case["leak"]:
+        reasons.append("leak")
+    return reasons
+
+
 def _commit(rig: Rig, plant: Plant) -> str:
     place = JAGGED, "KeyedJaggedTensor.to_dict"
     files = with_line(RELEASES[NEAR].files(), place, unless_scripted(plant.line))
@@ -89,7 +96,10 @@ def _commit(rig: Rig, plant: Plant) -> str:
 
 
 def _plain_loops(rig: Rig, plant: Plant, *commits: str) -> list[list[float]]:
-    """Seconds and bytes of growth per call. The loops share a core, so the host hits both."""
+    """Measures each commit's seconds and bytes of growth per call, in a plain loop.
+
+    The loops share a core, so the host hits both.
+    """
     module, owner, method = plant.benchmark.split(".")
     before_each = "case.setup(*params)" if method == "time_to_dict" else "pass"
     program = PLAIN_LOOP.format(

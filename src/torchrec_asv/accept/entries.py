@@ -55,12 +55,15 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def bound(self) -> str:
         bounds = [f"{self.ratio:g}x"] if self.ratio else []
-        return " or ".join(bounds + ([] if self.limit is None else [f"{self.limit:,.15g}"]))
+        if self.limit is not None:
+            bounds.append(f"{self.limit:,.15g}")
+        return " or ".join(bounds)
 
     def names(self, case: Case) -> bool:
-        """Whether the entry is about this case. With a limit, a time stands for its counts too."""
+        """Tells whether the entry is about the case. With a limit, a time stands for its counts."""
         stems = [case.benchmark.name, operation(case)]
-        stems += [case.benchmark.method] * (self.limit is not None)
+        if self.limit is not None:
+            stems.append(case.benchmark.method)
         named = parameters(case)
         endings = "", case_name("", case.params), f"({named})", named
         pattern = ".*".join(map(re.escape, _plain(self.case).split("*")))
@@ -71,7 +74,7 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True):
         return is_its_commit and self.names(regression.case)
 
     def allows(self, regression: Regression) -> bool:
-        """A figure passes where it is within the bound, or is displayed as the bound."""
+        """Tells whether the regression is within the bound, or is displayed as the bound."""
         ratio, value = regression.ratio.value if regression.ratio else None, regression.value
         sign = -1 if regression.case.benchmark.higher_is_better else 1
         if self.limit is not None and value is not None and regression.takes_limit:
@@ -85,7 +88,7 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def accepted_for(entries: Iterable[Accepted], regression: Regression) -> Accepted | None:
-    """The first entry that covers it."""
+    """Returns the first entry that covers the regression."""
     return next((e for e in entries if e.concerns(regression) and e.allows(regression)), None)
 
 
@@ -121,7 +124,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def parse_accepted(content: bytes) -> list[Accepted]:
-    """Each `commit` stays as it is written, which may be a tag."""
+    """Parses and checks the entries. Each `commit` stays as it is written, which may be a tag."""
     try:
         entries = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _File).accept
     except (ValueError, msgspec.ValidationError) as error:
@@ -148,7 +151,7 @@ def _checked(entry: _Entry, number: int) -> Accepted:
 
 
 def _read_ratio(written: float | str) -> float:
-    """Only text can be a fall, since 0.2 is more often meant as 20% more."""
+    """Reads a ratio. Only text can be a fall, since 0.2 is more often meant as 20% more."""
     if not isinstance(written, str):
         if written > 1:
             return written
@@ -172,7 +175,7 @@ def _read_limit(written: float | str) -> float:
 
 
 def _as_displayed(ratio: float) -> float:
-    """With the digits that reports give it."""
+    """Rounds a ratio to the digits that reports give it."""
     if 0.5 < ratio < 2:
         return round(ratio, 3 if abs(ratio - 1) < 0.0995 else 2)
     return round(ratio) if ratio >= 999 else _short(ratio, 3 if ratio > 1 else 2)
@@ -183,5 +186,5 @@ def _short(value: float, digits: int = 3) -> float:
 
 
 def _plain(name: str) -> str:
-    """Without the spaces and quotes that people leave out when they type parameters."""
+    """Drops the spaces and quotes that people leave out when they type parameters."""
     return re.sub(r"[\s'\"]", "", name)

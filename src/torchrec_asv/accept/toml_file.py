@@ -24,7 +24,7 @@ _ID = re.compile(r"([0-9a-f]+)(?: <.*>)?", re.IGNORECASE)
 
 
 def read_accepted(root: Path, history: Callable[[], Repository]) -> list[Accepted]:
-    """The entries, with an id in place of each tag. Only a `commit` makes it open the history."""
+    """Reads the entries, with an id in place of each tag. Only a `commit` opens the history."""
     path = root / ACCEPTED_FILE
     entries = parse_accepted(path.read_bytes()) if path.exists() else []
     written = dict.fromkeys(entry.commit for entry in entries if entry.commit)
@@ -33,20 +33,24 @@ def read_accepted(root: Path, history: Callable[[], Repository]) -> list[Accepte
 
 
 def _commit_id(history: Repository, written: str) -> str:
-    """A branch is not followed, since it would excuse each commit that it moves to."""
+    """Returns the id, or the start of one, that an entry's `commit` stands for.
+
+    A branch is not followed, since it would excuse each commit that it moves to.
+    """
     if tagged := history.find(f"refs/tags/{written}"):
         return tagged
     start = found[1].lower() if (found := _ID.fullmatch(written)) else ""
     if not (start and history.find(start)):
         known = history.text("tag").split()
-        known += (id_[: len(start)] for id_ in history.text("rev-list", "HEAD").split() if start)
+        if start:
+            known += (id_[: len(start)] for id_ in history.text("rev-list", "HEAD").split())
         hint = _nearest(start or written, known) or "Write a commit's id, or a tag."
         warn_once(f"In {ACCEPTED_FILE}, commit {written!r} matches no commit. {hint}")
     return start or written
 
 
 def commit_when_written(root: Path, entry: Accepted, history: Repository, tip: str) -> str:
-    """The newest commit, of the tip and its first parents, that is older than the entry."""
+    """Finds the newest commit, of the tip and its first parents, that is older than the entry."""
     added = _commit_that_added(root, entry)
     line = history.text("rev-list", "--first-parent", "--timestamp", tip).splitlines()
     dates = {id_: int(date) for date, id_ in map(str.split, line)}
@@ -61,7 +65,10 @@ def commit_when_written(root: Path, entry: Accepted, history: Repository, tip: s
 
 
 def _commit_that_added(root: Path, entry: Accepted) -> tuple[int, str] | None:
-    """Its time and id, in the workspace's own repository. A new reason makes no new entry."""
+    """Gives the time and id of the commit that added the entry to the workspace's repository.
+
+    A new reason makes no new entry.
+    """
     added = None
     with suppress(ProgramError, UserError):
         log = "rev-list", "--first-parent", "--timestamp", "HEAD", "--", ACCEPTED_FILE

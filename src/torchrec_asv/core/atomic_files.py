@@ -44,6 +44,6 @@ def describe_os_error(error: OSError, path: Path | None = None) -> str:
 
 
 def _fullest_folder() -> Path:
-    """Picks among the places that commands write to."""
+    """Returns the folder with the least free space, of those that commands write to."""
     folders = filter(Path.is_dir, (cache_root(), Path.cwd(), Path(tempfile.gettempdir())))
     return min(folders, key=lambda folder: shutil.disk_usage(folder).free)

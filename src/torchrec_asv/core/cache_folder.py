@@ -25,7 +25,7 @@ def cache_root() -> Path:
 
 
 def cache_dir(kind: str) -> Path:
-    """The folder for one kind of thing. `cache clear` spares it while this process runs."""
+    """Returns the folder for one kind of thing. `cache clear` spares it while this process runs."""
     folder = cache_root() / kind
     folder.mkdir(parents=True, exist_ok=True)
     claim(folder)
@@ -33,7 +33,7 @@ def cache_dir(kind: str) -> Path:
 
 
 def size_of(folder: Path) -> int:
-    """The bytes of its files, which may come and go meanwhile. Links are not followed."""
+    """Adds up the bytes of a folder's files, which may come and go. Links are not followed."""
     size = 0
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -43,7 +43,7 @@ def size_of(folder: Path) -> int:
 
 
 def host_lock_dir() -> Path:
-    """A folder for this host's locks, since a cluster's hosts may share their home folders."""
+    """Returns a folder for this host's locks, since a cluster's hosts may share home folders."""
     folder = cache_dir("hosts") / platform.node()
     folder.mkdir(exist_ok=True)
     return folder
@@ -55,7 +55,7 @@ def digest(*parts: object) -> str:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Keep other processes and threads away from one file or folder."""
+    """Keeps other processes and threads away from one file or folder."""
     lock = FileLock(f"{path}.lock", thread_local=False)
     try:
         lock.acquire(timeout=2)
@@ -71,7 +71,7 @@ def exclusive(path: Path) -> Iterator[None]:
 
 @contextmanager
 def scratch_dir() -> Iterator[Path]:
-    """A temporary folder. One that a killed process left is removed by the next caller."""
+    """Yields a temporary folder. One that a killed process left is removed by the next caller."""
     root = cache_dir("scratch")
     with exclusive(root):
         for folder in filter(Path.is_dir, root.iterdir()):

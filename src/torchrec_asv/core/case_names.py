@@ -8,7 +8,7 @@ from torchrec_asv.core.records import Benchmark, Case
 
 
 def operation(case: Case) -> str:
-    """The name without its prefix: `time_forward` and `peakmem_forward` measure the same thing."""
+    """Drops the name's prefix, since `time_forward` and `peakmem_forward` measure one operation."""
     return re.sub(r"(?<=\.)(time|peakmem|track)_(?=[^.]+$)", "", case.benchmark.method)
 
 
@@ -18,7 +18,7 @@ def parameters(case: Case) -> str:
 
 
 def pattern_for(case: Case) -> str:
-    """A regular expression that selects this case alone or, for a count, its time."""
+    """Returns a regular expression that selects this case alone or, for a count, its time."""
     return exact_pattern(case.name if case.decides else case.workload)
 
 
@@ -28,7 +28,7 @@ def exact_pattern(name: str) -> str:
 
 
 def compile_patterns(patterns: Iterable[str], cases: Sequence[Case]) -> list[re.Pattern[str]]:
-    """For searching asv's names. One that finds none of them is taken for a displayed name."""
+    """Compiles patterns for asv's names. One that finds none is taken for a displayed name."""
 
     def translated(regex: re.Pattern[str]) -> re.Pattern[str]:
         if any(regex.search(case.name) for case in cases):
@@ -43,5 +43,5 @@ def compile_patterns(patterns: Iterable[str], cases: Sequence[Case]) -> list[re.
 
 
 def short_name(benchmark: Benchmark) -> str:
-    """Without asv's prefix, since one row holds both time and memory."""
+    """Returns the name without asv's prefix, since one row holds both time and memory."""
     return re.sub(r"(^|\.)(timeraw|time|peakmem)_([^.]+)$", r"\1\3", benchmark.name)

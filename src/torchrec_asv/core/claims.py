@@ -13,7 +13,7 @@ _held: dict[Path, int] = {}
 
 
 def claim(folder: Path) -> None:
-    """Holds until this process ends. Waits if the folder is being removed."""
+    """Marks a folder as in use until this process ends. It waits if one is being removed."""
     # Where no mark can be made, as on a read-only or a full disk, the folder is still of use.
     with suppress(OSError):
         fcntl.flock(_mark(folder), fcntl.LOCK_SH)
@@ -40,7 +40,7 @@ def vacancy(folder: Path) -> Iterator[bool]:
 
 
 def remove(path: Path) -> None:
-    """Never follows a link. A kill leaves no half of a folder under its name."""
+    """Removes a file or a folder, and follows no link. A kill leaves no half under its name."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
     else:
@@ -48,7 +48,7 @@ def remove(path: Path) -> None:
 
 
 def _mark(folder: Path) -> int:
-    """Beside the real folder, which several caches may link to."""
+    """Opens the mark's file. It lies beside the real folder, which several caches may link to."""
     if (real := folder.resolve()) not in _held:
         _held[real] = os.open(f"{real}{SUFFIX}", os.O_RDWR | os.O_CREAT, 0o666)
     return _held[real]

@@ -12,6 +12,6 @@ def debug_command(case: Case, target: str, options: Sequence[str] = ()) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Most parameters hold single quotes, which `shlex` would make unreadable."""
+    """Quotes a word for a shell. `shlex` would make a parameter's single quotes unreadable."""
     is_safe_in_double = "'" in word and set(word).isdisjoint('"$`\\!')
     return f'"{word}"' if is_safe_in_double else shlex.quote(word)

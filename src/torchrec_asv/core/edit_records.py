@@ -34,8 +34,9 @@ def encloses(outer: Span, inner: Span) -> bool:
 
 
 class Edit(Struct, frozen=True):
-    """`statements` are the removed and the added ones. `line` is on the head, if it is there.
+    """A definition that differs between two versions of a file.
 
+    `statements` are the removed and the added ones. `line` is on the head, if it is there.
     `conditions_call` has the names that the conditions of its new branches call, and `calls` those
     that any of the statements call.
     """
@@ -55,7 +56,7 @@ class Edit(Struct, frozen=True):
 
     @property
     def is_support(self) -> bool:
-        """An import or a new constant is there for other edits, and does not stand for them."""
+        """Whether it is an import or a new constant, which only serves other edits."""
         return self.kind == "imports" or (self.kind == "value" and not self.is_on_both_sides)
 
     @property
@@ -90,7 +91,7 @@ class Miss(Enum):
 
 @dataclass(frozen=True)
 class EditReach:
-    """`cases` measured the edit or, with a `miss`, came nearest to it.
+    """An edit, and the `cases` that measured it or, with a `miss`, came nearest to it.
 
     Of an edit that was measured in part, `lines_not_run` has the removed and the added lines.
     """
@@ -117,7 +118,7 @@ class CommitReach(Struct, frozen=True):
 
 
 def join_reach(records: Iterable[CommitReach]) -> dict[str, CommitReach]:
-    """By commit. What a case of any sweep has run is run."""
+    """Joins the records of each commit. A function counts as run if any sweep has run it."""
     joined: dict[str, CommitReach] = {}
     for item in records:
         not_run = item.not_run & joined.get(item.commit, item).not_run
@@ -127,7 +128,7 @@ def join_reach(records: Iterable[CommitReach]) -> dict[str, CommitReach]:
 
 @dataclass
 class Coverage:
-    """`commits` counts a range, and `editing` has those of them that edit a library function."""
+    """How far cases reach a range of so many `commits`. Those in `editing` edit a function."""
 
     commits: int
     editing: list[CommitReach]

@@ -27,7 +27,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 @contextmanager
 def on_interrupt(action: signal.Handlers) -> Iterator[None]:
-    """With SIG_DFL, Ctrl-C ends the process at once and quietly. With SIG_IGN, it does nothing."""
+    """Sets what Ctrl-C does: SIG_DFL ends the process at once and quietly, SIG_IGN nothing."""
     previous = signal.getsignal(signal.SIGINT)
     if previous != signal.SIG_IGN:  # A job in the background goes on ignoring it.
         signal.signal(signal.SIGINT, action)

@@ -11,14 +11,14 @@ class Interval:
     high: float
 
     def over(self, base: "Interval") -> "Interval":
-        """The ratio of two independent estimates."""
+        """Returns the ratio of two independent estimates."""
         ratio = self.value / base.value
         below = math.hypot(math.log(self.value / self.low), math.log(base.high / base.value))
         above = math.hypot(math.log(self.high / self.value), math.log(base.value / base.low))
         return Interval(ratio, ratio / math.exp(below), ratio * math.exp(above))
 
     def as_cost(self, higher_is_better: bool) -> "Interval":
-        """A ratio, turned so that a rise is the worse way."""
+        """Turns a ratio so that a rise is the worse way."""
         return self.inverse() if higher_is_better else self
 
     def inverse(self) -> "Interval":

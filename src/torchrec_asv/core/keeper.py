@@ -17,7 +17,10 @@ _NOT_RUN = 127
 
 
 def keeper_command() -> list[str]:
-    """What goes before the command. SIGTERM ends it all, and the exit status is the command's."""
+    """Returns the words that go before a command to have it kept.
+
+    SIGTERM ends it all, and the exit status is the command's.
+    """
     return [sys.executable, "-I", "-S", __file__, str(os.getpid())]
 
 

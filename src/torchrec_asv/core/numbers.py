@@ -31,7 +31,7 @@ def format_from_to(pair: tuple[float, float], unit: str) -> str:
 
 
 def format_ratio(ratio: float) -> str:
-    """+4.2% and -20% for small changes; 10.8x and 0.081x for large ones."""
+    """Writes a small change as +4.2% or -20%, and a large one as 10.8x or 0.081x."""
     return _as_percent(ratio) if 0.5 < ratio < 2 else _as_factor(ratio)
 
 
@@ -51,7 +51,7 @@ def _as_percent(ratio: float) -> str:
 
 
 def format_size(change: Change) -> str:
-    """Its ratio or, where it has none, its two values or its failure."""
+    """Writes a change's ratio or, where it has none, its two values or its failure."""
     if change.is_failure:
         return _FAILURES[change.status]
     if change.ratio:

@@ -13,7 +13,7 @@ WITH_OPTION = (*SIZES, "mode", "dtype", "sharding")
 
 
 def plain_value(text: str) -> int | float | str:
-    """A parameter's repr as a number or as text."""
+    """Reads a parameter's repr as a number or as text."""
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -26,7 +26,7 @@ def option_for(name: str) -> str:
 
 
 def choices_for(benchmark: Benchmark, name: str) -> list[str] | None:
-    """The reprs of the valid values, or None for a parameter that takes any number."""
+    """Lists the reprs of the valid values, or None for a parameter that takes any number."""
     tracked = benchmark.params[benchmark.param_names.index(name)]
     if name in benchmark.choices or any(isinstance(plain_value(text), str) for text in tracked):
         return list(dict.fromkeys([*benchmark.choices.get(name, []), *tracked]))

@@ -36,7 +36,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
 
 
 def code_span(text: str) -> str:
-    """Inside one, GitHub renders no HTML, link or mention."""
+    """Wraps text in backticks, inside which GitHub renders no HTML, link or mention."""
     # GitHub takes a very long run of backticks for text, and so not for a fence.
     text = re.sub("`{20,}", "`" * 20, printable(text))
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -44,8 +44,9 @@ def code_span(text: str) -> str:
 
 
 def markdown_item(note: str) -> str:
-    """An item of a list. An indented note belongs to the one before."""
-    return f"{'  ' * note.startswith('  ')}- {code_span(note.strip())}"
+    """Writes a note as an item of a list. An indented note belongs to the one before."""
+    indent = "  " if note.startswith("  ") else ""
+    return f"{indent}- {code_span(note.strip())}"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

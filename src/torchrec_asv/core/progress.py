@@ -44,7 +44,7 @@ def progress(
 
 
 def sign_of_life(tasks: Sequence[Task]) -> str:
-    """No time left is given, since the steps of a phase can differ a hundredfold."""
+    """Says how far each phase is. It gives no time left, since steps can differ a hundredfold."""
 
     def describe(task: Task) -> str:
         share = f"{task.percentage:.0f}%, " if task.total else ""

@@ -42,7 +42,10 @@ def take_spent() -> dict[str, float]:
 
 
 def describe_spent(spent: Mapping[str, float], seconds: float, lanes: int) -> str:
-    """A lane that has no job is waiting: for this process, or for a case that has every core."""
+    """Words the seconds of each phase, and those that lanes spent waiting.
+
+    A lane that has no job is waiting: for this process, or for a case that has every core.
+    """
     phases = {phase: max(0, spent.get(phase, 0)) for phase in get_args(Phase)}
     phases["waiting"] = max(0, lanes * seconds - sum(phases.values()))
     listed = ", ".join(f"{phase} {value:.1f}" for phase, value in phases.items())

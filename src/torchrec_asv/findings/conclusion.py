@@ -97,7 +97,7 @@ def conclude(
 def undecided_in(
     history: History, names: Collection[str], threshold: float, inside: range | None = None
 ) -> list[Undecided]:
-    """The open stretches of the named cases: all, or those that reach `inside`."""
+    """Lists the open stretches of the named cases: all, or those that reach `inside`."""
     rule, commits = history.rule(threshold), history.commits
     return [
         Undecided(name, history.cases[name].benchmark.version, commits[low].id, commits[high].id)
@@ -108,7 +108,7 @@ def undecided_in(
 
 
 def _ending(history: History, name: str, last: int) -> str | None:
-    """The case's status at `last`, if it was tried there and had a value before.
+    """Returns the case's status at `last`, if it was tried there and had a value before.
 
     A value of any version shows that it once ran. Only one of the current version compares.
     """

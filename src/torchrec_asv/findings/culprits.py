@@ -149,7 +149,7 @@ class Culprit:
 def find_culprits(
     history: History, threshold: float, accepted: Sequence[Accepted] = ()
 ) -> list[Culprit]:
-    """Open ones first, then accepted, fixed and improvements; the largest first in each."""
+    """Lists the culprits: open, accepted, fixed, then improvements, each the largest first."""
     effects: list[Effect] = []
     rule = history.rule(threshold)
     for name, case in history.cases.items():
@@ -178,7 +178,7 @@ def find_culprits(
 
 
 def open_slowdowns(effects: Iterable[Effect], age: int = 0) -> list[tuple[range, Regression]]:
-    """Those of one version that are still there, as `pinned` takes them."""
+    """Lists one version's regressions that are still there, as `pinned` takes them."""
     lasting = (e for e in effects if e.state == "open" and e.series.line.age == age)
     return [(effect.stretch, effect.regression) for effect in lasting]
 
@@ -211,7 +211,7 @@ def _steps_of(history: History, series: Series, rule: Rule) -> list[Step]:
 
 
 def _timeline(history: History, series: Series, effects: Sequence[Effect]) -> list[Effect]:
-    """The series' own changes and, where it did not look, those of other lines, oldest first.
+    """Lists the series' changes and, where it did not look, those of other lines, oldest first.
 
     A runner of another model, or a later epoch, may be the only one that saw the fix.
     """

@@ -17,7 +17,7 @@ Values = tuple[float, float]
 
 @dataclass(frozen=True)
 class Outcome:
-    """`at` against `since`, which is the last commit on the main line before the regression.
+    """How `at` compares with `since`, the last commit on the main line before the regression.
 
     `at` is the tip or, where the case was mended and then regressed anew, the commit before that.
     `machine` paired the two directly. Without one, the figures are an estimate.
@@ -36,7 +36,7 @@ class Outcome:
 
 
 def runs_again_at(history: History, failed: Series, position: int) -> Commit | None:
-    """The first commit from `position` on at which a case that failed there has a value.
+    """Finds the first commit from `position` on at which a case that failed there has a value.
 
     Another processor may never have failed, and an earlier epoch or version says nothing of today.
     """
@@ -68,7 +68,7 @@ class Aftermath:
     rule: Rule
 
     def outcome(self) -> Outcome:
-        """A regression that was gone before the next one came stays fixed."""
+        """Tells what became of it. One that was gone before the next regression stays fixed."""
         relapses = (step.stretch.start - 1 for step in self.later if step.change.is_worse)
         ends = {end for end in relapses if end > self.step.stretch[-1]}
         for end in sorted({*ends, len(self.history.commits) - 1}):
@@ -77,7 +77,7 @@ class Aftermath:
         return outcome
 
     def fix(self, outcome: Outcome) -> Step | Commit:
-        """The improvement that undid it or, without one, the commit from which it is gone."""
+        """Finds the improvement that undid it or else the commit from which it is gone."""
         end = self.history.position[outcome.at.id]
         improvements = self._improvements(end)
         if found := next((s for s in improvements if self._estimated(s.stretch[-1]).is_gone), None):
@@ -104,7 +104,7 @@ class Aftermath:
         return None
 
     def _follow_ups(self) -> Iterator[tuple[Series, FollowUp | Change]]:
-        """Those that decide, from this series first, and then from this machine."""
+        """Yields the follow-ups that decide it: this series' first, and then this machine's."""
         since, machine = self.history.commits[self._start].id, self.series.line.machine.name
         lines, age = self.history.by_case[self.series.case.name], self.series.line.age
         for series in sorted(
@@ -122,7 +122,7 @@ class Aftermath:
                     yield series, pairing
 
     def _estimated(self, end: int) -> Outcome:
-        """The last that is known of the two commits, times the steps that were found after it."""
+        """Estimates the outcome from the last that is known, times the steps found after that."""
         reached, ratio, values = self._last_known(end)
         for step in self.later:
             if reached < step.stretch[-1] <= end:
@@ -136,7 +136,7 @@ class Aftermath:
         return Outcome(commits[self._start], commits[end], ratio, values, bool(is_gone))
 
     def _last_known(self, end: int) -> tuple[int, Interval | None, Values | None]:
-        """From an earlier pairing, the readings, or the regression itself."""
+        """Gives the last known position and figures: of a pairing, a reading or the regression."""
         position = self.history.position
         earlier = [p for _, p in self._follow_ups() if position[p.commit] <= end]
         if last := max(earlier, key=lambda pairing: position[pairing.commit], default=None):
@@ -146,7 +146,7 @@ class Aftermath:
         return self.step.stretch[-1], ratio_of(self.step.change), self.step.change.values
 
     def _read_until(self, end: int) -> list[int]:
-        """The positions after the regression whose readings compare with the one before it."""
+        """Lists the later positions whose readings compare with the one before the regression."""
         points, valued = self.series.points, self.series.valued
         is_time, before = self.series.case.metric == "time", points.get(self._start)
         if not before or before.value is None or (is_time and not before.paired):

@@ -37,9 +37,9 @@ def print_changes(changes: Sequence[Change], history: Repository) -> None:
         together = list(group)
         print_line(describe_place(together[0], history), "bold")
         for change in together:
-            word, style = direction_of(change, change.is_worse), ("green", "red")[change.is_worse]
+            word = direction_of(change, change.is_worse)
             size = f"{format_size(change)} ({format_certainty(change)})"
-            print_line(f"  {word} {size} {change.name}", style)
+            print_line(f"  {word} {size} {change.name}", "red" if change.is_worse else "green")
             for cause in why_changed(change)[:1]:
                 print_line(f"    {cause}")
 
@@ -57,7 +57,7 @@ def print_gaps(gaps: Sequence[Gap]) -> None:
 
 
 def describe_conclusion(found: Conclusion, fine: str = "No open regression") -> str:
-    """The outcome, why, and how much was measured. `fine` is what to say for that outcome."""
+    """Words the outcome, its reasons and how much was measured. `fine` words that outcome."""
     doubts, sentences = list(found.doubts()), []
     if found.regressions:
         count = plural(len(found.regressions), "change")
@@ -116,7 +116,7 @@ def print_largest(findings: Findings, history: Repository) -> None:
 
 
 def print_findings(findings: Findings, history: Repository, threshold: float) -> None:
-    """`threshold` is in percent."""
+    """Prints all that a sweep found. `threshold` is in percent."""
     print_changes(findings.changes, history)
     _print_failures(findings.failures, history)
     print_gaps(findings.gaps)

@@ -9,7 +9,7 @@ from torchrec_asv.workspace.workspace import Workspace
 
 
 def reviewed_culprits(workspace: Workspace, history: History) -> list[Culprit]:
-    """The history's culprits. It warns of each entry that does not accept what it seems to."""
+    """Finds the culprits, and warns of each entry that does not accept what it seems to."""
     culprits = find_culprits(history, workspace.threshold, workspace.accepted)
     benchmarks = {series.case.benchmark.name: series.case.benchmark for series in history.series}
     warn_of_cases(workspace.accepted, list(benchmarks.values()), "that has results")

@@ -21,7 +21,7 @@ class Step(NamedTuple):
         return self.stretch.start < other.stretch.stop and other.stretch.start < self.stretch.stop
 
     def pins_down(self, wide: "Step") -> bool:
-        """Whether this is a closer look at a range."""
+        """Tells whether this step is a closer look at a range."""
         return (
             wide.change.kind == "range"
             and self.change.kind != "creep"
@@ -34,12 +34,12 @@ class Step(NamedTuple):
 
 
 def placed(history: History, changes: Iterable[Change]) -> list[Step]:
-    """Without those that a rebase dropped."""
+    """Places changes on the main line, and leaves out those that a rebase dropped."""
     return [Step(change, stretch) for change in changes if (stretch := history.stretch(change))]
 
 
 def standing(steps: Iterable[Step], rule: Rule) -> list[Step]:
-    """Those that matter, and that no other pins down."""
+    """Keeps the steps that matter, and that no other pins down."""
     large = [step for step in steps if rule.matters(step.change)]
     return [step for step in large if not any(other.pins_down(step) for other in large)]
 
@@ -53,14 +53,14 @@ def stored_steps(history: History, series: Series, rule: Rule) -> list[Step]:
 
 
 def spans_for(series: Series, rule: Rule) -> list[Span]:
-    """A sweep with a larger threshold has not settled what is now wanted."""
+    """Lists the spans that count. A sweep with a larger threshold has not settled enough."""
     return [span for span in series.spans if span.threshold <= rule.threshold]
 
 
 def suggested_steps(
     history: History, series: Series, rule: Rule, test: Callable[[Reading, Reading, Metric], bool]
 ) -> Iterator[Step]:
-    """Neighbours that pass one of the rule's tests, outside what a sweep has settled.
+    """Yields a step for neighbours that pass one of the rule's tests, where no sweep settled it.
 
     A sweep on another model settles the commits that this one left out.
     """
@@ -98,7 +98,7 @@ def suggested_steps(
 
 
 def open_steps(history: History, name: str, rule: Rule) -> set[int]:
-    """The positions whose step a search left undecided, and none on any line has settled.
+    """Gives the positions whose step a search left undecided, and none on any line has settled.
 
     A later version of the benchmark settles them for an earlier one, but not the other way round.
     """
@@ -106,21 +106,23 @@ def open_steps(history: History, name: str, rule: Rule) -> set[int]:
     for age in sorted({series.line.age for series in lines}, reverse=True):
         version = [series for series in lines if series.line.age == age]
         left |= {at for low, high in _tried(history, version) for at in range(low + 1, high + 1)}
-        for series in version if left else ():
+        if not left:
+            continue
+        for series in version:
             left -= history.settled(spans_for(series, rule.for_case(series.case)))
             left -= {step.stretch[-1] for step in placed(history, series.failures)}
     return left
 
 
 def open_stretches(history: History, name: str, rule: Rule) -> list[tuple[int, int]]:
-    """The ends of each undecided stretch that still holds an open step."""
+    """Gives the ends of each undecided stretch that still holds an open step."""
     steps, tried = open_steps(history, name, rule), _tried(history, history.by_case.get(name, []))
     left = [(low, high) for low, high in tried if not steps.isdisjoint(range(low + 1, high + 1))]
     return sorted(ends for ends in left if not any(_lies_in(ends, other) for other in left))
 
 
 def _tried(history: History, lines: Iterable[Series]) -> set[tuple[int, int]]:
-    """Without those that a rebase dropped."""
+    """Gives the ends of the undecided stretches, but not of those that a rebase dropped."""
     position = history.position
     return {
         (position[item.first], position[item.last])

@@ -20,12 +20,12 @@ COLUMNS = ("result", "params", "version", "started_at", "duration", *PER_CASE[1:
 
 
 def write_json(path: Path, content: dict[str, Any], indent: int | None = None) -> None:
-    """asv stores a skip as NaN, which only Python's own encoder writes."""
+    """Writes a file with Python's own encoder, which alone writes the NaN that is asv's skip."""
     write_atomically(path, json.dumps(content, indent=indent).encode() + b"\n")
 
 
 def read_json(path: Path, *required: str) -> dict[str, Any] | None:
-    """None, if the file is missing or damaged."""
+    """Reads a JSON object with the `required` keys. A missing or damaged file gives None."""
     try:
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict) or not all(key in content for key in required):
@@ -43,7 +43,7 @@ def read_result_file(path: Path) -> dict[str, Any] | None:
 
 
 def read_cells(content: dict[str, Any]) -> Iterator[Reading]:
-    """A skip and a case that was never measured look alike here: both come as skipped."""
+    """Yields a bare reading for each cell. A case that was never measured comes as skipped."""
     for name in content["results"]:
         row = named_row(content, name)
         results = row.get("result") or repeat(None)
@@ -59,7 +59,7 @@ def read_cells(content: dict[str, Any]) -> Iterator[Reading]:
 
 
 def has_room_for(content: dict[str, Any], reading: Reading) -> bool:
-    """Whether its benchmark has no row, or one of its version."""
+    """Tells whether the reading's benchmark has no row, or one of the reading's version."""
     if reading.benchmark not in content["results"]:
         return True
     row = named_row(content, reading.benchmark)
@@ -69,7 +69,7 @@ def has_room_for(content: dict[str, Any], reading: Reading) -> bool:
 def put_cell(
     content: dict[str, Any], reading: Reading, grid: list[list[str]] | None = None
 ) -> None:
-    """Keeps the row's other cells, also those of parameter values that are no longer tracked.
+    """Writes one cell. The row's others stay, also for values that are no longer tracked.
 
     `grid` has the values that are tracked. A row of another version is started anew.
     """

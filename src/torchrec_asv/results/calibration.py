@@ -10,7 +10,10 @@ Key = tuple[str, str, str]
 
 
 def joined(standing: Iterable[Calibration], other: Iterable[Calibration]) -> list[Calibration]:
-    """`standing` wins. An anchor that it lacks moves with the reference that it was linked to."""
+    """Joins two sets of calibrations, of which `standing` wins.
+
+    An anchor that it lacks moves with the reference that it was linked to.
+    """
     result, added = {item.key: item for item in standing}, list(other)
     factors = {
         item.key[:2]: result[item.key].seconds / item.seconds
@@ -24,7 +27,7 @@ def joined(standing: Iterable[Calibration], other: Iterable[Calibration]) -> lis
 
 
 def used_by(readings: Iterable[Reading]) -> list[Calibration]:
-    """Where the readings disagree, the first stands."""
+    """Recovers the calibrations from readings. Where they disagree, the first stands."""
     scales = dict.fromkeys(
         (r.name, r.version, r.anchor, r.calibration, r.reference_calibration or r.calibration)
         for r in readings

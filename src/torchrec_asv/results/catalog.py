@@ -41,7 +41,7 @@ def read_catalog(results: Path) -> list[Benchmark]:
 
 
 def read_earlier(results: Path) -> dict[str, list[Earlier]]:
-    """By the name of each benchmark that was edited."""
+    """Reads the earlier versions of each benchmark that was edited, by its name."""
     edited = {entry["name"]: entry["earlier"] for entry in _entries(results) if "earlier" in entry}
     return msgspec.convert(edited, dict[str, list[Earlier]])
 
@@ -73,7 +73,7 @@ def write_catalog(results: Path, suite: Sequence[Benchmark], selected: set[str])
 
 
 def merge_catalog(theirs: Path, ours: Path) -> None:
-    """Our entry of a benchmark stands, and gains as earlier every other version that they know."""
+    """Merges their list into ours, whose entries stand and gain their other versions as earlier."""
     if not (listed := read_json(theirs / "benchmarks.json", "version")):
         return
     content = listed | (read_json(ours / "benchmarks.json", "version") or {})
@@ -90,7 +90,7 @@ def merge_catalog(theirs: Path, ours: Path) -> None:
 def as_it_was(
     benchmark: Benchmark, earlier: Sequence[Earlier], version: str, params: tuple[str, ...]
 ) -> Case:
-    """The case of an earlier version. What was not kept of it is taken from the current one."""
+    """Rebuilds the case of an earlier version. What was not kept comes from the current one."""
     names = benchmark.param_names
     if len(names) != len(params):
         names = [f"param{number + 1}" for number in range(len(params))]
@@ -102,6 +102,6 @@ def as_it_was(
 
 
 def _names_in_results(results: Path) -> set[str]:
-    """Where the list was lost, only the result files can tell."""
+    """Names the benchmarks that have results. Where the list was lost, nothing else can tell."""
     files = (read_result_file(path) for path in results.glob("*/*-*.json"))
     return {name for content in files if content for name in content["results"]}

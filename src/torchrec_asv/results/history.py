@@ -26,7 +26,7 @@ class _Catalog:
         self.names = {name for name, _ in self.listed}
 
     def earlier_case(self, reading: Reading) -> Case | None:
-        """None, where the benchmark was taken off the list."""
+        """Returns the case of an earlier version's reading, if its benchmark is still listed."""
         if not (benchmark := self._benchmarks.get(reading.benchmark)):
             return None
         earlier = self._earlier.get(benchmark.name, [])
@@ -40,7 +40,7 @@ def load_history(
     only: Collection[str] | None = None,
     writing_to: Store | None = None,
 ) -> History:
-    """The line that leads to `tip`. `only` keeps its results to the commits with these ids.
+    """Loads the line that leads to `tip`. `only` keeps its results to commits with these ids.
 
     With `writing_to`, it has that store's epoch alone. That store has a series for every listed
     case, which comes first among the current ones.
@@ -57,7 +57,8 @@ def load_history(
         for key, series in _read_series(store, catalog, shown).items():
             has_results = series.points or series.changes or series.failures or series.follow_ups
             if key not in catalog.listed:
-                earlier += [series] if has_results else []
+                if has_results:
+                    earlier.append(series)
             elif has_results or store is writing_to:
                 history.series.append(series)
     history.series[:0] = _on_earlier_lines(earlier)

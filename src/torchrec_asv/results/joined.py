@@ -39,7 +39,7 @@ class Switch(NamedTuple):
 
 @dataclass
 class JoinedLine:
-    """`points` is keyed by position, oldest first, and is on the scale of the last one's model."""
+    """One case's `points` by position, oldest first, on the scale of the last one's model."""
 
     epoch: Epoch
     series: list[Series]
@@ -48,7 +48,7 @@ class JoinedLine:
 
 
 class _Stop(NamedTuple):
-    """`link` is the earlier stop at which this one's series has a value too."""
+    """A point of a joined line. `link` is the earlier stop at which its series has a value too."""
 
     position: int
     series: Series
@@ -56,7 +56,7 @@ class _Stop(NamedTuple):
 
 
 def join_lines(history: History, lines: Sequence[Series]) -> list[JoinedLine]:
-    """The series of one case, as one line for each epoch and version."""
+    """Joins the series of one case into one line for each epoch and version."""
     by_era: dict[tuple[str, int], list[Series]] = {}
     for series in lines:
         by_era.setdefault(series.line.era, []).append(series)
@@ -81,7 +81,7 @@ def _join(history: History, models: list[Series]) -> JoinedLine:
 
 
 def _route(history: History, models: Sequence[Series]) -> list[_Stop]:
-    """From each point it follows the model that swept on from there, or that measured next."""
+    """Picks a model for each step: the one that swept on from there, or that measured next."""
     if len(models) < 2:
         return [_Stop(position, series, None) for series in models for position in series.valued]
     settled = {series: history.settled(series.spans) for series in models}
@@ -113,7 +113,7 @@ def _index_after(series: Series, position: int) -> int | None:
 
 
 def _scales(stops: Sequence[_Stop]) -> list[float]:
-    """The factor of each stop.
+    """Returns the factor that brings each stop onto the line's scale.
 
     A model that returns keeps its scale while the link agrees, or noise would add up to a drift.
     """

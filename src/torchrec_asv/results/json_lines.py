@@ -34,7 +34,7 @@ def write_records(path: Path, kind: str, records: Iterable[object]) -> None:
 
 
 def read_records(path: Path, record: type[T] | UnionType) -> list[T]:
-    """Nothing, if the file is missing or damaged."""
+    """Reads a file's records. A missing or damaged file has none."""
     try:
         first, _, rest = path.read_bytes().partition(b"\n")
         if (version := msgspec.json.decode(first, type=_Header).version) > FORMAT_VERSION:

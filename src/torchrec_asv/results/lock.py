@@ -13,7 +13,7 @@ from torchrec_asv.core.errors import UserError
 
 @contextmanager
 def lock_results(results: Path) -> Iterator[None]:
-    """The kernel releases the lock when its holder dies, so none is ever stale."""
+    """Keeps other writers out. The kernel releases a dead holder's lock, so none is stale."""
     results.mkdir(parents=True, exist_ok=True)
     owner = results / ".lock.pid"
     lock = FileLock(results / ".lock", thread_local=False)

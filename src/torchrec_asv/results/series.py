@@ -24,7 +24,7 @@ class Point(Reading, kw_only=True, gc=False):
 
     @classmethod
     def of(cls, case: Case, reading: Reading) -> "Point":
-        """All points of a case share its names."""
+        """Makes the point of a reading. All points of a case share its names, to save memory."""
         return cls(
             benchmark=case.benchmark.name,
             params=case.params,
@@ -98,7 +98,7 @@ class Series:
         (self.failures if change.is_failure else self.changes).append(change)
 
     def add(self, readings: Mapping[int, Reading]) -> None:
-        """`readings` is keyed by position."""
+        """Adds a point for each of the readings, which are keyed by position."""
         added = {position: Point.of(self.case, item) for position, item in readings.items()}
         self.points = dict(sorted((self.points | added).items()))
         vars(self).pop("valued", None)
@@ -106,7 +106,7 @@ class Series:
 
 @dataclass
 class History:
-    """`commits` is the main line, oldest first. `merged` holds the culprits that lie off it."""
+    """The main line's `commits`, oldest first, with their series. `merged` has culprits off it."""
 
     commits: list[Commit]
     series: list[Series] = field(default_factory=list)
@@ -124,7 +124,7 @@ class History:
 
     @cached_property
     def lines(self) -> list[Line]:
-        """Earlier versions first, and then the oldest epoch first."""
+        """Every line that has a series: earlier versions first, and then the oldest epoch first."""
         return list(dict.fromkeys(series.line for series in self.series))
 
     @cached_property
@@ -136,11 +136,11 @@ class History:
 
     @cached_property
     def cases(self) -> dict[str, Case]:
-        """By name, each in the latest version that has results."""
+        """The cases by name, each in the latest version that has results."""
         return {name: lines[-1].case for name, lines in self.by_case.items()}
 
     def current(self, name: str) -> list[Series]:
-        """The case's series that a run can add to: those of its benchmark's current version."""
+        """Lists the case's series that a run can add to: those of its current version."""
         return [series for series in self.by_case.get(name, []) if not series.line.age]
 
     def valued(self, name: str) -> list[int]:
@@ -154,13 +154,13 @@ class History:
 
     @cached_property
     def measured_at(self) -> int:
-        """When the last measurement was made, in Unix seconds. 0, if none was."""
+        """The time of the last measurement in Unix seconds, or 0 if there is none."""
         read = (point.measured_at for series in self.series for point in series.points.values())
         paired = (pairing.measured_at for series in self.series for pairing in series.follow_ups)
         return max(chain(read, paired), default=0)
 
     def on_every_model(self, series: Series) -> list[Series]:
-        """Its case in its epoch, on each processor model, this one included."""
+        """Lists the series of the same case and epoch on every processor model, this one too."""
         lines = self.by_case[series.case.name]
         return [other for other in lines if other.line.era == series.line.era]
 
@@ -169,7 +169,7 @@ class History:
         return self.merged.get(commit) if position is None else self.commits[position]
 
     def stretch(self, change: Change) -> range | None:
-        """Where on the main line a change may have arrived. None, if a rebase dropped it."""
+        """Says where on the main line a change may have arrived, unless a rebase dropped it."""
         end = self.position.get(change.commit, self.position.get(change.merge))
         if end is None or not self.find(change.commit) or not self.find(change.since):
             return None
@@ -177,13 +177,13 @@ class History:
         return range(start + 1, end + 1) or None
 
     def settled(self, spans: Iterable[Span]) -> set[int]:
-        """The positions whose step from their parent lies in one of the spans."""
+        """Gives the positions whose step from their parent lies in one of the spans."""
         ends = ((self.position.get(span.first), self.position.get(span.last)) for span in spans)
         known = ((first, last) for first, last in ends if first is not None and last is not None)
         return {index for first, last in known for index in range(first + 1, last + 1)}
 
     def rule(self, threshold: float) -> Rule:
-        """For stored readings, of which each is compared with the one before it."""
+        """Makes the rule for stored readings, of which each is compared with the one before it."""
         return Rule(threshold, self._neighbours)
 
     @cached_property

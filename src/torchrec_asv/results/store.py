@@ -36,27 +36,27 @@ class Store:
             write_records(self._path("epoch"), "epoch", [epoch])
 
     def readings(self, commit: str) -> dict[str, Reading]:
-        """By case name, and only those that both files hold: these need no measuring."""
+        """Reads a commit's readings that both files hold, by case name. They need no measuring."""
         return {name: found for name, found in self.cells(commit).items() if found.measured_at}
 
     def cells(self, commit: str) -> dict[str, Reading]:
-        """As `readings`, with bare ones where only asv's file has a result."""
+        """Reads a commit's readings by case name, with bare ones where only asv's file has one."""
         with self._lock:
             content = asv_format.read_result_file(self._result_file(commit))
             return self._join(content, self._details(content)) if content else {}
 
     def all_readings(self) -> Iterator[tuple[str, dict[str, Reading]]]:
-        """Each commit's id and readings, with bare ones where only asv's file has a result."""
+        """Yields each commit's id and readings, with bare ones where only asv's file has one."""
         for content in self._result_files():
             yield content["commit_hash"], self._join(content, self._details(content))
 
     def every_version(self) -> Iterator[tuple[str, list[Reading]]]:
-        """As `all_readings`, with those of the versions that asv's files have no room for."""
+        """Yields each commit's id and readings, also of versions that asv's files do not hold."""
         for content in self._result_files():
             yield content["commit_hash"], self._with_superseded(content)
 
     def versions_at(self, commit: str) -> dict[tuple[str, str], Reading]:
-        """As `readings`, by name and version, with those of the earlier versions."""
+        """Reads a commit's readings of every version, by case name and version."""
         with self._lock:
             content = asv_format.read_result_file(self._result_file(commit))
             found = self._with_superseded(content) if content else []
@@ -68,7 +68,7 @@ class Store:
         measured: Iterable[tuple[Case, Reading]],
         superseded: Iterable[Reading] = (),
     ) -> None:
-        """A reading takes the place only of one of its own version."""
+        """Stores readings at a commit. Each takes the place only of one of its own version."""
         path = self._result_file(commit.id)
         with self._lock:
             stored = asv_format.read_result_file(path)
@@ -91,28 +91,34 @@ class Store:
             asv_format.write_json(path, content)
 
     def amend(self, commit: str, readings: Sequence[Reading]) -> None:
-        """For a commit that has a file. Only the listed version displaces another in asv's."""
+        """Stores readings at a commit that has a file already.
+
+        Only the listed version of a benchmark displaces another in asv's file.
+        """
         if readings:
             cases = self._listed_cases
             current = [(cases[key], r) for r in readings if (key := (r.name, r.version)) in cases]
             self.save(Commit(commit, (), 0, "", "", ()), current, superseded=readings)
 
     def calibrate(self, case: Case, seconds: float, anchor: str = "") -> None:
-        """The first value offered stands for the whole epoch."""
+        """Stores a case's seconds at an anchor. The first value stands for the whole epoch."""
         offered = Calibration(case.name, case.benchmark.version, float(f"{seconds:.5g}"), anchor)
         with self._lock:
             if anchor not in self.calibrations(case):
                 self.write_calibrations([*self.all_calibrations, offered])
 
     def calibrations(self, case: Case) -> dict[str, float]:
-        """Seconds by anchor. The reference is the empty one."""
+        """Gives a case's seconds by anchor. The reference is the empty anchor."""
         wanted = case.name, case.benchmark.version
         with self._lock:
             found = (item for item in self.all_calibrations if (item.name, item.version) == wanted)
             return {item.anchor: item.seconds for item in found}
 
     def recalibrate(self, calibrations: list[Calibration]) -> None:
-        """The readings move first, so that a second call finishes an interrupted one."""
+        """Brings every reading onto the scale of these calibrations, and stores them.
+
+        The readings move first, so that a second call finishes an interrupted one.
+        """
         seconds = {item.key: item.seconds for item in calibrations}
         with self._lock:
             for commit, readings in self.every_version():
@@ -120,7 +126,10 @@ class Store:
             self.write_calibrations(calibrations)
 
     def restore_calibrations(self) -> None:
-        """After a merge conflict, the readings of two runs may be on two scales."""
+        """Rebuilds a lost file of calibrations, and brings the readings onto one scale.
+
+        After a merge conflict, the readings of two runs may be on two scales.
+        """
         if self.all_calibrations and not self._path("calibration").exists():
             self.recalibrate(self.all_calibrations)
 
@@ -137,7 +146,7 @@ class Store:
     def save_findings(
         self, changes: Iterable[Change], searched: Iterable[Span | Undecided]
     ) -> None:
-        """One file holds both, so no stretch counts as settled whose changes were lost."""
+        """Stores changes and stretches in one file, so that no span outlasts its changes."""
         with self._lock:
             findings = {_identity(item): item for item in [*self._findings(), *changes, *searched]}
             write_records(self._path("findings"), "findings", findings.values())
@@ -147,7 +156,7 @@ class Store:
             return read_records(self._path("followups"), FollowUp)
 
     def save_follow_ups(self, pairings: Iterable[FollowUp]) -> None:
-        """Of two that answer the same question, the later is kept."""
+        """Stores the pairings. Of two that answer the same question, the later is kept."""
         with self._lock:
             stored = self.follow_ups()
             kept = {
@@ -179,7 +188,7 @@ class Store:
 
     @cached_property
     def _listed_cases(self) -> dict[tuple[str, str], Case]:
-        """By name and version."""
+        """The cases of benchmarks.json, by name and version."""
         listed = (c for benchmark in read_catalog(self.folder.parent) for c in benchmark.cases)
         return {(case.name, case.benchmark.version): case for case in listed}
 
@@ -243,7 +252,7 @@ def _identity(finding: Change | Span | Undecided) -> object:
 
 
 def all_stores(results: Path) -> list[Store]:
-    """Every machine and epoch, oldest first. Damaged descriptions are rebuilt from the results."""
+    """Opens every machine's epochs, oldest first. It rebuilds damaged descriptions from results."""
     stores: list[Store] = []
     for folder in sorted(filter(Path.is_dir, results.glob("[!.]*"))):
         env_names = {path.stem.partition("-")[2] for path in folder.glob("*-virtualenv-*.json")}

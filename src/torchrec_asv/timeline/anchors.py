@@ -21,7 +21,7 @@ Pairing = tuple[str, Measurement]
 
 
 class Anchors:
-    """An anchor is named by its commit's id."""
+    """Chooses and remembers each case's anchor, which is named by its commit's id."""
 
     def __init__(self, workspace: Workspace, store: Store) -> None:
         self._workspace = workspace
@@ -30,7 +30,10 @@ class Anchors:
         self._targets: dict[str, Target | None] = {REFERENCE: workspace.reference}
 
     def likely(self, case: Case, commit: Commit) -> str:
-        """A new run goes on with its parent's anchor, or the series could zigzag between two."""
+        """Returns the anchor to try first.
+
+        A new run goes on with its parent's anchor, or the series could zigzag between two.
+        """
         if case.name not in self._last_used:
             stored = (self._store.readings(parent).get(case.name) for parent in commit.parents[:1])
             anchor = next((reading.anchor for reading in stored if reading), REFERENCE)
@@ -38,7 +41,7 @@ class Anchors:
         return self._last_used[case.name]
 
     def target(self, anchor: str) -> Target | None:
-        """None for a commit that the history has lost."""
+        """Returns the anchor's target, or None for a commit that the history has lost."""
         if anchor not in self._targets:
             history = self._workspace.history
             self._targets[anchor] = (
@@ -47,7 +50,7 @@ class Anchors:
         return self._targets[anchor]
 
     def better(self, case: Case, commit: Commit, pairings: Sequence[Pairing]) -> str | None:
-        """What to pair the commit with next. None, if the last pairing stands."""
+        """Returns the anchor to pair the commit with next, or None if the last pairing stands."""
         used, measured = pairings[-1]
         if measured.head.status != "ok":
             return None

@@ -42,7 +42,10 @@ def _due(
     rule = history.rule(recorder.workspace.threshold)
 
     def is_answered(effect: Effect, question: _Question) -> bool:
-        """This machine's answer may stand, and still not speak for the one that saw the change."""
+        """Tells whether a stored pairing decides it.
+
+        This machine's answer may stand, and still not speak for the one that saw the change.
+        """
         known = stored.get((*question, selected[question[0]].benchmark.version))
         judge = rule.for_case(effect.series.case).is_gone
         return bool(known and judge(effect.change, ratio_of(known), known.values) is not None)
@@ -77,7 +80,10 @@ def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, O
 
 
 def _pair(probe: MeasuringProbe, expected: Outcome, is_at_tip: bool) -> FollowUp | None:
-    """One round can show that a regression lasts. To reopen one takes as much as to blame."""
+    """Pairs the two commits of an estimate, and returns None if that gives no figures.
+
+    One round can show that a regression lasts. To reopen one takes as much as to blame.
+    """
     policy = Policy.BLAME if expected.is_gone else Policy.BISECT
     found = probe.compare(expected.since, expected.at, policy)
     ratio = found.ratio

@@ -12,8 +12,9 @@ from torchrec_asv.timeline.recorder import Recorder
 
 
 class Itinerary:
-    """`line` starts with a commit to compare with. Unless it `reads_first`, only where needed.
+    """Says at which commits of a `line` each case is measured.
 
+    The first commit is there to compare with. Without `reads_first`, it is read only where needed.
     The `selected` cases are measured at both ends, and where they tell the most about a commit.
     Those of the core tier, or all if `every_commit` is to have their values, are measured wherever
     their work changes. The `others` are measured only where they tell the most.
@@ -41,9 +42,11 @@ class Itinerary:
         workspace = recorder.workspace
         # Each release and each stack changes everything.
         self.carries = workspace.settings.carry and not workspace.is_built_in
-        for case in () if self.carries else selected:
-            self.stops[case.workload] = {commit.id for commit in line[1:]}
-        self._survey([*(selected if self.carries or others else ()), *others])
+        if not self.carries:
+            for case in selected:
+                self.stops[case.workload] = {commit.id for commit in line[1:]}
+        if self.carries or others:
+            self._survey([*selected, *others])
 
     @property
     def reached(self) -> list[Case]:
@@ -90,8 +93,9 @@ class Itinerary:
                 for name in {*found.telling, *dense.intersection(found.changed)}:
                     self.stops[name].add(commit.id)
                 # With no selection, `asv compare` is to show both sides of what an edit reaches.
-                for name in found.telling if self.others else ():
-                    self.stops[name].add(parent.id)
+                if self.others:
+                    for name in found.telling:
+                        self.stops[name].add(parent.id)
                 self._recorder.closest |= {(commit.id, name) for name in found.closest}
                 if found.changed:
                     say(f"{commit.label} changes the work of {plural(len(found.changed), 'case')}.")

@@ -6,7 +6,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 
 def in_lockstep(walks: Iterable[Iterator[int]], lanes: int) -> None:
-    """A walk yields the position that it needs next. The one that is furthest behind goes on."""
+    """Runs the walks to their ends, as many at a time as there are lanes.
+
+    A walk yields the position that it needs next. The one that is furthest behind goes on.
+    """
     waiting = [(0, number, walk) for number, walk in enumerate(walks)]
     running: dict[Future[int | None], tuple[int, Iterator[int]]] = {}
     threads = ThreadPoolExecutor(lanes)

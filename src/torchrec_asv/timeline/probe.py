@@ -14,7 +14,7 @@ from torchrec_asv.timeline.recorder import Recorder
 
 
 class MeasuringProbe:
-    """`stops` has the ids of the commits at which a walk is to take a reading."""
+    """Measures one case for a search. A walk takes a reading at each commit id in `stops`."""
 
     def __init__(self, recorder: Recorder, case: Case, stops: Collection[str] = ()) -> None:
         self._recorder = recorder

@@ -41,7 +41,7 @@ def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Fin
 def run_range(
     workspace: Workspace, spec: str, patterns: Sequence[str], preview: Callable[[], None]
 ) -> Findings:
-    """Unlike a sweep, it gives every commit all values, and reads the newest commits first."""
+    """Walks a range as a sweep does, but gives every commit all values, and the newest first."""
     commits = workspace.history.with_baseline(workspace.history.range(spec))
     announce(workspace, commits)
     with open_recorder(workspace) as recorder:

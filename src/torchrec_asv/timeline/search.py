@@ -23,23 +23,23 @@ class Probe(Protocol):
     def reading(self, commit: Commit) -> Reading: ...
 
     def obstacle(self, commit: Commit) -> Side | None:
-        """Why the case cannot run there, if it cannot. Stores no reading."""
+        """Says why the case cannot run there, if it cannot. It stores no reading."""
 
     def compare(self, base: Commit, head: Commit, policy: Policy) -> Comparison: ...
 
     def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None: ...
 
     def merged_lines(self, merge: Commit) -> list[list[Commit]]:
-        """For each branch, the commits that it brought in, after the one that it started from."""
+        """Lists for each branch the commit that it started from, and those that it brought in."""
 
     def is_brought_in(self, commit: str, merge: Commit) -> bool: ...
 
     def next_candidate(self, commits: Sequence[Commit], start: int, end: int) -> int:
-        """The first commit after `start` at which the case is to be read, or `end`."""
+        """Returns the first commit after `start` at which the case is to be read, or `end`."""
 
 
 class Search:
-    """Commits are addressed by position. Off the main line no readings are stored.
+    """Halves stretches of commits, given by position. Off the main line no readings are stored.
 
     `blamed` holds the commits that are known to have broken the case, and `failed_before` those at
     which an earlier run saw it fail.
@@ -64,7 +64,7 @@ class Search:
         self.undecided: set[tuple[int, int]] = set()
 
     def obstacle(self, index: int) -> Side | Reading | None:
-        """Why the case cannot run there, if it cannot."""
+        """Says why the case cannot run there, if it cannot."""
         if not self._is_main_line:
             return self.probe.obstacle(self.commits[index])
         reading = self.probe.reading(self.commits[index])
@@ -82,7 +82,7 @@ class Search:
         return self.narrow(low, high) if low < high and self.is_suspicious(low, high) else []
 
     def narrow(self, low: int, high: int) -> list[Change]:
-        """Both ends can run."""
+        """Finds the changes between two commits that can both run, by halving the stretch."""
         whole = self.compare(low, high, Policy.BLAME if high - low == 1 else Policy.BISECT)
         if not whole.has_changed:
             return []
@@ -109,7 +109,7 @@ class Search:
         return whole
 
     def blame_failure(self, first: int, last: int) -> list[Change]:
-        """The case ran before `first`, and from there to `last` it did not. Pairs the two sides."""
+        """Confirms by pairing that `first` broke the case, which does not run up to `last`."""
         found = []
         if first not in self._blamed:
             since, commit = self.commits[first - 1], self.commits[first]
@@ -176,16 +176,17 @@ class Search:
         return next((index for index in inside if not self.obstacle(index)), None)
 
     def _inside_merge(self, index: int, whole: Comparison) -> list[Change]:
-        """Nothing, where the merge itself made most of the change."""
+        """Finds the culprits that a merge brought in, unless it made most of the change itself."""
         merge = self.commits[index]
         if len(merge.parents) < 2:
             return []
         found: dict[str, Change] = {}
         for line in self.probe.merged_lines(merge):
             branch = Search(self.probe, line, is_main_line=False)
-            ends = branch.runnable_ends()
+            if not (ends := branch.runnable_ends()):
+                continue
             # A branch that merged the main line into itself holds its old changes too.
-            for change in branch.narrow(*ends) if ends else ():
+            for change in branch.narrow(*ends):
                 if self.probe.is_brought_in(change.commit, merge):
                     change.merge = merge.id
                     found[change.commit] = change

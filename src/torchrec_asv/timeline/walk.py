@@ -15,7 +15,7 @@ MOST_SUSPECTS = 4
 
 @dataclass(frozen=True)
 class Hop:
-    """Everything from `low` to `high` is settled."""
+    """One step of a walk, which settles everything from `low` to `high`."""
 
     low: int
     high: int
@@ -23,7 +23,7 @@ class Hop:
 
 
 def walk(search: Search, start: int, end: int) -> Iterator[Hop]:
-    """Only the last hop can end on a commit that cannot run."""
+    """Yields the hops from `start` to `end`. Only the last can end on a commit that cannot run."""
     here = start
     while here < end:
         if search.obstacle(here):
@@ -67,7 +67,7 @@ def _next_runnable(search: Search, broken: int, end: int) -> int:
 
 
 def _boundary(search: Search, low: int, high: int) -> int:
-    """The first commit that, like `high` and unlike `low`, can or cannot run."""
+    """Finds the first commit that, like `high` and unlike `low`, can or cannot run."""
     is_broken = bool(search.obstacle(high))
     middle = high - 1  # Usually it is the commit that was picked for its edits.
     while high - low > 1:
@@ -82,7 +82,10 @@ def _boundary(search: Search, low: int, high: int) -> int:
 def find_creep(
     search: Search, measured: Sequence[int], suspects: Sequence[int] = ()
 ) -> list[Change]:
-    """`measured` have a value, in a stretch with no change. `suspects` changed another case."""
+    """Finds a change that built up over a stretch in which no step was seen.
+
+    `measured` are its positions with a value, and `suspects` those that changed another case.
+    """
     low, high = measured[0], measured[-1]
     if len(measured) < 3 or not search.is_suspicious(low, high):
         return []
