@@ -18,12 +18,12 @@ from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.explanation_records import Explanation
 from torchrec_asv.core.records import Case
-from torchrec_asv.explain.profiles import Node, Profile
+from torchrec_asv.explain.explanation_text import why_changed
 from torchrec_asv.explain.profiling import profile_job
-from torchrec_asv.explain.wording import why_changed
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.repository import Repository
+from torchrec_asv.worker.instruments.reports import Node, Profile
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -11,7 +11,7 @@ from helpers import Clone, asv, cli, make_workspace
 from torchrec_asv.compare.jobs import read_side
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.records import CountSite
+from torchrec_asv.worker.instruments.reports import CountSite
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.settings import read_settings
 from torchrec_asv.workspace.workspace import find_workspace
@@ -109,7 +109,7 @@ def round_with(before, after):
     for side, lines in ((measured.base, before), (measured.head, after)):
         side.counts = {"host_reads": len(lines)}
         side.sites = [
-            CountSite(count="host_reads", amount=1, file="a.py", function="f", line=n, text=text)
+            CountSite(name="host_reads", amount=1, file="a.py", function="f", line=n, text=text)
             for n, text in lines
         ]
     return measured

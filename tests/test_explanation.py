@@ -10,10 +10,13 @@ from site_fixtures import BUILD, EXPLANATION, MARKUP
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.explanation_records import Explanation
 from torchrec_asv.core.interval import Interval
-from torchrec_asv.explain.allocations import explain_memory
 from torchrec_asv.explain.causes import Measured
+from torchrec_asv.explain.explanation_text import impact_notes, in_its_unit, why_changed
 from torchrec_asv.explain.impact import REFERENCE_JOBS, impact_on
-from torchrec_asv.explain.profiles import (
+from torchrec_asv.explain.memory_causes import explain_memory
+from torchrec_asv.explain.time_causes import explain_time
+from torchrec_asv.site.explain_page import explanation_page
+from torchrec_asv.worker.instruments.reports import (
     AllocationRow,
     Allocations,
     HookCosts,
@@ -21,9 +24,6 @@ from torchrec_asv.explain.profiles import (
     Operators,
     Profile,
 )
-from torchrec_asv.explain.slowdown import explain_time
-from torchrec_asv.explain.wording import impact_notes, in_its_unit, why_changed
-from torchrec_asv.site.explain_page import explanation_page
 
 FILE = "torchrec/a.py"
 STEP, SERVING = REFERENCE_JOBS
@@ -47,7 +47,9 @@ def profile(lines, collector=0):
 def explain(base, head, measured, collector=0):
     profiles = [[profile(base)] * 4, [profile(head, collector)] * 4]
     read = [lambda _, side=side: [text for _, text, _ in side] for side in (base, head)]
-    return explain_time(profiles, [Operators()] * 2, read, Measured(measured), lambda *_: False)
+    return explain_time(
+        profiles, [Operators([], {})] * 2, read, Measured(measured), lambda *_: False
+    )
 
 
 def causes(*arguments):
@@ -120,7 +122,9 @@ def test_a_wait_for_a_peer_adds_nothing_to_the_rank_of_waiting(work, own_wait, f
 
     profiles = [threaded(10, 0, 10), threaded(10 + work, own_wait, 110)]
     read = [lambda _, text=text: ["join()", text] for text in ("add(a)", "add(sorted(a))")]
-    found, _ = explain_time(profiles, [Operators()] * 2, read, Measured((10, 110)), lambda *_: True)
+    found, _ = explain_time(
+        profiles, [Operators([], {})] * 2, read, Measured((10, 110)), lambda *_: True
+    )
     assert {cause.name for cause in found.causes} == {"task", "waiting"}
     assert found.causes[0].name == first
 

@@ -16,7 +16,7 @@ from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.records import Case, Side
-from torchrec_asv.explain.sustained import breakdown_notes, leak_notes
+from torchrec_asv.explain.explanation_text import breakdown_notes, leak_notes
 from torchrec_asv.worker.instruments.allocators import Held
 from torchrec_asv.worker.instruments.growth import Watch
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import Clone, asv, cli, make_workspace
 
 from torchrec_asv.explain.breakdown import Calls, break_down, habits_of
-from torchrec_asv.explain.sustained import breakdown_notes
+from torchrec_asv.explain.explanation_text import breakdown_notes
 from torchrec_asv.results.store import all_stores
 
 HABITS = """

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, CountSite, Metric, Side
+from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Metric, Side
+from torchrec_asv.worker.instruments.reports import CountSite
 
 
 @dataclass(frozen=True)
 class CountLine:
-    """`line` is the head's, and None where only the base runs it. `values` is (base, head)."""
+    """A line's part in a count, as (base, head). `line` is None where only the base runs it."""
 
     file: str
     line: int | None
@@ -20,7 +21,7 @@ class CountLine:
 
 @dataclass(frozen=True)
 class CountChange:
-    """The lines that gained or lost the most in the direction of the change come first."""
+    """A count that differs. The lines that moved the most in its direction come first."""
 
     name: Metric
     values: tuple[int, int]
@@ -31,7 +32,7 @@ class CountChange:
 def count_changes(
     rounds: Sequence[tuple[Side, Side]], gated: Collection[Metric]
 ) -> list[CountChange]:
-    """Of a cluster's counts and the `gated` ones. A change that one round lacks is not believed."""
+    """Finds the counts of a cluster, and the `gated` ones, that moved one way in every round."""
     base, head = rounds[-1]
     changes = []
     for name in head.counts:
@@ -48,10 +49,10 @@ def count_changes(
 def _changed_lines(
     name: Metric, base: Iterable[CountSite], head: Iterable[CountSite]
 ) -> list[CountLine]:
-    before, after = (_by_text(s for s in sites if s.count == name) for sites in (base, head))
+    before, after = (_by_text(s for s in sites if s.name == name) for sites in (base, head))
     lines = []
     for key, site in (before | after).items():
-        values = (before[key].amount if key in before else 0), site.amount * (key in after)
+        values = (before[key].amount if key in before else 0), (site.amount if key in after else 0)
         if values[0] != values[1]:
             line = site.line if key in after else None
             lines.append(CountLine(site.file, line, site.function, site.text, values))
@@ -59,7 +60,7 @@ def _changed_lines(
 
 
 def _by_text(sites: Iterable[CountSite]) -> dict[tuple[str, str, str, int], CountSite]:
-    """An edit moves the lines below it, so a line is known by its function and its text."""
+    """Keys each line by its function and its text, since an edit moves the lines below it."""
     seen: Counter[tuple[str, str, str]] = Counter()
     found = {}
     for site in sorted(sites, key=lambda site: site.line):

@@ -20,7 +20,8 @@ def count_notes(item: Comparison) -> Iterator[str]:
     if item.uncounted:
         yield item.uncounted
     for change in item.count_changes:
-        yield count_in_brief(change) + ", which is gated" * change.regression
+        brief = count_in_brief(change)
+        yield f"{brief}, which is gated" if change.regression else brief
         for line in change.lines[:TOP_LINES]:
             gained = format_difference(line.values, COUNT_UNITS[change.name])
             where = f"{line.file}:{line.line}" if line.line else f"{line.file}, on the base"
@@ -29,14 +30,14 @@ def count_notes(item: Comparison) -> Iterator[str]:
 
 
 def counts_in_all(comparisons: Sequence[Comparison]) -> str:
-    """A sentence to follow the conclusion, or nothing."""
+    """Returns a sentence to follow the conclusion, or nothing if no count has moved."""
     moves = Counter(
         (change.name, "rose" if change.values[1] > change.values[0] else "fell", change.regression)
         for item in comparisons
         for change in item.count_changes
     )
     parts = [
-        f"{name} {verb} in {plural(cases, 'case')}{' (gated)' * is_gated}"
+        f"{name} {verb} in {plural(cases, 'case')}{' (gated)' if is_gated else ''}"
         for (name, verb, is_gated), cases in sorted(moves.items())
     ]
     if uncounted := sum(bool(item.uncounted) for item in comparisons):

@@ -2,22 +2,23 @@
 
 import msgspec
 
-from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case, CountSite, Metric
+from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case, Metric
 from torchrec_asv.core.timings import spending
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane, workload_on
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.worker.instruments.reports import CountSite
 
 
 def read_count(lane: Lane, case: Case, target: Target, metric: Metric) -> int:
-    """Of the call that is timed."""
+    """Returns one count of the call that is timed."""
     if metric in CLUSTER_COUNT_UNITS:
-        return sum(site.amount for site in count_sites(lane, case, target) if site.count == metric)
+        return sum(site.amount for site in count_sites(lane, case, target) if site.name == metric)
     return _profiled(lane, case, target)[0 if is_fresh(lane, case, target) else -1][metric]
 
 
 def all_counts(lane: Lane, case: Case, target: Target) -> dict[Metric, int]:
-    """Without instructions, which are slow. A count that has no series is there too."""
+    """Returns every count but the slow `instructions`, also those that have no series."""
     benchmark = case.benchmark
     profiled = list(_profiled(lane, case, target)[0]) if benchmark.counts else []
     metrics = [*profiled, *CLUSTER_COUNT_UNITS] if benchmark.counted else []
@@ -31,12 +32,12 @@ def count_sites(lane: Lane, case: Case, target: Target) -> list[CountSite]:
         fresh = is_fresh(lane, case, target)
         with lane.worker(target, case) as worker:
             found = worker.call(remote.cluster_counts.count, fresh=fresh)
-        primed.sites = msgspec.convert(found, list[CountSite])
+        primed.sites = remote.received(found, list[CountSite])
     return primed.sites or []
 
 
 def is_fresh(lane: Lane, case: Case, target: Target) -> bool:
-    """Whether every call needs its own `setup`, because a later one would do other work."""
+    """Says whether every call needs its own `setup`, because a later one would do other work."""
     if case.benchmark.is_own and workload_on(target, case) in lane.used_up:
         return True
     needs_own_setup = lane.primed(target, case).needs_own_setup

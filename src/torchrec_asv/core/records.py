@@ -6,47 +6,22 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from torchrec_asv.worker.instruments.count_table import COUNTS, CountName
+from torchrec_asv.worker.instruments.reports import CountSite
+
 Status = Literal["ok", "skipped", "failed", "needs_stack"]
-Metric = Literal[
-    "time",
-    "memory",
-    "track",
-    "python_calls",
-    "operator_calls",
-    "tensor_bytes",
-    "peak_tensor_bytes",
-    "instructions",
-    "host_reads",
-    "collective_calls",
-    "collective_bytes",
-    "graphs",
-    "graph_breaks",
-    "recompiles",
-    "leaked_bytes",
-]
+Metric = Literal["time", "memory", "track", CountName, "leaked_bytes"]
+COUNT_UNITS: dict[Metric, str] = {name: count.unit for name, count in COUNTS.items()}
 # What a GPU cluster would feel. These are counted by line, and in ranks too.
 CLUSTER_COUNT_UNITS: dict[Metric, str] = {
-    "host_reads": "reads",
-    "collective_calls": "calls",
-    "collective_bytes": "bytes",
-    "graphs": "graphs",
-    "graph_breaks": "breaks",
-    "recompiles": "recompiles",
-}
-COUNT_UNITS: dict[Metric, str] = {
-    "python_calls": "calls",
-    "operator_calls": "calls",
-    "tensor_bytes": "bytes",
-    "peak_tensor_bytes": "bytes",
-    "instructions": "instructions",
-    **CLUSTER_COUNT_UNITS,
+    name: count.unit for name, count in COUNTS.items() if count.hook
 }
 # The series that come with a timed benchmark.
 COMPANION_UNITS: dict[Metric, str] = {**COUNT_UNITS, "leaked_bytes": "bytes"}
 
 
 def case_name(benchmark: str, params: tuple[str, ...]) -> str:
-    """As asv writes it, and as `-b` matches it."""
+    """Names a case as asv writes it, and as `-b` matches it."""
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
@@ -91,7 +66,7 @@ class Benchmark(Struct, frozen=True, kw_only=True):
 
     @property
     def needs_every_core(self) -> bool:
-        """Ranks that are only weighed can share one."""
+        """Whether it must run alone. Ranks that are only weighed can share a core."""
         return self.all_cores and self.unit != "bytes"
 
     @property
@@ -101,8 +76,9 @@ class Benchmark(Struct, frozen=True, kw_only=True):
 
     @property
     def counted(self) -> list[Metric]:
-        wanted = COUNT_UNITS if self.only_counts is None and self.counts else self.only_counts
-        return [metric for metric in COUNT_UNITS if metric in (wanted or ())]
+        if self.only_counts is None:
+            return list(COUNT_UNITS) if self.counts else []
+        return [metric for metric in COUNT_UNITS if metric in self.only_counts]
 
     @property
     def companions(self) -> list[Metric]:
@@ -130,29 +106,18 @@ class Case(Struct, frozen=True):
 
     @property
     def decides(self) -> bool:
-        """Time and memory decide; counts explain."""
+        """Whether it gives a verdict. Time and memory do, while counts only explain."""
         return self.metric not in COMPANION_UNITS
 
     @property
     def can_regress(self) -> bool:
-        """A leak has no verdict beside its time's, but in a history it is a finding of its own."""
+        """Whether a history can have a finding in it. A leak can, though it gives no verdict."""
         return self.metric not in COUNT_UNITS
 
     @property
     def workload(self) -> str:
-        """A timed case and its counts share this."""
+        """The name that a timed case and its counts share."""
         return case_name(self.benchmark.method, self.params)
-
-
-class CountSite(Struct, frozen=True, kw_only=True):
-    """How much one line adds to a count."""
-
-    count: Metric
-    amount: int
-    file: str
-    function: str
-    line: int
-    text: str
 
 
 class Side(Struct, kw_only=True):

@@ -9,7 +9,7 @@ from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.plain_text import print_line
 from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
-from torchrec_asv.explain.wording import print_explained
+from torchrec_asv.explain.explanation_text import print_explained
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.site.explain_page import explanation_page
 from torchrec_asv.workspace.bench import open_bench

@@ -7,7 +7,7 @@ from torchrec_asv.core.plain_text import (
     print_json,
 )
 from torchrec_asv.diff.summary import Diff
-from torchrec_asv.explain.wording import explanations_of
+from torchrec_asv.explain.explanation_text import explanations_of
 from torchrec_asv.reach.reach_text import (
     reach_as_json,
 )

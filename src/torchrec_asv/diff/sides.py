@@ -13,7 +13,7 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
-from torchrec_asv.explain.wording import describe_comparison
+from torchrec_asv.explain.explanation_text import describe_comparison
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.checkout import Checkout
 from torchrec_asv.workspace.bench import Bench

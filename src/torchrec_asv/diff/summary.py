@@ -11,8 +11,7 @@ from torchrec_asv.core.console import plural
 from torchrec_asv.core.edit_records import Edit, Miss
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.diff.outcome_rule import Evidence, Stop
-from torchrec_asv.explain.sustained import leak_notes
-from torchrec_asv.explain.wording import verdict_in_words, why_changed
+from torchrec_asv.explain.explanation_text import leak_notes, verdict_in_words, why_changed
 from torchrec_asv.reach.reach_text import (
     advice,
     lines_left_out,

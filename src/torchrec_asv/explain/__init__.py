@@ -1,1 +1,4 @@
-"""Why a case changed: profiling both sides, finding the causes, and putting them in words."""
+"""Why a case changed: profiling both sides, finding the causes, and putting them in words.
+
+All the words are in explanation_text.py.
+"""

@@ -14,7 +14,7 @@ MOST_STRAY_FAULTS = 8
 
 
 class Calls(NamedTuple):
-    """Each field has an item for every call of a long run."""
+    """The calls of a long run. Each field has an item for every call."""
 
     cost: Sequence[float]
     wall: Sequence[float]
@@ -50,7 +50,7 @@ def habits_of(calls: Calls) -> Habits:
 
 
 def _recurring(seconds: np.ndarray, usual: float) -> np.ndarray:
-    """The slow calls of the size that takes the most time. Others are the host's doing."""
+    """Finds the slow calls of the size that takes the most time. Others are the host's doing."""
     slow = np.sort(seconds[seconds > SLOW_FACTOR * usual])
     size = slow[np.searchsorted(np.cumsum(slow), slow.sum() / 2)] if len(slow) else np.inf
     least = max(size / SLOW_FACTOR, SLOW_FACTOR * usual)
@@ -60,7 +60,10 @@ def _recurring(seconds: np.ndarray, usual: float) -> np.ndarray:
 def break_down(
     ratio: float, typical: float, habits: tuple[Habits, Habits], threshold: float
 ) -> Breakdown:
-    """A reason must amount to the threshold, and to a fair part of the whole change."""
+    """Finds why the mean moved apart from the typical call.
+
+    A reason must amount to the threshold, and to a fair part of the whole change.
+    """
     base, head = habits
     least = max(threshold, LEAST_PART_OF_CHANGE * abs(ratio - 1))
 

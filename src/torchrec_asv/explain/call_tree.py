@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torchrec_asv.core.explanation_records import Frame
-from torchrec_asv.explain.causes import short
+from torchrec_asv.explain.causes import BASE, HEAD, short
 from torchrec_asv.explain.line_costs import spots_of
 from torchrec_asv.explain.matching import Matching, Spot
-from torchrec_asv.explain.profiles import Function, HookCosts, Profile, own_seconds
+from torchrec_asv.explain.profile_times import own_seconds
+from torchrec_asv.worker.instruments.reports import Function, HookCosts, Profile
 
 SMALLEST_FRAME = 0.004
 DEEPEST_FRAME = 40
@@ -41,7 +42,7 @@ def merged_tree(
     scale: float,
     gains: Mapping[Spot, float],
 ) -> Frame:
-    """The profiles say where each line's time lies in the tree, and `gains` how it has changed."""
+    """Builds the tree. The profiles place each line's time, and `gains` say how it has changed."""
     root = _Branch("one call", calls=[1, 1])
     branches = [root]
     own: dict[Spot, dict[_Branch, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
@@ -63,19 +64,20 @@ def merged_tree(
     for spot, places in own.items():
         _spread(places, gains.get(spot, 0))
     for branch in reversed(branches):
-        for side in range(2 if branch.parent else 0):
-            branch.parent.seconds[side] += branch.seconds[side]  # type: ignore[union-attr]
+        if branch.parent:
+            for side in (BASE, HEAD):
+                branch.parent.seconds[side] += branch.seconds[side]
     return root.frame(SMALLEST_FRAME * max(root.seconds), DEEPEST_FRAME)
 
 
 def _spread(places: Mapping[_Branch, Sequence[float]], gain: float) -> None:
     """Adds one line's time to the branches that it ran in. Its gain goes where it grew."""
-    slower = int(gain > 0)
-    grown = {branch: max(0, pair[slower] - pair[not slower]) for branch, pair in places.items()}
+    slower, faster = (HEAD, BASE) if gain > 0 else (BASE, HEAD)
+    grown = {branch: max(0, pair[slower] - pair[faster]) for branch, pair in places.items()}
     weights = grown if any(grown.values()) else dict.fromkeys(places, 1.0)
     total = sum(weights.values())
     for branch, pair in places.items():
         # What only one side ran here, to no effect, has moved.
         common = min(pair) if gain else sum(pair) / 2
-        branch.seconds[not slower] += common
+        branch.seconds[faster] += common
         branch.seconds[slower] += common + abs(gain) * weights[branch] / total

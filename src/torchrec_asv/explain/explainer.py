@@ -10,12 +10,12 @@ from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.explain.breakdown import break_down
-from torchrec_asv.explain.causes import Measured
+from torchrec_asv.explain.causes import Measured, larger_side
 from torchrec_asv.explain.impact import impact_on
-from torchrec_asv.explain.profiles import Profile
 from torchrec_asv.explain.profiling import Targets, profile_job, read_habits, why_larger, why_slower
 from torchrec_asv.pool.engine import Engine
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.worker.instruments.reports import Profile
 
 # Waits for a job, and puts its answer into the comparison.
 _Finish = Callable[[], None]
@@ -23,7 +23,7 @@ _Finish = Callable[[], None]
 
 @dataclass
 class Explainer:
-    """`jobs` are the reference jobs, against which a change in time is weighed."""
+    """Puts explanations into comparisons. A change in time is weighed against the `jobs`."""
 
     engine: Engine
     targets: Targets
@@ -46,7 +46,7 @@ class Explainer:
             return None
         measured = Measured(item.values, item.has_changed)
         job = partial(why_slower, case=case, targets=self.targets, measured=measured)
-        answer, slower = self.engine.submit(job, case), self.targets[measured.gain > 0]
+        answer, slower = self.engine.submit(job, case), self.targets[larger_side(measured.gain)]
         # A user's script is a job of its own.
         jobs = [j for j in self.jobs if j.name != case.name and not case.benchmark.script]
         profiles = {j.name: self._profile(j, slower) for j in jobs if item.has_changed}
@@ -112,5 +112,5 @@ class Explainer:
 
 @lru_cache(maxsize=4)
 def _job_profiles(engine: Engine, target: Target) -> dict[str, Future[Profile | None]]:
-    """By case name. Shared, for all the cases that one commit changes."""
+    """Returns a target's profiles by case name, which all the changed cases share."""
     return {}

@@ -8,15 +8,8 @@ from msgspec.structs import replace
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.explanation_records import Impact
 from torchrec_asv.explain.matching import Matching, Position, Spot
-from torchrec_asv.explain.profiles import (
-    Function,
-    HookCosts,
-    Node,
-    Profile,
-    calibrated_hook,
-    inclusive,
-    own_seconds,
-)
+from torchrec_asv.explain.profile_times import calibrated_hook, inclusive, own_seconds
+from torchrec_asv.worker.instruments.reports import Function, HookCosts, Node, Profile
 
 # The jobs, by the names of their cases.
 REFERENCE_JOBS = {
@@ -40,7 +33,7 @@ def footprint_of(
     scale: float,
     gains: Mapping[Spot, float],
 ) -> Footprint:
-    """What lines of the faster side alone took is spread over the others."""
+    """Finds the changed lines of one side. Those that it lacks are spread over the others."""
     positions = {spot: (spot.base, spot.head)[side] for spot in gains}
     ours = {spot: p for spot, p in positions.items() if p and p[0].startswith("torchrec/")}
     elsewhere = sum(gains[spot] for spot, p in positions.items() if not p and spot.change != "none")
@@ -58,7 +51,7 @@ def footprint_of(
 
 
 def impact_on(case: str, job: Profile, footprint: Footprint) -> Impact:
-    """`job` is the profile of a reference job, on the footprint's side."""
+    """Estimates what a change costs a reference job, from its profile on the footprint's side."""
     hook = calibrated_hook([job])
     total = sum(own_seconds(job, hook))
 
@@ -77,7 +70,7 @@ def impact_on(case: str, job: Profile, footprint: Footprint) -> Impact:
 
 
 def note_paired_jobs(comparisons: Sequence[Comparison]) -> None:
-    """Where a job was itself paired, its own ratio takes the place of the estimates."""
+    """Replaces the estimates with a job's own ratio, where that job was itself paired."""
     costs = {
         item.case.name: item.ratio.value - 1
         for item in comparisons
@@ -99,7 +92,7 @@ def _position(node: Node) -> Position | None:
 def _seconds_below(
     profile: Profile, hook: HookCosts, key: Callable[[Node], Hashable], wanted: Collection[Hashable]
 ) -> dict[Hashable, float]:
-    """With all that they call. A node below another with the same key counts once."""
+    """Adds up the time in and below the nodes of each wanted key. Recursion counts once."""
     totals = inclusive(profile, own_seconds(profile, hook))
     found: dict[Hashable, float] = {}
     above: list[frozenset[Hashable]] = []

@@ -9,14 +9,8 @@ from typing import Literal
 import numpy as np
 
 from torchrec_asv.explain.matching import NOWHERE, Matching, Spot
-from torchrec_asv.explain.profiles import (
-    PYTHON_PART,
-    Function,
-    HookCosts,
-    Operators,
-    Profile,
-    without_hook,
-)
+from torchrec_asv.explain.profile_times import PYTHON_PART, is_alone, overheads, without_hook
+from torchrec_asv.worker.instruments.reports import Function, HookCosts, Operators, Profile
 
 # Between processes, the time of one line moves by this part of itself, and between calls by this.
 PROCESS_NOISE, CALL_NOISE = 0.2, 0.4
@@ -35,8 +29,9 @@ def _pair() -> np.ndarray:
 
 @dataclass
 class LineCost:
-    """`samples` has the seconds of each side, process and kind. All else is (base, head).
+    """What one line costs on both sides.
 
+    `samples` has the seconds of each side, process and kind. All else is (base, head).
     `busy` and `overhead` are by function, and `operators` has calls, seconds and bytes. `callers`
     counts its runs under the nearest line above it that differs between the sides.
     """
@@ -52,7 +47,7 @@ class LineCost:
 
     @property
     def runs(self) -> tuple[float, float]:
-        """A statement of several lines comes back to its first, so each way in counts apart."""
+        """How often it runs. Each way in counts apart, since a long statement comes back to it."""
         base, head = (max(side.values(), default=0) for side in self.entries)
         return base, head
 
@@ -70,7 +65,7 @@ class LineCost:
         return bool((self.busy[part] <= LIGHT * self.overhead[part]).all())
 
     def parts(self, python_part: float = PYTHON_PART) -> dict[Function, np.ndarray]:
-        """Each function's seconds. Light ones share one cost per event, and so have no noise."""
+        """Returns each function's seconds. Light ones share one cost per event, with no noise."""
         parts = {}
         for part, busy in self.busy.items():
             overhead = self.overhead[part]
@@ -87,7 +82,7 @@ class LineCost:
 
 
 class LineCosts:
-    """`profiles` has each side's processes, which ran in pairs."""
+    """The costs of all lines. `profiles` has each side's processes, which ran in pairs."""
 
     def __init__(
         self,
@@ -99,7 +94,7 @@ class LineCosts:
         self.matching = matching
         self.pairs = len(profiles[0])
         self._calls = min(sum(profile.calls for profile in side) for side in profiles)
-        self._is_alone = all(profile.is_alone for side in profiles for profile in side)
+        self._is_alone = all(is_alone(profile) for side in profiles for profile in side)
         shape = 2, self.pairs, len(KINDS)
         self.lines: dict[Spot, LineCost] = defaultdict(lambda: LineCost(np.zeros(shape)))
         # How often each function is called, and where it starts.
@@ -113,7 +108,7 @@ class LineCosts:
                 cost.operators[row.name][:, side] += row.calls, row.seconds, row.bytes
 
     def standing_out(self) -> Iterator[tuple[Spot, Kind, bool]]:
-        """What moved one way in every pair of processes, and whether its code or work differs."""
+        """Yields what moved one way in every pair, and whether its code or work differs."""
         noise = PROCESS_NOISE / self.pairs**0.5 + CALL_NOISE / self._calls**0.5
         for spot, cost in self.lines.items():
             is_other = spot.change != "none" or cost.does_other_work
@@ -132,7 +127,7 @@ class LineCosts:
         spots = spots_of(profile, side, self.matching)
         above = [NOWHERE] * len(spots)
         for index, (node, overhead) in enumerate(
-            zip(profile.nodes, profile.overheads(hook), strict=True)
+            zip(profile.nodes, overheads(profile, hook), strict=True)
         ):
             if node.kind != "root":
                 caller = spots[node.parent]
@@ -154,7 +149,7 @@ class LineCosts:
 
 
 def spots_of(profile: Profile, side: int, matching: Matching) -> list[Spot]:
-    """For each node, the innermost line that is running."""
+    """Returns the innermost line that is running in each node."""
     spots: list[Spot] = []
     for node in profile.nodes:
         if node.kind == "line":

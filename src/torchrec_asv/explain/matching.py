@@ -7,7 +7,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from torchrec_asv.core.explanation_records import Line
-from torchrec_asv.explain.profiles import Function
+from torchrec_asv.worker.instruments.reports import Function
 
 LEAST_LIKENESS = 0.6
 LONGEST_TEXT = 200
@@ -29,7 +29,7 @@ NOWHERE = Spot(None, None)
 
 
 class Matching:
-    """`run` has each side's lines that ran, with their functions."""
+    """Pairs the lines of both sides. `run` has each side's that ran, with their functions."""
 
     def __init__(self, read: Sequence[ReadLines], run: Sequence[dict[Position, Function]]) -> None:
         self._read = [cache(lambda file, r=r: [text.strip() for text in r(file)]) for r in read]
@@ -48,7 +48,7 @@ class Matching:
         return self._spots[side].get((file, line), lone)
 
     def function(self, side: int, function: Function) -> Function:
-        """By its name on the head."""
+        """Returns the name that a side's function has on the head."""
         return function if side else self._renamed.get(function, function)
 
     def function_at(self, spot: Spot) -> Function:
@@ -62,7 +62,7 @@ class Matching:
         return name if file == function[0] else f"{name} in {file}"
 
     def line(self, spot: Spot) -> Line:
-        """With no figures yet."""
+        """Makes the record of a line, with no figures yet."""
         base, head = (p and self._text(side, p)[:LONGEST_TEXT] for side, p in enumerate(spot[:2]))
         position = spot.head or spot.base
         assert position
@@ -104,7 +104,7 @@ class Matching:
     def _match_by_text(
         self, base: Iterable[Position], head: Iterable[Position], likeness: float
     ) -> None:
-        """Among the lines that ran and have no match yet: first the same text, then the closest."""
+        """Pairs the lines that ran and are still free: first by equal text, then the closest."""
         free: dict[str, list[Position]] = defaultdict(list)
         for position in head:
             if position in self._run[1] and position not in self._spots[1]:
@@ -120,7 +120,7 @@ class Matching:
                     del free[text]
 
     def _renames(self) -> dict[Function, Function]:
-        """A function that runs only on the base is the new one that has most of its lines."""
+        """Maps each function that only the base runs to the new one with most of its lines."""
         on_base, on_head = (Counter(side.values()) for side in self._run)
         shared = Counter(
             (old, new)

@@ -8,24 +8,22 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-import msgspec
-
 from torchrec_asv.compare.counting import all_counts, is_fresh
 from torchrec_asv.compare.timed_pairs import long_run_seconds
 from torchrec_asv.core.explanation_records import Explanation, Habits
 from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case
 from torchrec_asv.core.timings import spending
-from torchrec_asv.explain.allocations import explain_memory
 from torchrec_asv.explain.breakdown import Calls, habits_of
 from torchrec_asv.explain.causes import Measured
 from torchrec_asv.explain.impact import Footprint
 from torchrec_asv.explain.matching import ReadLines
-from torchrec_asv.explain.profiles import Allocations, Operators, Profile
-from torchrec_asv.explain.slowdown import edited_between, explain_time
+from torchrec_asv.explain.memory_causes import explain_memory
+from torchrec_asv.explain.time_causes import edited_between, explain_time
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
+from torchrec_asv.worker.instruments.reports import Allocations, Operators, Profile
 from torchrec_asv.worker.runtime.long_job import calls_to_follow
 
 # Each pair of processes runs for this long. No pair starts that would end after the limit.
@@ -45,18 +43,18 @@ T = TypeVar("T")
 def why_slower(
     lane: Lane, case: Case, targets: Targets, measured: Measured
 ) -> tuple[Explanation, Footprint] | None:
-    """Or faster. None for a case that breaks under the hook."""
+    """Explains a change in time, either way. Returns None if the case breaks under the hook."""
     try:
         fresh = any(is_fresh(lane, case, target) for target in targets)
         profiles = _profile_pairs(lane, case, targets, fresh)
     except CaseError:
         return None
-    operators = [Operators(), Operators()]
+    operators = [Operators([], {})] * 2
     # Compiled code may refuse to show its operators. Their time then stays with its lines.
     with suppress(CaseError):
         if not case.benchmark.is_raw:
             found = _on_both(lane, case, targets, remote.operators.by_line, fresh=fresh)
-            operators = msgspec.convert(found, list[Operators])
+            operators = remote.received(found, list[Operators])
     read, is_edited = _sources(
         lane, targets, (part for side in profiles for part in side), operators
     )
@@ -68,7 +66,7 @@ def why_slower(
 def why_larger(
     lane: Lane, case: Case, targets: Targets, measured: Measured, is_leak: bool
 ) -> Explanation | None:
-    """Or smaller: for a peak of memory, or for what each call leaves behind."""
+    """Explains a change, either way, in a peak of memory or in what each call leaves behind."""
     try:
         if is_leak:
             fresh = any(is_fresh(lane, case, target) for target in targets)
@@ -77,23 +75,23 @@ def why_larger(
             found = _on_both(lane, case, targets, remote.operators.at_peak)
     except CaseError:
         return None
-    sides = msgspec.convert(found, list[Allocations])
+    sides = remote.received(found, list[Allocations])
     read, is_edited = _sources(lane, targets, sides)
     return _with_counts(explain_memory(sides, read, measured, is_edited), lane, case, targets)
 
 
 @spending("explaining")
 def profile_job(lane: Lane, case: Case, target: Target, fresh: bool = False) -> Profile | None:
-    """None where that target cannot run it."""
+    """Profiles a case on one target. Returns None if that target cannot run it."""
     with suppress(CaseError), lane.bare_worker(target, case) as worker:
         worker.call(remote.subject.select, **lane.naming(target, case))
         worker.call(remote.profile.start, fresh=fresh)
-        return msgspec.convert(worker.call(remote.profile.run, seconds=RUN_SECONDS / 2), Profile)
+        return remote.received(worker.call(remote.profile.run, seconds=RUN_SECONDS / 2), Profile)
     return None
 
 
 def _profile_pairs(lane: Lane, case: Case, targets: Targets, fresh: bool) -> list[list[Profile]]:
-    """Each side's processes. Where they can, both run at once, so that the host hits them alike."""
+    """Profiles each side's processes. Where they can, both run at once, under the same load."""
     takes_turns = case.benchmark.needs_every_core or targets[0].stack.device == "cuda"
     pairs: list[list[Profile]] = []
     started = time.monotonic()
@@ -111,7 +109,7 @@ def _profile_pairs(lane: Lane, case: Case, targets: Targets, fresh: bool) -> lis
             else:
                 replies = [worker.begin(remote.profile.run, seconds=seconds) for worker in workers]
                 found = [reply() for reply in replies]
-        pairs.append(msgspec.convert(found, list[Profile]))
+        pairs.append(remote.received(found, list[Profile]))
         if (time.monotonic() - started) * (1 + 1 / len(pairs)) > LIMIT_SECONDS:
             break
     return [list(side) for side in zip(*pairs, strict=True)]
@@ -146,7 +144,7 @@ def _with_counts(explained: Explanation, lane: Lane, case: Case, targets: Target
 def _sources(
     lane: Lane, targets: Targets, *reports: Iterable[Profile | Operators | Allocations]
 ) -> tuple[Sequence[ReadLines], Callable[[str, str], bool]]:
-    """How to read each side's files, and whether a function was edited."""
+    """Returns a reader of each side's files, and a test of whether a function was edited."""
     paths = {file: path for group in reports for part in group for file, path in part.files.items()}
 
     def read(tree: Path, file: str) -> bytes | None:
@@ -164,7 +162,7 @@ def _sources(
 def read_habits(
     lane: Lane, case: Case, base: Target, head: Target, is_uneven: bool
 ) -> tuple[Habits, Habits] | None:
-    """From a long run of each side, in which every call is timed by itself.
+    """Reads each side's habits from a long run, in which every call is timed by itself.
 
     Where the mean `is_uneven`, the run is long enough for a rare call to come twice.
     """

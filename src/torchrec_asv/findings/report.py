@@ -12,7 +12,7 @@ from torchrec_asv.core.finding_records import Change, Findings, Gap, Undecided
 from torchrec_asv.core.numbers import format_certainty, format_size
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.core.plain_text import print_json, print_line
-from torchrec_asv.explain.wording import TOP_CAUSES, direction_of, why_changed
+from torchrec_asv.explain.explanation_text import TOP_CAUSES, direction_of, why_changed
 from torchrec_asv.findings.conclusion import Conclusion
 from torchrec_asv.reach.coverage_text import describe_coverage
 from torchrec_asv.sources.repository import Repository

@@ -15,7 +15,7 @@ from torchrec_asv.core.numbers import (
 from torchrec_asv.core.plain_text import code_span, markdown_table
 from torchrec_asv.core.records import Commit
 from torchrec_asv.diff.report import named_case
-from torchrec_asv.explain.wording import why_changed
+from torchrec_asv.explain.explanation_text import why_changed
 from torchrec_asv.findings.culprits import Culprit, Effect
 from torchrec_asv.hosting.journal import Reported
 from torchrec_asv.hosting.regressions import open_effects

@@ -4,7 +4,16 @@ Most of them import torch, which the controlling process never does. So a type c
 editor see the real modules here, while at run time `remote.timing.start` is only its own name.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def received(value: T, kind: type[T]) -> T:
+    """Rebuilds a worker's value as the `kind` that it sent: JSON turns records into lists."""
+    return msgspec.convert(value, kind)
 
 
 class _Module:

@@ -22,7 +22,7 @@ class Depth(IntEnum):
 
 
 class Contact(NamedTuple):
-    """`share` is the part of the case's time in the edited function."""
+    """How a case meets an edit. `share` is the part of its time in the edited function."""
 
     depth: Depth
     share: float = 0
@@ -103,14 +103,14 @@ class Approach:
         return Contact(Depth.IMPORT if is_felt_later else Depth.RUN, ran=effects.ran[edit])
 
     def _is_in_the_timed_import(self, edit: Edit) -> bool:
-        """A plain constant or a class takes an import no time."""
+        """Says whether the case times an import that runs the edit. A constant or class is free."""
         if edit.kind == "function":
             return edit.place in self._trace.timed and edit.place not in self._trace.by_place
         is_loaded = (edit.file, MODULE) in self._trace.timed
         return is_loaded and (edit.name == MODULE or _top_of(edit) in self._timed_names)
 
     def _by_naming(self, edit: Edit) -> Contact | None:
-        """Running code names it, but it was not seen in use during a timed call."""
+        """Finds an edit that running code names, but that no timed call was seen to use."""
         trace = self._trace
         if edit.kind == "function":
             is_named = edit.place in trace.places or edit.place in trace.names

@@ -13,7 +13,7 @@ SUBSYSTEMS_SHOWN, FUNCTIONS_SHOWN = 15, 25
 
 
 def describe_coverage(editing: Sequence[CommitReach]) -> str:
-    """`editing` has the swept commits that edit a library function."""
+    """Says how many of the swept commits that edit a library function no case has reached."""
     if not editing:
         return "No commit edited a library function."
     return (
@@ -24,7 +24,7 @@ def describe_coverage(editing: Sequence[CommitReach]) -> str:
 
 
 def functions_not_run(editing: Sequence[CommitReach]) -> dict[Place, list[str]]:
-    """Each function that no case runs, with the commits that edit it, the most edited first."""
+    """Maps each function that no case runs to the commits that edit it, most edited first."""
     commits = defaultdict(list)
     for item in editing:
         for place in item.not_run:
@@ -33,13 +33,13 @@ def functions_not_run(editing: Sequence[CommitReach]) -> dict[Place, list[str]]:
 
 
 def _subsystem(path: str) -> str:
-    """A folder of the package. `distributed` is most of it, so its files stand alone."""
+    """Names a file's folder. `distributed` is most of the package, so its files stand alone."""
     parts = PurePosixPath(path).with_suffix("").parts[1:]
     return "/".join(parts[:2] if parts[0] == "distributed" else parts[:1])
 
 
 def by_subsystem(functions: Mapping[Place, list[str]]) -> list[tuple[str, int, list[Place]]]:
-    """Each subsystem's name, how many commits edit its functions, and those; most commits first."""
+    """Lists each subsystem with its number of commits and its functions, most commits first."""
     grouped = defaultdict(list)
     for place in functions:
         grouped[_subsystem(place[0])].append(place)

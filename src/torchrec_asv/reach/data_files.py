@@ -22,7 +22,7 @@ _JOINT = "+"
 
 
 def with_data_in_version(bench: Bench, script: Benchmark, targets: Sequence[Target]) -> Benchmark:
-    """Runs the script on the first target that can. One that reads no file keeps its version."""
+    """Adds a digest of a script's data to its version, from the first target that runs it."""
     plain = replace(script, version=script.version.partition(_JOINT)[0])
     # A count is taken of the calls that are timed.
     case, paths = Case(replace(plain, name=plain.method), ()), set[Path]()
@@ -38,14 +38,14 @@ def with_data_in_version(bench: Bench, script: Benchmark, targets: Sequence[Targ
 
 
 def _with_its_shards(path: Path) -> list[Path]:
-    """A few calls read only the first of `part-0.csv`, `part-1.csv` and so on."""
+    """Finds `part-1.csv` and the rest beside `part-0.csv`, since a few calls read only one."""
     alike = re.compile(re.sub(r"\d+", r"\\d+", re.escape(path.name)))
     names = filter(alike.fullmatch, os.listdir(path.parent))
     return [shard for name in names if (shard := path.parent / name).is_file()]
 
 
 def _contents(paths: Sequence[Path]) -> str:
-    """The same in every checkout. Large files are read again only once they were touched."""
+    """Hashes the files, alike in every checkout. They are read again only once touched."""
     known = cache_dir("traces") / digest([(str(path), stamp_of(str(path))) for path in paths])
     if not known.exists():
         with progress("Reading the script's data"):

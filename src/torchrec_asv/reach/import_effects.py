@@ -27,7 +27,7 @@ _ONLY_BUILD = {
 
 @dataclass
 class ImportEffects:
-    """A value is named as a function is: by its file, and `NAME` or `Class.name`."""
+    """What the edits do on import. A value is named by its file, and `NAME` or `Class.name`."""
 
     # The edits that run on import.
     ran: dict[Edit, Ran] = field(default_factory=dict)
@@ -66,7 +66,10 @@ def places_of(edit: Edit) -> set[Place]:
 
 
 def statements_run(edit: Edit, trace: Trace, side: int) -> Ran | None:
-    """None, where the trace did not run the edit. One without statements needs only be entered."""
+    """Gives the statements of an edit that the trace ran, or None if it did not run the edit.
+
+    An edit without statements needs only be entered.
+    """
     watched = [trace.by_place[place] for place in places_of(edit) if place in trace.by_place]
     if not (watched and edit.work):
         return frozenset() if watched else None
@@ -77,7 +80,7 @@ def statements_run(edit: Edit, trace: Trace, side: int) -> Ran | None:
 def import_effects(
     base: Traces, head: Traces, loaded: Collection[str], edits: Sequence[Edit]
 ) -> ImportEffects:
-    """`loaded` has the files that any case imports on the base."""
+    """Compares both sides' imports. `loaded` has the files that any case imports on the base."""
     if not (edits := [edit for edit in edits if is_library(edit.file, loaded)]):
         return ImportEffects()
     known = base.on_import(loaded)
@@ -113,13 +116,16 @@ def import_effects(
 
 
 def is_inside_a_function(edit: Edit) -> bool:
-    """Its signature, its decorators and whether it exists are all settled on import."""
+    """Says whether only a body is edited. An import settles all else about a function."""
     is_below_the_head = all(statement.span[0] > edit.line for statement in edit.statements[1])
     return edit.kind == "function" and edit.is_on_both_sides and is_below_the_head
 
 
 def _changed(traces: Sequence[Trace], trees: Sequence[Tree], edits: Sequence[Edit]) -> set[Place]:
-    """Leaves out edited functions, and names that an import statement merely brings or drops."""
+    """Finds the values that differ after two imports.
+
+    It leaves out edited functions, and names that an import statement merely brings or drops.
+    """
     before, after = (trace.state for trace in traces)
     differing = {
         (file, name)
@@ -129,7 +135,7 @@ def _changed(traces: Sequence[Trace], trees: Sequence[Tree], edits: Sequence[Edi
 
     def is_only_imported(file: str, name: str) -> bool:
         is_old, is_new = name in before[file], name in after[file]
-        source = trees[int(is_new)].read(file)
+        source = (trees[1] if is_new else trees[0]).read(file)
         return is_old != is_new and name in outline(source or b"").imports
 
     differing -= {edit.place for edit in edits if edit.kind == "function"}
@@ -137,13 +143,13 @@ def _changed(traces: Sequence[Trace], trees: Sequence[Tree], edits: Sequence[Edi
 
 
 def _as_read(place: Place) -> Place:
-    """Python uses a special member wherever its class is used."""
+    """Replaces a special member with its class, since Python uses it wherever that is used."""
     owner, _, member = place[1].rpartition(".")
     return (place[0], owner) if owner and member.startswith("__") else place
 
 
 def _made_by_name(effects: ImportEffects, trees: tuple[Tree, Tree]) -> dict[Edit, set[Place]]:
-    """A value comes from the edits that its definition names, but not from a fellow attribute."""
+    """Credits each value to the edits that its definition names, but no fellow attribute."""
     by_name = defaultdict(list)
     for edit in effects.ran:
         by_name[edit.file, edit.name.partition(".")[0]].append(edit)

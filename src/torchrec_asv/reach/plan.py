@@ -90,7 +90,7 @@ class Plan:
 
 
 def _without_measured_support(reach: list[EditReach]) -> list[EditReach]:
-    """What only serves other edits must not pass for having judged them."""
+    """Drops measured edits that only serve others, so they cannot pass for judging those."""
     asked = {name for item in reach for name in item.edit.conditions_call}
 
     def is_support(edit: Edit) -> bool:

@@ -26,7 +26,7 @@ def plan_reach(base: Traces, head: Traces, cases: Sequence[Case], edits: Sequenc
 
 
 class _Planner:
-    """The head is traced only where the base's trace may not hold for it."""
+    """Makes a plan. It traces the head only where the base's trace may not hold for it."""
 
     def __init__(
         self, base: Traces, head: Traces, cases: Sequence[Case], edits: Sequence[Edit]
@@ -89,7 +89,7 @@ class _Planner:
         plan.flaky = {case.name for case in surely if after[case.name].status == "ok"}
 
     def _watch_removed_lines(self, retraced: Sequence[Case]) -> None:
-        """Of the cases that take one path through the edits on the head, a few go for all."""
+        """Watches the edits on the base, in a few of the cases that take each path on the head."""
         alike: dict[object, list[Case]] = defaultdict(list)
         for case in retraced:
             before, after = self._before[case.name], self._after[case.name]
@@ -106,7 +106,7 @@ class _Planner:
         self._before |= self._sides[0].of([c for cases in due for c in cases], self._questions[0])
 
     def _note_change(self, plan: Plan, case: Case, is_affected: bool) -> None:
-        """A case whose work is the same stays out of the plan."""
+        """Puts a case into the plan, unless its work is the same."""
         name, benchmark = case.name, case.benchmark
         before, after, met = self._before[name], self._after[name], self._contacts(name)
         found = differences(before, after, self._functions)
@@ -137,7 +137,7 @@ class _Planner:
             plan.untold.append(name)
 
     def _look_longer(self, plan: Plan) -> None:
-        """What a few calls did not run, every 100th may."""
+        """Traces more calls where edited lines have not run, since every 100th may run them."""
         due = [case for case in closest(plan, self._cases) if not case.benchmark.runs_once]
         for side, traces in ((1, self._after), (0, self._before)):
             asked = [case for case in due if _left_some_out(plan, case, side)]
@@ -162,14 +162,14 @@ class _Planner:
         return Approach(trace, side, self._sides[side].tree, self._effects)
 
     def _is_hidden(self, case: Case) -> bool:
-        """What a `setup_cache` builds comes from a process that is not traced."""
+        """Says whether an edit may act in a `setup_cache`, whose process is not traced."""
         loaded = self._before[case.name].loaded
         return bool(case.benchmark.setup_cache) and any(
             is_library_edit(e, loaded) for e in self._edits
         )
 
     def _may_differ(self, trace: Trace) -> bool:
-        """Whether the head may fail, read another value, or run what the base does not lead to."""
+        """Says whether the head may fail, read another value, or run code unseen on the base."""
         effects, ran = self._effects, {name.rpartition(".")[2] for _, name in trace.places}
 
         def may_take_over(edit: Edit) -> bool:
@@ -199,7 +199,7 @@ class _Planner:
         return name.partition(".")[0] in outline(self._sides[0].tree.read(file) or b"").classes
 
     def _is_affected(self, trace: Trace, other: Traces) -> bool:
-        """Whether the code that it ran differs on the other side."""
+        """Says whether the code that a trace ran differs on the other side."""
         if not trace.places.isdisjoint(self._functions):
             return True
         # Comparing fingerprints is slow, and they see no other function than those that are named.
@@ -228,12 +228,12 @@ def _steps(trace: Trace, place: Place) -> tuple[int, int]:
 
 
 def _left_some_out(plan: Plan, case: Case, side: int) -> bool:
-    """Whether the case enters an edited function, of which no case has run all on that side."""
+    """Says whether the case enters an edited function that no case runs whole on that side."""
     entered = (edit for edit, contact in plan.contacts[case.name].items() if contact.share)
     return any(at == side for edit in entered for at, _ in plan.not_run(edit, plan.contacts))
 
 
 def _worth_naming(edits: Sequence[Edit], met: Collection[Edit]) -> list[Edit]:
-    """Imports usually change for the sake of another edit in their file, which speaks for them."""
+    """Leaves out edited imports where another edit in their file speaks for them."""
     explained = {edit.file for edit in edits if edit.kind != "imports"}
     return [e for e in edits if e.kind != "imports" or e in met or e.file not in explained]

@@ -54,7 +54,7 @@ def advice(miss: Miss) -> str:
 
 
 def lines_left_out(item: EditReach) -> str:
-    """Empty for an edit that was measured whole."""
+    """Names the lines of an edit that did not run, or nothing if it was measured whole."""
     removed, added = item.lines_not_run
     parts = ((added, ""), (removed, " of the base"))
     named = (
@@ -72,7 +72,8 @@ def noun_for(reach: Sequence[EditReach]) -> str:
 
 def in_brief(edits: Sequence[Edit]) -> str:
     more = len(edits) - NAMES_IN_A_ROW
-    return ", ".join(map(name_of, edits[:NAMES_IN_A_ROW])) + f" and {more} more" * (more > 0)
+    names = ", ".join(map(name_of, edits[:NAMES_IN_A_ROW]))
+    return f"{names} and {more} more" if more > 0 else names
 
 
 def reach_as_json(reach: Sequence[EditReach]) -> dict[str, list[dict[str, Any]]]:

@@ -61,7 +61,7 @@ surroundings_of = lru_cache(maxsize=1)(Surroundings)
 
 
 def without_values(trace: Trace) -> Trace:
-    """Where a path holds the value of a variable that was read, puts its name there."""
+    """Replaces the value of each variable that was read with its name, in the trace's paths."""
 
     def masked(path: str) -> str:
         for name in filter(os.environ.get, trace.variables):

@@ -13,10 +13,7 @@ from torchrec_asv.worker.instruments.tracer import Place
 
 
 class Tree:
-    """A source's files.
-
-    `key` is the same for a commit and for a folder that hold the same code.
-    """
+    """A source's files. `key` is the same for a commit and a folder that hold the same code."""
 
     def __init__(self, source: Source) -> None:
         archive = source.open()

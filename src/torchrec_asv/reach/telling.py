@@ -85,7 +85,7 @@ class _Picker:
         self._cover(topics.values())
 
     def cover_other_work(self) -> None:
-        """An edit's cost can land elsewhere: through what it returns, builds or leaves behind."""
+        """Covers costs that land elsewhere, through what an edit returns, builds or leaves."""
         topics: dict[Hashable, _Weights] = defaultdict(dict)
         for name in self._timed:
             for topic, weight in self._plan.differences.get(name, {}).items():
@@ -100,7 +100,7 @@ class _Picker:
             self.add([self._heaviest(others)])
 
     def add_second_opinions(self) -> None:
-        """A cost may show only at some sizes, or only where the code is scripted."""
+        """Adds an unlike case for each edit: a cost may show only at some sizes, or if scripted."""
         for edit, ways in self._meeting.items():
             weights = ways[max(depth for depth in ways if ways[depth])]
             first = self._heaviest({n: w for n, w in weights.items() if n in self._picked})
@@ -115,7 +115,7 @@ class _Picker:
                 self.add([self._heaviest(choices)])
 
     def cover_memory(self) -> None:
-        """Other operators may hold memory that no tensor shows, so the largest case is weighed."""
+        """Adds each peak that moved, and the largest case: operators may hold memory unseen."""
         largest: _Weights = {}
         for name in (name for name in self._cases if name not in self._timed):
             if PEAK in (found := self._plan.differences.get(name, {})):

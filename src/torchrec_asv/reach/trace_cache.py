@@ -68,7 +68,7 @@ def _trace_in(path: Path) -> Trace | None:
 
 
 def _store(trace: Trace) -> str:
-    """Returns the name of its file. One that is used again counts as new."""
+    """Stores a trace, and returns the name of its file. One that is used again counts as new."""
     try:
         os.utime(path := cache_dir("traces") / trace.digest)
     except FileNotFoundError:

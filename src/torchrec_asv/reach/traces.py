@@ -93,7 +93,7 @@ class Traces:
         self._keep({digest(sorted(files)): replace(trace.on_other_lines(), state={})})
 
     def start_import(self, files: Collection[str], watched: frozenset[Place]) -> Future[Trace]:
-        """The state that it finds is never stored, since a module may hold a secret."""
+        """Starts tracing an import. Its state is never stored, since a module may hold a secret."""
         modules = sorted(file for file in files if file.endswith(".py"))
         return self._start(partial(_trace_import, files=modules), Questions(watched))
 
@@ -134,7 +134,7 @@ class Traces:
         return self._bench.engine.submit(job)
 
     def _collect(self, jobs: Mapping[str, Future[Trace]]) -> dict[str, Trace]:
-        """What is finished is kept also where the command is stopped."""
+        """Waits for the traces. Those that are finished are kept even if the command is stopped."""
         taken = {}
         doing = f"Tracing {plural(len(jobs), 'case')} on {self._target.label}"
         try:
@@ -168,7 +168,7 @@ def trace_setting(bench: Bench, target: Target) -> str:
 
 
 def trace_key(bench: Bench, case: Case) -> str:
-    """A user's benchmark that sets its own version keeps it through an edit."""
+    """Names a case's trace. A user's has the suite's key too: an edit may keep its version."""
     # A script's time and memory come from the same run.
     name = short_name(case.benchmark) if case.benchmark.script else case.name
     suite = bench.suite_key if case.benchmark.is_own else ""
@@ -240,7 +240,7 @@ def _trace(
 def _trace_import(lane: Lane, files: list[str], target: Target, questions: Questions) -> Trace:
     with lane.bare_worker(target, is_cold=True) as worker:
         worker.timeout *= TRACE_SLOWDOWN
-        (found,) = worker.call(
+        found = worker.call(
             remote.tracing.trace_import, files=files, watched=sorted(questions.watched)
         )
     return msgspec.convert(found, Trace)

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 
 from torchrec_asv.compare.comparison import Comparison
-from torchrec_asv.explain.sustained import breakdown_notes
-from torchrec_asv.explain.wording import describe_verdict, explanations_of, impact_notes
+from torchrec_asv.explain.explanation_text import (
+    breakdown_notes,
+    describe_verdict,
+    explanations_of,
+    impact_notes,
+)
 from torchrec_asv.site.templating import STATIC, render
 
 

@@ -13,8 +13,13 @@ from torchrec_asv.core.console import plural
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.numbers import format_certainty, format_interval, format_ratio
 from torchrec_asv.core.records import COUNT_UNITS
-from torchrec_asv.explain.sustained import breakdown_notes
-from torchrec_asv.explain.wording import NO_CAUSE, describe_tensors, impact_notes, in_its_unit
+from torchrec_asv.explain.explanation_text import (
+    NO_CAUSE,
+    breakdown_notes,
+    describe_tensors,
+    impact_notes,
+    in_its_unit,
+)
 from torchrec_asv.site import public_text
 from torchrec_asv.site.flame import flame_boxes
 from torchrec_asv.site.model import (

@@ -1,1 +1,4 @@
-"""What watches a case's calls: the clock, counts, memory, leaks, traces and line times."""
+"""What watches a case's calls: the clock, counts, memory, leaks, traces and line times.
+
+count_table.py lists the exact counts. instrument.py has the shape that all hooks share.
+"""

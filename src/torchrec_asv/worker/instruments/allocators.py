@@ -34,7 +34,7 @@ class Held:
 
 
 def _choose_counter() -> Callable[[], int]:
-    """An allocator that keeps no count, or that torch has built in, leaves only the kernel's."""
+    """Picks malloc's count, or the kernel's if the allocator keeps none or is built into torch."""
     in_malloc = linux.jemalloc_bytes if linux.HAS_JEMALLOC else linux.allocated_bytes
     torch = sys.modules.get("torch")
     before = in_malloc()
@@ -53,7 +53,7 @@ def _on_gpu() -> int:
 
 
 def _small_objects() -> int:
-    """Python's own allocator gives its bytes only in a report on the standard error stream."""
+    """Reads the bytes of Python's own allocator, which it gives only in a report on stderr."""
     stderr, report = os.dup(2), os.memfd_create("allocator")
     os.dup2(report, 2)
     sys._debugmallocstats()

@@ -39,7 +39,7 @@ def run_as_python(tree: str) -> None:
 
 
 class _Compiled(torch.nn.Module):
-    """As torch's own wrapper does, it shares the original's state."""
+    """Stands for a compiled module. It shares the original's state, as torch's wrapper does."""
 
     def __init__(self, original: torch.nn.Module) -> None:
         super().__init__()
@@ -93,7 +93,10 @@ def _pretending(mode: str, code: Any) -> Any:
 
 
 def _answer(question: Callable[[], bool], mode: str, tree: str) -> None:
-    """Through its code, since modules have imported the function under names of their own."""
+    """Makes one of torch's questions say yes to the tree's code while the mode is pretended.
+
+    It replaces the function's code, since modules have imported it under names of their own.
+    """
 
     def answer() -> bool:
         return _inside[mode] > 0 and sys._getframe(2).f_code.co_filename.startswith(tree)

@@ -4,46 +4,41 @@ import os
 import socket
 import struct
 import threading
-import uuid
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
 
 from torchrec_asv.worker.instruments.allocators import Held
-from torchrec_asv.worker.runtime.shared_log import run_in_new_interpreters
+from torchrec_asv.worker.instruments.instrument import Instrument
 
 _BYTES = struct.Struct("q")
 # A process that is stopped, or that computes without ever letting a thread run, is left out.
 ANSWER_SECONDS = 10
 
-_IN_A_NEW_INTERPRETER = """\
-from torchrec_asv.worker.instruments import census
 
-census.answer({address!a})
-census.answer_in_forks({address!a})
-"""
+class Census(Instrument[int]):
+    """Gives each new process a thread, which says at `address` by how much it has grown."""
 
-
-class Census:
-    """Each process that starts from now on gets a thread, which answers for it."""
-
-    def __init__(self, folder: Path) -> None:
-        address = f"\0torchrec-asv-census-{uuid.uuid4()}"
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(address)
-        self._listener.listen()
-        self._listener.setblocking(False)
+    def __init__(self, folder: str, address: str) -> None:
+        super().__init__(folder)
+        self._address = address
         self._others: list[socket.socket] = []
         self._own = Held()
-        answer_in_forks(address)
-        run_in_new_interpreters(folder, _IN_A_NEW_INTERPRETER.format(address=address))
+        os.register_at_fork(after_in_child=self._answer)
+
+    def enter(self) -> None:
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(self._address)
+        self._listener.listen()
+        self._listener.setblocking(False)
+
+    def enter_new_interpreter(self) -> None:
+        self._answer()
 
     @property
     def has_others(self) -> bool:
         return bool(self._others)
 
-    def grown(self) -> int:
-        """Each process counts from when it was first asked, and only while it lives."""
+    def report(self) -> int:
+        """Returns the bytes that each living process has gained since it was first asked."""
         with suppress(BlockingIOError):
             while True:
                 self._others.append(self._listener.accept()[0])
@@ -59,17 +54,12 @@ class Census:
             other.close()
             return 0
 
+    def _answer(self) -> None:
+        def serve() -> None:
+            held = Held()
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as asker:
+                asker.connect(self._address)
+                while asker.recv(1):
+                    asker.sendall(_BYTES.pack(held.grown()))
 
-def answer_in_forks(address: str) -> None:
-    os.register_at_fork(after_in_child=partial(answer, address))
-
-
-def answer(address: str) -> None:
-    def serve() -> None:
-        held = Held()
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as asker:
-            asker.connect(address)
-            while asker.recv(1):
-                asker.sendall(_BYTES.pack(held.grown()))
-
-    threading.Thread(target=serve, daemon=True).start()
+        threading.Thread(target=serve, daemon=True).start()

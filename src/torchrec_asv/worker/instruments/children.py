@@ -59,7 +59,7 @@ def _descendants(pid: int) -> Iterator[int]:
 
 
 def _private_peak(pid: int) -> int:
-    """Without the code that it has mapped."""
+    """Returns a process's peak, without the code that it has mapped."""
     status = linux.status(pid)
     return status["VmHWM"] - status["RssFile"]
 

@@ -29,7 +29,7 @@ MOST_READINGS = 2**13
 
 
 class Growth(NamedTuple):
-    """`windows` has the calls in each window that it took to find the rate."""
+    """A rate of growth. `windows` has the calls in each window that it took to find it."""
 
     bytes_per_call: float
     windows: list[int]
@@ -51,7 +51,7 @@ class _Window(NamedTuple):
 
 
 class _Readings:
-    """Its room is taken beforehand, or the notes of a slow call's readings would be its leak."""
+    """Holds the readings in room taken beforehand, or they would pass for a slow call's leak."""
 
     def __init__(self) -> None:
         self.calls, self.levels, self._ends = (array("q", [0]) * MOST_READINGS for _ in range(3))
@@ -86,7 +86,7 @@ class Watch:
         self._quickest = math.inf
 
     def find_leak(self, sees_rare_calls: bool) -> Growth:
-        """It ends at the first window in which nothing moves, which is usual."""
+        """Returns the rate of a leak, or 0. It usually ends at once, with a flat first window."""
         started = self._clock()
 
         def progress(calls: int, spent: float) -> float:
@@ -110,7 +110,7 @@ class Watch:
         return self._growth(self._rates()[-1])
 
     def _settled_rate(self, seconds: float) -> float | None:
-        """None, while it takes another window to tell."""
+        """Returns the rate, or None while it takes another window to tell."""
         windows = self._readings.windows()
         if windows[-1].is_flat:
             return 0
@@ -131,7 +131,7 @@ class Watch:
         return rates[-1] if rates[-1] > median(rates) / 2 else 0
 
     def _add_window(self, progress: Callable[[int, float], float]) -> None:
-        """`progress` says from the calls and their seconds which part of the window is done."""
+        """Makes a window of calls. `progress` says from calls and seconds which part is done."""
         readings = self._readings
         if readings.last < 0:
             readings.add(0, self._read())
@@ -155,7 +155,7 @@ class Watch:
         return seconds
 
     def _rates(self) -> list[float]:
-        """From the middle of each window to that of the next, which evens out what is uneven."""
+        """Returns the rates between the middles of windows, which evens out uneven growth."""
         middles = [(fmean(w.calls[1:]), fmean(w.levels[1:])) for w in self._readings.windows()]
         return [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(middles)]
 

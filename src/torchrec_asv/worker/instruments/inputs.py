@@ -27,7 +27,7 @@ read_on_import: set[tuple[str, bool]] = set()
 
 @contextmanager
 def watching_variables(note: NoteVariable = read_on_import.add) -> Iterator[None]:
-    """Leaves nothing behind, so that timed calls run no hook."""
+    """Notes each variable that the block reads. It leaves no hook behind for timed calls."""
     environment = type(os.environ)
     plain = environment.__getitem__
 
@@ -62,7 +62,7 @@ def _from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def read_by_the_stack(names: list[str]) -> list[str]:
-    """Picks those that an import read, or that native code knows: its reads cannot be watched."""
+    """Picks the variables that an import read, or that native code names and may read unseen."""
     found = {name for name in names if (name, True) in read_on_import}
     for path in set(_STACK_LIBRARY.findall(Path("/proc/self/maps").read_text())):
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
@@ -88,13 +88,13 @@ def watch_files(note: Callable[[str, bool], None]) -> None:
 
 
 def is_installed(path: str) -> bool:
-    """Whether a file belongs to the system or to the stack."""
+    """Says whether a file belongs to the system or to the stack."""
     folders = (*_SYSTEM_FOLDERS, os.path.dirname(os.__file__), f"{sys.prefix}/lib")
     return roots.rank_of(path) is None and (path.startswith(folders) or "/site-packages/" in path)
 
 
 def _is_ours(frame: FrameType | None) -> bool:
-    """Whether the worker itself opens the file, through the standard library."""
+    """Says whether the worker itself opens the file, through the standard library."""
     standard = "<frozen", os.path.dirname(os.__file__)
     files = (caller.f_code.co_filename for caller in _from(frame))
     opener = next((f for f in files if "/site-packages/" in f or not f.startswith(standard)), "")

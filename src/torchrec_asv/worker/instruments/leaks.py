@@ -1,14 +1,14 @@
 """Memory that stays allocated after each call, and keeps growing."""
 
 import os
+import uuid
 from collections.abc import Callable
-from pathlib import Path
 
 from torchrec_asv.worker.cases.loop import Loop
 from torchrec_asv.worker.cases.subject import current
 from torchrec_asv.worker.instruments.census import Census
 from torchrec_asv.worker.instruments.growth import Growth, Watch
-from torchrec_asv.worker.runtime import roots
+from torchrec_asv.worker.instruments.instrument import watching
 from torchrec_asv.worker.runtime.channel import keep_alive
 
 # On a busy machine, two ranks that keep nothing have read up to 114 bytes per call.
@@ -16,22 +16,21 @@ LEAST_WITH_RANKS = 256
 
 
 def find(fresh: bool, sees_rare_calls: bool) -> Growth:
-    return _watching(fresh, lambda watch: watch.find_leak(sees_rare_calls))
+    return _growth(fresh, lambda watch: watch.find_leak(sees_rare_calls))
 
 
 def repeat(fresh: bool, windows: list[int]) -> Growth:
-    return _watching(fresh, lambda watch: watch.repeat(windows))
+    return _growth(fresh, lambda watch: watch.repeat(windows))
 
 
-def _watching(fresh: bool, follow: Callable[[Watch], Growth]) -> Growth:
+def _growth(fresh: bool, follow: Callable[[Watch], Growth]) -> Growth:
     # torch keeps its last 2,000 collectives, which takes longer to fill than a search lasts.
     os.environ["TORCH_FR_BUFFER_SIZE"] = "0"
-    with roots.temporary_folder() as folder:
-        census = Census(Path(folder))
+    with watching(Census, f"\0torchrec-asv-census-{uuid.uuid4()}") as census:
 
         def read() -> int:
             keep_alive()
-            return census.grown()
+            return census.report()
 
         current().set_up()
         loop = Loop(current(), fresh)

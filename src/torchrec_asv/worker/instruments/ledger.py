@@ -85,7 +85,7 @@ class Ledger:
         return max(sum(self._pages[phase][_PEAK::_BANK]) for phase in phases)
 
     def are_alike(self, phase: int, other: int) -> bool:
-        """The peak is left out, since a first output may still be alive."""
+        """Compares two phases' work. The peak is left out, since a first output may be alive."""
         one, two = self._pages[phase], self._pages[other]
         starts = (bank * _BANK + at for bank in range(BANKS) for at in (CALLS, FORM, DATA))
         columns = (slice(start, start + _PEAK, len(COLUMNS)) for start in starts)

@@ -11,14 +11,15 @@ import sys
 import threading
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+from torchrec_asv.worker.instruments.instrument import Instrument
 from torchrec_asv.worker.runtime import roots
 from torchrec_asv.worker.runtime.clocks import RunQueue, usage, work_clock
-from torchrec_asv.worker.runtime.shared_log import SharedLog
 
 # A node's figures. `NESTED` counts the calls that other code makes among itself.
 HITS, BUSY, NESTED, WAITING, FAULTS, COLLECTOR = range(FIELDS := 6)
@@ -49,7 +50,7 @@ class _Meter:
         self._last = self._read()
 
     def split(self, stretch: float) -> tuple[float, float, float]:
-        """Seconds of computing, without the collector; seconds of blocking; and page faults."""
+        """Returns the seconds of computing outside the collector, of blocking, and the faults."""
         before, self._last = self._last, self._read()
         absent, queued, blocks, collecting, faults = map(float.__sub__, self._last, before)
         absent = min(max(absent, 0), stretch)
@@ -62,19 +63,26 @@ class _Meter:
         return wall - cpu, self._queue.seconds(), blocks, self._collections.seconds(cpu), faults
 
 
-class LineTimer:
-    """The first byte of the log's page says whether to add up, and the second whether to follow."""
+class LineTimer(Instrument[dict[Path, list[Any]]]):
+    """Times the lines that run between `start` and `stop`.
 
-    def __init__(self, folder: str, is_ours: Callable[[str], bool] | None = None) -> None:
-        self.log = SharedLog(folder)
+    The phase says whether to add up, and the page's second byte whether to follow. If the case
+    `is_raw`, its new interpreter calls `start` and `stop` itself.
+    """
+
+    def __init__(
+        self, folder: str, is_raw: bool = False, is_ours: Callable[[str], bool] | None = None
+    ) -> None:
+        super().__init__(folder)
+        self._is_raw = is_raw
         self._folder = folder
         self._is_ours = is_ours or (lambda path: roots.rank_of(path) is not None)
         self._collections = _Collections()
         self._clock = work_clock()
         self._open_figures()
 
-    def follow_others(self) -> None:
-        """Threads and forks that start from now on, and the collector."""
+    def enter(self) -> None:
+        """Follows the collector, and the threads and forks that start from now on."""
 
         def in_thread(frame: FrameType, event: str, argument: object) -> Any:
             # A thread's loop may begin long before the call.
@@ -87,17 +95,26 @@ class LineTimer:
             while frame:
                 frame.f_trace, frame = None, frame.f_back
             self._open_figures()
-            self.follow_this_process()
+            sys.settrace(self._hook(OTHERS))
 
         threading.settrace(in_thread)
         os.register_at_fork(after_in_child=in_fork)
         gc.callbacks.append(self._note_collection)
 
-    def follow_this_process(self) -> None:
-        sys.settrace(self._hook(OTHERS))
+    def enter_new_interpreter(self) -> None:
+        self.enter()
+        if not self._is_raw:
+            sys.settrace(self._hook(OTHERS))
+
+    def report(self) -> dict[Path, list[Any]]:
+        """Returns the nodes of each process, by the file that holds their figures."""
+        by_process = defaultdict(list)
+        for process, *row in self.log.in_order():
+            by_process[process].append(row)
+        return {Path(self._folder, process): rows for process, rows in by_process.items()}
 
     def start(self, adds_up: bool = True) -> None:
-        """A first call only builds the tree, which would disturb its times."""
+        """Follows this thread. A first call should not add up, since building nodes slows it."""
         self.log.page[0], self.log.page[1] = adds_up, True
         sys.settrace(self._call_hook)
 
@@ -133,11 +150,12 @@ class LineTimer:
         collections, now = self._collections, self._clock()
         if phase == "stop" and collections.started:
             collections.finished += now - collections.started
-            self.figures[CALL + COLLECTOR] += (now - collections.started) * self.log.page[0]
+            if self.log.page[0]:
+                self.figures[CALL + COLLECTOR] += now - collections.started
         collections.started = now if phase == "start" else 0
 
     def _hook(self, root: int, is_always_on: bool = False) -> _Hook:
-        """For one thread. The hook's own time, between its two readings, goes to no node."""
+        """Makes one thread's hook. Its own time, between its two readings, goes to no node."""
         figures, nodes, ours, phase = self.figures, self._nodes, self._ours, self.log.page
         clock, meter, add_node = time.perf_counter, _Meter(self._collections), self._add_node
         callers: list[tuple[int, int, FrameType | None, bool]] = []
@@ -169,10 +187,12 @@ class LineTimer:
                 figures[here + BUSY] += now - left_at
             callers.append((here, function, current, is_foreign))
             current, is_foreign = frame, not is_ours
-            is_scripted = is_foreign and _calls_a_scripted_module(frame)
-            key = (id(code) + is_scripted << 32) + here
+            if is_foreign and _calls_a_scripted_module(frame):
+                key, name = (id(code) + 1 << 32) + here, SCRIPTED
+            else:
+                key, name = (id(code) << 32) + here, ""
             function = nodes.get(key) or add_node(
-                key, here, "function" if is_ours else "foreign", frame, SCRIPTED * is_scripted
+                key, here, "function" if is_ours else "foreign", frame, name
             )
             figures[function + HITS] += phase[0]
             if is_foreign:
@@ -206,7 +226,7 @@ class LineTimer:
 
 
 def _calls_a_scripted_module(frame: FrameType) -> bool:
-    """No hook can see into one, whose time would pass for that of calling a module."""
+    """Spots a scripted module. No hook sees into one, so its time would pass for the call's."""
     if frame.f_code.co_name != "_wrapped_call_impl":
         return False
     return isinstance(frame.f_locals["self"], sys.modules["torch"].jit.ScriptModule)

@@ -19,7 +19,7 @@ def make_resident_follow_live() -> None:
 
 
 def with_passing_bytes(call: Call) -> tuple[Any, int]:
-    """Its value, and the memory that it took and gave back."""
+    """Makes a call, and returns its value and the memory that it took and gave back."""
     if ON_CUDA:
         torch.cuda.reset_peak_memory_stats()
         return call(), torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
@@ -49,7 +49,7 @@ def _used_by_children() -> int:
 
 
 def _added_with_children(subject: Subject) -> float:
-    """A script's ranks each stand for a host of their own, so the largest counts."""
+    """Adds up all processes. A script's ranks each stand for a host, so their largest counts."""
     has_ranks = subject.script and subject.script.job.world_size > 1
     combine: Any = max if has_ranks else sum
     with watching_children(combine) as peak:
@@ -70,6 +70,8 @@ def _added_on_host(call: Call) -> float:
     linux.reset_peak_memory()
     before = linux.status_bytes("VmRSS")
     output = call()  # noqa: F841 (while it lives, the kernel counts it exactly)
-    # A script's other ranks have ended by now, and were forks of this process.
-    in_ranks = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * current().is_one_shot
-    return max(linux.status_bytes("VmHWM"), in_ranks) - before
+    peak = linux.status_bytes("VmHWM")
+    if current().is_one_shot:
+        # A script's other ranks have ended by now, and were forks of this process.
+        peak = max(peak, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+    return peak - before

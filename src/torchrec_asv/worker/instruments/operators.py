@@ -6,9 +6,9 @@ import sys
 import threading
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -17,37 +17,38 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torchrec_asv.worker.cases.subject import ON_CUDA, Call, current
+from torchrec_asv.worker.cases.subject import ON_CUDA, current
 from torchrec_asv.worker.instruments import memory
+from torchrec_asv.worker.instruments.instrument import Instrument, watching
+from torchrec_asv.worker.instruments.reports import (
+    AllocationRow,
+    Allocations,
+    Files,
+    OperatorRow,
+    Operators,
+)
 from torchrec_asv.worker.runtime import roots
 from torchrec_asv.worker.runtime.clocks import work_clock
-from torchrec_asv.worker.runtime.shared_log import SharedLog, run_in_new_interpreters
 
 TIMED_CALLS, LEAKING_CALLS = 2, 8
 # The kernel counts a process's pages only roughly.
 LEAST_INNER_BYTES = 2**19
 
-_IN_A_NEW_INTERPRETER = """\
-from torchrec_asv.worker.instruments.operators import Watcher
-
-Watcher({folder!a}, {weighs}).follow()
-"""
-
 # A path, a function and a line.
 _Place = tuple[str, str, int]
 
 
-class Watcher:
+class OperatorLog(Instrument[list[Any]]):
     """Logs each operator of a call. If it `weighs`, it logs tensors instead, from `setup` on."""
 
     def __init__(self, folder: str, weighs: bool) -> None:
-        self.log = SharedLog(folder)
+        super().__init__(folder)
         self._clock, self._weighs = work_clock(), weighs
         self._sizes: dict[int, int] = {}
         self._ours: dict[str, bool] = {}
 
-    def follow(self) -> None:
-        """This thread, the forks that inherit its mode, and new threads."""
+    def enter(self) -> None:
+        """Follows this thread, the forks that inherit its mode, and new threads."""
         around = self._weigh if self._weighs else self._time
 
         class Mode(TorchDispatchMode):
@@ -62,6 +63,9 @@ class Watcher:
 
         threading.settrace(in_thread)
         Mode().__enter__()
+
+    def report(self) -> list[Any]:
+        return self.log.in_order()
 
     def _time(self, operator: Any, given: Any, named: Any) -> Any:
         started = self._clock()
@@ -100,7 +104,7 @@ class Watcher:
         self.log.append(os.getpid(), self.log.page[0], key, size, *origin)
 
     def _place(self) -> _Place:
-        """Autograd's threads have no lines, and work for the main one.
+        """Finds the running line. Autograd's threads have none, and work for the main one.
 
         No frame may be a variable of its own: that cycle would keep the operator's tensors alive.
         """
@@ -133,78 +137,69 @@ def _new_tensors(output: object, *inputs: object) -> list[torch.Tensor]:
     return [tensor for tensor in _tensors(output) if tensor.untyped_storage()._cdata not in old]
 
 
-@contextmanager
-def _watching(weighs: bool) -> Iterator[SharedLog]:
+def _watching(weighs: bool) -> AbstractContextManager[OperatorLog]:
     subject = current()
-    with roots.temporary_folder() as folder:
-        watcher = Watcher(folder, weighs)
-        if subject.script or subject.attribute("all_cores"):
-            program = _IN_A_NEW_INTERPRETER.format(folder=folder, weighs=weighs)
-            run_in_new_interpreters(Path(folder), subject.roots_as_program() + program)
-        watcher.follow()
-        subject.set_up()
-        yield watcher.log
+    return watching(
+        OperatorLog,
+        weighs,
+        new_interpreters=bool(subject.script or subject.attribute("all_cores")),
+        roots_program=subject.roots_as_program(),
+    )
 
 
-def _in_phase(log: SharedLog, phase: int) -> Callable[[Call], None]:
-    def look(call: Call) -> None:
-        log.page[0] = phase
-        output = call()  # noqa: F841 (it counts as alive)
-        log.page[0] = 0
-
-    return look
+def _files(paths: Iterable[str]) -> Files:
+    return {roots.shown(path): path for path in set(paths) if path}
 
 
-def _report(rows: list[tuple[Any, ...]]) -> dict[str, Any]:
-    """Each row starts with a path."""
-    shown = {path: roots.shown(path) for path in {row[0] for row in rows}}
-    files = {file: path for path, file in shown.items() if path}
-    return {"rows": [(shown[path], *rest) for path, *rest in rows], "files": files}
-
-
-def by_line(fresh: bool) -> dict[str, Any]:
-    """The fields of `Operators`. The time is that of the quicker call."""
+def by_line(fresh: bool) -> Operators:
+    """Returns the operators that each line calls. Their time is that of the quicker call."""
     subject = current()
     calls = 1 if subject.is_one_shot else TIMED_CALLS
     totals: dict[Any, list[Counter[str]]] = defaultdict(lambda: [Counter() for _ in range(calls)])
-    with _watching(weighs=False) as log:
+    with _watching(weighs=False) as operators:
         for call in range(1, calls + 1):
-            if fresh and call > 1:
+            if fresh or call == 1:
                 subject.set_up()
-            subject.observe(_in_phase(log, call))
-        for call, *key, seconds, made in log.in_order():
+            subject.observe(partial(operators.watch, phase=call))
+        for call, *key, seconds, made in operators.report():
             totals[tuple(key)][call - 1].update(calls=1, seconds=seconds, bytes=made)
-    quicker = {key: min(each, key=lambda one: one["seconds"]) for key, each in totals.items()}
-    return _report([(*key, t["calls"], t["seconds"], t["bytes"]) for key, t in quicker.items()])
+    rows = []
+    for (path, function, line, name), each in totals.items():
+        quicker = min(each, key=lambda one: one["seconds"])
+        figures = quicker["calls"], quicker["seconds"], quicker["bytes"]
+        rows.append(OperatorRow(roots.shown(path), function, line, name, *figures))
+    return Operators(rows, _files(path for path, *_ in totals))
 
 
-def at_peak() -> dict[str, Any]:
-    """The fields of `Allocations`: what the call has added when it holds the most."""
+def at_peak() -> Allocations:
+    """Returns the tensors that a call has added when it holds the most."""
     memory.make_resident_follow_live()
     subject = current()
-    with _watching(weighs=True) as log:
+    with _watching(weighs=True) as operators:
+        subject.set_up()
         gc.collect()
         gc.disable()
-        subject.observe(_in_phase(log, 1))
-        return _added(log.in_order(), at_end=False, calls=1)
+        subject.observe(operators.watch)
+        return _added(operators.report(), at_end=False, calls=1)
 
 
-def leaked(fresh: bool) -> dict[str, Any]:
-    """The same, for what each call leaves behind."""
+def leaked(fresh: bool) -> Allocations:
+    """Returns the tensors that each call leaves behind."""
     subject = current()
-    with _watching(weighs=True) as log:
+    with _watching(weighs=True) as operators:
+        subject.set_up()
         for phase, calls in enumerate((2, LEAKING_CALLS)):
-            log.page[0] = phase
+            operators.phase = phase
             for _ in range(calls):
                 if fresh:
                     subject.set_up()
                 subject.call()
             gc.collect()
-        return _added(log.in_order(), at_end=True, calls=LEAKING_CALLS)
+        return _added(operators.report(), at_end=True, calls=LEAKING_CALLS)
 
 
-def _added(events: list[Any], at_end: bool, calls: int) -> dict[str, Any]:
-    """In the process that adds the most."""
+def _added(events: list[Any], at_end: bool, calls: int) -> Allocations:
+    """Returns the tensors of the process that adds the most."""
     by_process = defaultdict(list)
     for process, *event in events:
         by_process[process].append(event)
@@ -212,27 +207,33 @@ def _added(events: list[Any], at_end: bool, calls: int) -> dict[str, Any]:
     added = max(
         options, key=lambda kinds: sum(size * n for (size, *_), n in kinds.items()), default={}
     )
-    return _report(
-        [(*origin, n / calls, size * n / calls) for (size, *origin), n in added.items() if n]
-    )
+    rows = [
+        AllocationRow(
+            roots.shown(path), function, line, name, shape, dtype, n / calls, size * n / calls
+        )
+        for (size, path, function, line, name, shape, dtype), n in added.items()
+    ]
+    return Allocations(rows, _files(path for _, path, *_ in added))
 
 
 def _added_in_process(events: list[Any], at_end: bool) -> dict[Any, int]:
-    """By how many the tensors of each size and origin have become more."""
+    """Counts the tensors that were gained, by size and origin."""
     alive: dict[int, tuple[Any, ...]] = {}
     changes = []
     for phase, key, size, *origin in events:
         gone = alive.pop(key, None)
         if size:
             alive[key] = size, *(tuple(part) if isinstance(part, list) else part for part in origin)
-        if phase:
-            changes += [(gone, -1)] * bool(gone) + [(alive.get(key), 1)] * bool(size)
+        if phase and gone:
+            changes.append((gone, -1))
+        if phase and size:
+            changes.append((alive[key], 1))
     total = most = end = 0
     for done, (kind, sign) in enumerate(changes, 1):
-        total += sign * kind[0]  # type: ignore[index]
+        total += sign * kind[0]
         if at_end or total >= most:
             most, end = total, done
     added: Counter[Any] = Counter()
     for kind, sign in changes[:end]:
         added[kind] += sign
-    return added
+    return {kind: number for kind, number in added.items() if number}

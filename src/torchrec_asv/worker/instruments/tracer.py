@@ -1,6 +1,5 @@
 """Noting what a tree's code does, in every thread and in every process that we start."""
 
-import json
 import sys
 import threading
 import time
@@ -9,9 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dis import Instruction
 from inspect import CO_OPTIMIZED
-from pathlib import Path
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from torchrec_asv.worker.instruments import inputs
 from torchrec_asv.worker.instruments.instruction_watch import (
@@ -21,13 +19,12 @@ from torchrec_asv.worker.instruments.instruction_watch import (
     span_of,
     words_in,
 )
+from torchrec_asv.worker.instruments.instrument import SETUP, Instrument
 from torchrec_asv.worker.runtime import roots
-from torchrec_asv.worker.runtime.shared_log import SharedLog, run_in_new_interpreters
 
 if TYPE_CHECKING:
     from torchrec_asv.worker.instruments.ledger import Ledger
 
-SETUP = 0
 # Objects lie at least this far apart, so an object's id plus a phase is unique.
 PHASES = 8
 MODULE = "<module>"
@@ -44,39 +41,21 @@ Enter = Callable[[FrameType], Any]
 # Stands for all code that no function of the tree has called.
 OUTSIDE: Place = "", ""
 
-_IN_A_NEW_INTERPRETER = """\
-from torchrec_asv.worker.instruments.tracer import Tracer
-tracer = Tracer({folder!a})
-tracer.start_with_our_code()
-"""
 
+class Tracer(Instrument[Facts]):
+    """Notes each function, each instruction of the `watched` ones, and reads of the `names`.
 
-class Questions(NamedTuple):
-    """Asks what runs inside the `watched` functions, and which of the `names` are read.
-
-    What an import runs is left out of both answers, unless the trace is `of_import`.
+    What an import runs is left out of the last two, unless the trace is `of_import`.
     """
 
-    watched: list[Place]
-    names: list[str]
-    of_import: bool = False
-
-
-class Tracer:
-    @classmethod
-    def create(cls, folder: Path, questions: Questions) -> "Tracer":
-        (folder / "questions").write_text(json.dumps(questions))
-        program = roots.as_program() + _IN_A_NEW_INTERPRETER.format(folder=str(folder))
-        run_in_new_interpreters(folder, program)
-        return cls(str(folder))
-
-    def __init__(self, folder: str) -> None:
-        watched, names, self._of_import = json.loads(Path(folder, "questions").read_text())
+    def __init__(
+        self, folder: str, watched: list[Place], names: list[str], of_import: bool
+    ) -> None:
+        super().__init__(folder, spare_bytes=8 * PHASES * len(watched))
+        self._of_import = of_import
         self._names = set(names)
         self._watched = {(path, name): index for index, (path, name) in enumerate(watched)}
-        self._log = SharedLog(folder, 8 * PHASES * len(watched))
-        self._shared = self._log.page
-        self._seconds = self._log.spare.cast("d")
+        self._seconds = self.log.spare.cast("d")
         self._known: dict[int, Enter | None] = {}
         self._kept_alive: list[CodeType] = []
         self._noted: set[tuple[object, ...]] = set()
@@ -84,16 +63,8 @@ class Tracer:
         self._hooks = ExitStack()
         self.ledger: Ledger | None = None
 
-    @property
-    def phase(self) -> int:
-        return self._shared[0]
-
-    @phase.setter
-    def phase(self, phase: int) -> None:
-        self._shared[0] = phase
-
-    def start(self) -> None:
-        known, shared = self._known, self._shared
+    def enter(self) -> None:
+        known, shared = self._known, self.log.page
 
         def on_call(frame: FrameType, event: str, argument: object) -> Any:
             try:
@@ -110,8 +81,8 @@ class Tracer:
         threading.settrace(on_call)
         sys.settrace(on_call)
 
-    def start_with_our_code(self) -> None:
-        """For a new interpreter, which would take three times as long to import torch."""
+    def enter_new_interpreter(self) -> None:
+        """Waits for our own code, since the hook would triple the time of importing torch."""
         is_started = False
 
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -121,19 +92,19 @@ class Tracer:
             file = getattr(arguments[0], "co_filename", "") if event == "exec" else ""
             if file and not is_started and roots.rank_of(file) is not None:
                 is_started = True
-                self.start()
+                self.enter()
 
         sys.addaudithook(on_event)
 
-    def stop(self) -> None:
+    def exit(self) -> None:
         threading.settrace(None)
         sys.settrace(None)
         self._hooks.close()
 
-    def facts(self) -> Facts:
+    def report(self) -> Facts:
         """Gives what was noted, by phase and kind. What belongs to no phase is under `SETUP`."""
         found = defaultdict(set)
-        for (phase, kind, *fact), _ in self._log.rows():
+        for (phase, kind, *fact), _ in self.log.rows():
             found[phase, kind].add(tuple(fact))
         return found
 
@@ -164,7 +135,7 @@ class Tracer:
         return enter
 
     def _watcher(self, code: CodeType, phase: int, place: Place | None) -> Enter:
-        """`place` is None for code of the suite or of a user."""
+        """Makes the hook for one function. Its `place` is None if it lies outside the tree."""
         index, depths = self._watched.get(place) if place else None, self._depths
         started = 0.0
 
@@ -204,11 +175,14 @@ class Tracer:
     def _note(self, phase: int, kind: Fact, *fact: object) -> None:
         if (row := (phase, kind, *fact)) not in self._noted:
             self._noted.add(row)
-            self._log.append(*row)
+            self.log.append(*row)
 
 
 def place_in_tree(code: CodeType) -> Place | None:
-    """A closure counts as the function that it stands in, and a class's body as its module."""
+    """Returns the place of the tree's code, and None for any other.
+
+    A closure counts as the function that it stands in, and a class's body as its module.
+    """
     if roots.rank_of(code.co_filename) != 0:
         return None
     name, is_inner, _ = code.co_qualname.partition(".<locals>")
@@ -218,13 +192,13 @@ def place_in_tree(code: CodeType) -> Place | None:
 
 
 def _file_of(module: dict[str, Any] | None) -> str:
-    """A user's module may have imported the value from any file of the tree."""
+    """Names the file that a value is read from. A user's module may have it from any file."""
     file = str(module.get("__file__")) if module else ANYWHERE
     return ANYWHERE if roots.rank_of(file) else file.removeprefix(f"{roots.tree()}/")
 
 
 def is_importing(frame: FrameType | None) -> bool:
-    """Whether a library is being imported. What a benchmark's module builds is its `setup`."""
+    """Says whether a library is being imported. A benchmark's own module counts as `setup`."""
     module = ""
     while frame and frame.f_code.co_name != "_find_and_load":
         module = frame.f_code.co_filename if frame.f_code.co_name == MODULE else module

@@ -10,7 +10,6 @@ import tracemalloc
 import zlib
 from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,15 +17,14 @@ import torch
 from torchrec_asv.worker.cases.conventions import is_profiled
 from torchrec_asv.worker.cases.subject import Subject
 from torchrec_asv.worker.instruments import as_python, inputs, state
+from torchrec_asv.worker.instruments.instrument import INSTRUMENT_THERE, SETUP, watching
 from torchrec_asv.worker.instruments.ledger import Ledger
 from torchrec_asv.worker.instruments.tracer import (
     MODULE,
     OUTSIDE,
-    SETUP,
     Fact,
     Facts,
     Place,
-    Questions,
     Tracer,
 )
 from torchrec_asv.worker.runtime import roots
@@ -52,7 +50,7 @@ def trace(
     keeps_ledger: bool,
     checks: bool,
     **naming: Any,
-) -> list[Any]:
+) -> list[dict[str, Any]]:
     """Gives the fields of a `Trace`. A skipped or failing case reaches what it ran so far.
 
     Where a second call does other work than the first, there is one for a call after its own
@@ -60,33 +58,45 @@ def trace(
     """
     as_python.run_as_python(roots.tree())
     _seed()
-    with roots.temporary_folder() as folder:
-        run = _Run(Tracer.create(Path(folder), Questions(watched, names)))
+    # The hook comes first, since a benchmark's module may start threads on import.
+    with watching(Tracer, watched, names, False) as tracer:
+        run = _Run(tracer)
         ending = {"status": "ok"}
         try:
             run.follow(naming, length, keeps_ledger, checks)
         except (Exception, SystemExit) as error:
+            tracer.exit()
             ending = describe_failure(error)
         return [report | ending for report in run.reports()]
 
 
 def _seed() -> None:
-    """Both sides then draw the same weights and inputs."""
+    """Seeds every generator, so that both sides draw the same weights and inputs."""
     random.seed(0)
     torch.manual_seed(0)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(0)
 
 
-def trace_import(files: list[str], watched: list[Place]) -> list[Any]:
-    """Does the same for importing these modules, in a process that has imported none."""
+def trace_import(files: list[str], watched: list[Place]) -> dict[str, Any]:
+    """Gives the fields of the `Trace` of importing these files, in a process that has none.
+
+    A module that fails is missing from the state.
+    """
     inherited = dict(os.environ)
-    with roots.temporary_folder() as folder:
-        run = _Run(Tracer.create(Path(folder), Questions(watched, [], of_import=True)))
+    no_names: list[str] = []
+    with watching(Tracer, watched, no_names, True) as tracer:
+        run = _Run(tracer)
         inherited["PYTHONPATH"] = os.environ["PYTHONPATH"]
-        run.import_all(files)
+        tracer.phase = FIRST
+        for file in files:
+            with suppress(Exception, SystemExit):
+                name = file.removesuffix(".py").removesuffix("/__init__")
+                importlib.import_module(name.replace("/", "."))
+        tracer.exit()
         ending = {"status": "ok", "state": state.snapshot(inherited)}
-        return [report | ending for report in run.reports()]
+        (report,) = run.reports()
+        return report | ending
 
 
 class _Run:
@@ -113,41 +123,26 @@ class _Run:
 
         torch.fx.Tracer.trace = into_graph
 
-    def import_all(self, files: list[str]) -> None:
-        """A module that fails is missing from the state."""
-        self._tracer.phase = FIRST
-        self._tracer.start()
-        for file in files:
-            with suppress(Exception, SystemExit):
-                name = file.removesuffix(".py").removesuffix("/__init__")
-                importlib.import_module(name.replace("/", "."))
-        self._tracer.stop()
-
     def follow(
         self, naming: dict[str, Any], length: Length, keeps_ledger: bool, checks: bool
     ) -> None:
-        """The hook comes first, since a benchmark's module may start threads on import."""
-        self._tracer.start()
+        subject = Subject(**naming)
+        self._is_raw = subject.is_raw
+        if keeps_ledger and not subject.runs_apart:
+            self._tracer.ledger = Ledger((FIRST, LOOPED, THIRD))
         try:
-            subject = Subject(**naming)
-            self._is_raw = subject.is_raw
-            if keeps_ledger and not subject.runs_apart:
-                self._tracer.ledger = Ledger((FIRST, LOOPED, THIRD))
-            try:
-                outputs = self._follow_calls(subject, length)
-                self._tracer.stop()
-                self._is_checked = checks and self._passes_its_check(subject, outputs)
-            finally:
-                self._tracer.stop()
-                subject.close()
+            outputs = self._follow_calls(subject, length)
+            self._tracer.exit()
+            self._is_checked = checks and self._passes_its_check(subject, outputs)
         finally:
-            self._tracer.stop()
+            self._tracer.exit()
+            subject.close()
 
     def _passes_its_check(self, subject: Subject, outputs: list[object]) -> bool:
-        """A case that fails here is run again with no trace, which gives the reason."""
+        """Checks the output. A case that fails here is run again with no trace, for the reason."""
         if as_python.skipped or as_python.entered or subject.runs_apart:
             return False
-        self._unchecked = self._tracer.facts()
+        self._unchecked = self._tracer.report()
         with suppress(Exception):
             if not outputs:
                 subject.set_up()
@@ -183,11 +178,12 @@ class _Run:
             return []
         subject.set_up()
         output = self._call(subject, AFRESH)
-        self.timed += [LOOPED] if can_loop and is_timed else []
+        if can_loop and is_timed:
+            self.timed.append(LOOPED)
         return [output]
 
     def _go_on(self, subject: Subject, is_needed: bool) -> None:
-        self._early, ledger = self._tracer.facts(), self._tracer.ledger
+        self._early, ledger = self._tracer.report(), self._tracer.ledger
         if ledger and not is_needed:
             if ledger.are_alike(FIRST, LOOPED):
                 return
@@ -205,7 +201,7 @@ class _Run:
                 break
 
     def _ran_the_same(self, phase: int, other: int) -> bool:
-        facts = self._tracer.facts()
+        facts = self._tracer.report()
         kinds: tuple[Fact, ...] = "place", "span", "read"
         return all(facts[phase, kind] == facts[other, kind] for kind in kinds)
 
@@ -213,18 +209,17 @@ class _Run:
         self.timed, started = [phase], time.perf_counter()
         try:
             if subject.is_raw:
-                subject.run_raw(f"import sitecustomize; sitecustomize.tracer.phase = {phase}")
+                subject.run_raw(f"{INSTRUMENT_THERE}.phase = {phase}")
                 return None
-            self._tracer.phase = phase
-            return subject.call()
+            return self._tracer.watch(subject.call, phase)
         finally:
-            self._tracer.phase = SETUP
+            self._tracer.phase = SETUP  # A new interpreter leaves it as it has set it.
             self._seconds[phase] += time.perf_counter() - started
             if self._tracer.ledger:
                 self._tracer.ledger.follow(SETUP)
 
     def reports(self) -> list[dict[str, Any]]:
-        facts = self._unchecked or self._tracer.facts()
+        facts = self._unchecked or self._tracer.report()
         common = self._inputs(facts) | self._work(facts) | {"is_checked": self._is_checked}
         return [common | self._reach(facts, phase) for phase in self.timed]
 
@@ -251,8 +246,8 @@ class _Run:
         }
 
     def _work(self, facts: Facts) -> dict[str, Any]:
-        """That of the first two calls, which both sides make however long they are followed."""
-        if imported := sorted(facts[FIRST, "import"] if self._is_raw else ()):
+        """Gives the work of the first two calls, which both sides make however long they go on."""
+        if self._is_raw and (imported := sorted(facts[FIRST, "import"])):
             # Of a new interpreter, it is only known which modules it loads.
             return {"work": [(OUTSIDE, len(imported), 0, zlib.crc32(repr(imported).encode()))]}
         if not (ledger := self._tracer.ledger):

@@ -1,4 +1,4 @@
-"""An explanation as text."""
+"""An explanation as text: its causes, what a long run shows, and what it costs a whole job."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,16 @@ from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.count_text import count_in_brief
 from torchrec_asv.compare.failure_text import failures_once
 from torchrec_asv.core.console import plural
-from torchrec_asv.core.explanation_records import Cause, Explanation, Impact, Line, Tensors
+from torchrec_asv.core.explanation_records import (
+    Breakdown,
+    Cause,
+    Explanation,
+    Habits,
+    Impact,
+    Line,
+    Tensors,
+    Why,
+)
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.numbers import (
     format_difference,
@@ -20,13 +29,15 @@ from torchrec_asv.core.numbers import (
 )
 from torchrec_asv.core.plain_text import print_line
 from torchrec_asv.core.records import COUNT_UNITS, Case
-from torchrec_asv.explain.sustained import breakdown_notes, leak_notes
 
 TOP_CAUSES, TOP_LINES = 3, 3
+LONG_JOB_CALLS = 100_000
 NO_CAUSE = {
     "seconds": "No cause was found: no line stands out and agrees with the measurement",
     "bytes": "No cause was found among the tensors",
 }
+# The causes of time that lie in no function or operator. Explanations are stored with these names.
+CAUSE_NAMES = {"waiting": "waiting", "page_faults": "page faults", "collector": "the collector"}
 MARKS = {"added": "+", "edited": "+", "removed": "-", "none": " "}
 
 
@@ -37,13 +48,20 @@ def _figures(part: Cause | Line) -> list[str]:
 
 def _calls(part: Cause | Line, cause: Cause) -> list[str]:
     noun = "tensors" if cause.kind == "tensors" else "calls"
-    return [f"{noun} {format_from_to(part.calls, 'calls')}"] * any(part.calls)
+    return [f"{noun} {format_from_to(part.calls, 'calls')}"] if any(part.calls) else []
 
 
 def describe_cause(cause: Cause) -> str:
-    place = f"{cause.file}:{cause.line}" if cause.file else "operator" * (cause.kind == "operator")
-    facts = [place, "edited" * cause.edited, cause.was and f"was {cause.was}"]
-    where = f" ({', '.join(filter(None, facts))})" * any(facts)
+    facts = []
+    if cause.file:
+        facts.append(f"{cause.file}:{cause.line}")
+    elif cause.kind == "operator":
+        facts.append("operator")
+    if cause.edited:
+        facts.append("edited")
+    if cause.was:
+        facts.append(f"was {cause.was}")
+    where = f" ({', '.join(facts)})" if facts else ""
     named = f"{', '.join(_figures(cause))} in {cause.name or 'other code'}{where}"
     return ", ".join([named, *_calls(cause, cause)])
 
@@ -52,12 +70,12 @@ def describe_tensors(tensors: Tensors) -> str:
     size = format_value(tensors.bytes, "bytes")
     if tensors.shape is None:
         return f"{size} inside {tensors.operator}"
-    count = f"{format_value(tensors.count, '')} x " * (tensors.count != 1)
+    count = "" if tensors.count == 1 else f"{format_value(tensors.count, '')} x "
     return f"{size}: {count}{tensors.dtype}{list(tensors.shape)} from {tensors.operator}"
 
 
 def _diff_of(cause: Cause, most: int) -> Iterator[str]:
-    """Its lines as a diff, each with what it gained."""
+    """Writes a cause's lines as a diff, each with what it gained."""
     for line in cause.lines[:most]:
         if line.was:
             yield f"- {line.was}"
@@ -67,7 +85,7 @@ def _diff_of(cause: Cause, most: int) -> Iterator[str]:
 
 
 def _cause_notes(explanation: Explanation | None, most: int, most_lines: int) -> Iterator[str]:
-    """The figures at the margin add up to the change. What belongs to a cause is indented."""
+    """Lists the causes, which add up to the change. What belongs to a cause is indented."""
     if not explanation:
         return
     for cause in explanation.causes[:most]:
@@ -84,8 +102,37 @@ def _cause_notes(explanation: Explanation | None, most: int, most_lines: int) ->
     yield from impact_notes(explanation)
 
 
+def breakdown_notes(breakdown: Breakdown | None) -> Iterator[str]:
+    if breakdown and breakdown.growth:
+        after = f"{format_ratio(1 + breakdown.growth * LONG_JOB_CALLS)} after {LONG_JOB_CALLS:,}"
+        yield f"the cost grows from call to call: at this rate, {after} calls"
+    if breakdown and breakdown.habits:
+        reasons = "; ".join(_describe_reason(why, *breakdown.habits) for why in breakdown.why)
+        yield f"{reasons}. The typical call: {format_ratio(breakdown.typical)}"
+
+
+def leak_notes(item: Comparison) -> Iterator[str]:
+    if item.leak:
+        kind = "a new leak" if item.has_new_leak else "a leak that the base has too"
+        kind = kind if item.leak[1] else "a leak is mended"
+        yield f"{kind}: {format_from_to(item.leak, 'bytes')} per call"
+
+
+def _describe_reason(why: Why, base: Habits, head: Habits) -> str:
+    shares = f"{base.shares[why]:.0%} -> {head.shares[why]:.0%} of the time"
+    if why == "collector":
+        return f"the collector: {shares}"
+    if why == "page_faults":
+        return (
+            f"page faults: {format_from_to((round(base.faults), round(head.faults)), '')} per call"
+        )
+    side = max(base, head, key=lambda habits: habits.shares[why])
+    rare = f"1 call in {side.rare_every:,} takes {side.rare_factor:,.0f}x"
+    return rare if side is head else f"only on the base, {rare}"
+
+
 def in_its_unit(explanation: Explanation, metric: str) -> Explanation:
-    """An older one of memory has times too, which say nothing of the change."""
+    """Drops the times from an older stored explanation of memory, where they say nothing."""
     if metric != "memory" or explanation.unit == "bytes":
         return explanation
     causes = [replace(c, seconds=(0, 0)) for c in explanation.causes if c.bytes[0] != c.bytes[1]]
@@ -93,7 +140,7 @@ def in_its_unit(explanation: Explanation, metric: str) -> Explanation:
 
 
 def explanations_of(change: Change | Comparison) -> list[Explanation]:
-    """That of its value, and that of a new leak."""
+    """Returns the explanations of a change's value and of a new leak, where it has them."""
     leak = change.leak_explanation if isinstance(change, Comparison) else None
     return [found for found in (change.explanation, leak) if found]
 
@@ -101,22 +148,24 @@ def explanations_of(change: Change | Comparison) -> list[Explanation]:
 def why_changed(
     change: Change | Comparison, most: int = TOP_CAUSES, most_lines: int = TOP_LINES
 ) -> list[str]:
-    """A reason that lies beside the typical call comes first."""
+    """Returns the lines that explain a change. A reason beside the typical call comes first."""
     causes = (_cause_notes(found, most, most_lines) for found in explanations_of(change))
     return [*breakdown_notes(change.breakdown), *(note for notes in causes for note in notes)]
 
 
 def verdict_in_words(item: Comparison) -> str:
-    """For people. JSON keeps the verdict itself."""
+    """Words a verdict for people. JSON keeps the verdict itself."""
     if item.verdict == "skipped" and item.statuses == ("failed", "ok"):
         return "failed on the base"
     return direction_of(item.case, item.verdict == "slower") if item.has_changed else item.verdict
 
 
 def direction_of(case: Case | Change, is_worse: bool) -> str:
-    is_higher_better = (case.benchmark if isinstance(case, Case) else case).higher_is_better
-    words = ("faster", "slower") if case.metric == "time" else ("smaller", "larger")
-    return (("better", "worse") if is_higher_better else words)[is_worse]
+    if (case.benchmark if isinstance(case, Case) else case).higher_is_better:
+        return "worse" if is_worse else "better"
+    if case.metric == "time":
+        return "slower" if is_worse else "faster"
+    return "larger" if is_worse else "smaller"
 
 
 def describe_comparison(item: Comparison) -> str:
@@ -147,15 +196,16 @@ def print_explained(comparisons: Sequence[Comparison], top: int) -> None:
 
 
 def describe_impact(impact: Impact) -> str:
-    """Of a job that runs the changed functions."""
+    """Says what the change costs a job that runs the changed functions."""
     assert impact.share is not None and impact.cost is not None
-    cost = f"{'+' * (impact.cost > 0)}{_percent(impact.cost)} of {impact.job}"
+    sign = "+" if impact.cost > 0 else ""
+    cost = f"{sign}{_percent(impact.cost)} of {impact.job}"
     basis = "measured" if impact.is_paired else "an estimate"
     return f"{cost} ({basis}; the changed functions take {_percent(impact.share)} of it)"
 
 
 def impact_notes(explanation: Explanation | None) -> list[str]:
-    """What the change costs in each reference job."""
+    """Says what the change costs in each reference job."""
     impacts = explanation.impacts if explanation else []
     if len(impacts) > 1 and all(impact.share is None for impact in impacts):
         return ["not in the reference jobs"]
@@ -163,6 +213,6 @@ def impact_notes(explanation: Explanation | None) -> list[str]:
 
 
 def _percent(share: float) -> str:
-    """A small share keeps two digits, and never reads 0%."""
+    """Formats a share. A small one keeps two digits, and never reads 0%."""
     digits = 3 if abs(share) >= 1 else 2
     return f"{format_float_positional(100 * share, digits, fractional=False, trim='-')}%"

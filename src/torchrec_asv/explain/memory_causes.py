@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from torchrec_asv.core.explanation_records import Cause, Explanation, Tensors
-from torchrec_asv.explain.causes import Measured, short
+from torchrec_asv.explain.causes import Measured, larger_side, short
 from torchrec_asv.explain.matching import NOWHERE, Matching, ReadLines, Spot
-from torchrec_asv.explain.profiles import Allocations, outer_name
+from torchrec_asv.worker.instruments.reports import Allocations, outer_name
 
 KINDS_KEPT = 4
 
@@ -23,7 +23,7 @@ def explain_memory(
     measured: Measured,
     is_edited: Callable[[str, str], bool],
 ) -> Explanation:
-    """One cause for each line that allocates. Each sequence is (base, head)."""
+    """Finds a cause for each line that allocates. Each sequence is (base, head)."""
     run = [
         {
             (row.file, row.line): (row.file, outer_name(row.function))
@@ -59,7 +59,7 @@ def explain_memory(
             edited=is_edited(*function),
             was=matching.former_name(function),
             lines=lines,
-            tensors=_differing(held[spot], int(gains[spot] > 0)),
+            tensors=_differing(held[spot], larger_side(gains[spot])),
         )
 
     causes = list(map(cause, measured.worth_showing(gains, own=gains)))
@@ -67,7 +67,7 @@ def explain_memory(
 
 
 def _differing(kinds: dict[_Kind, np.ndarray], larger: int) -> list[Tensors]:
-    """Those that the larger side has more of."""
+    """Lists the kinds of tensors that the larger side has more of."""
     more = {kind: figures[:, larger] - figures[:, 1 - larger] for kind, figures in kinds.items()}
     found = (
         Tensors(operator=operator, shape=shape, dtype=dtype, count=float(count), bytes=float(size))

@@ -13,18 +13,21 @@ from torchrec_asv.code.outline import outline
 from torchrec_asv.code.walker import ReadFile
 from torchrec_asv.core.explanation_records import Cause, Explanation, Line
 from torchrec_asv.explain.call_tree import merged_tree
-from torchrec_asv.explain.causes import LEAST_OF_CHANGE, Measured, shifted, short
+from torchrec_asv.explain.causes import (
+    BASE,
+    HEAD,
+    LEAST_OF_CHANGE,
+    Measured,
+    larger_side,
+    shifted,
+    short,
+)
+from torchrec_asv.explain.explanation_text import CAUSE_NAMES
 from torchrec_asv.explain.impact import Footprint, footprint_of
 from torchrec_asv.explain.line_costs import OWN, Kind, LineCosts
 from torchrec_asv.explain.matching import NOWHERE, Matching, ReadLines, Spot
-from torchrec_asv.explain.profiles import (
-    PYTHON_PART,
-    Operators,
-    Profile,
-    calibrated_hook,
-    outer_name,
-    own_seconds,
-)
+from torchrec_asv.explain.profile_times import PYTHON_PART, calibrated_hook, own_seconds
+from torchrec_asv.worker.instruments.reports import Operators, Profile, outer_name
 
 LINES_KEPT = 8
 # What a plain line of Python takes is known only roughly. In this range, the measurement decides.
@@ -36,7 +39,6 @@ OPERATORS_PART = 0.4
 OPERATOR_NOISE = 0.25
 # Gains and losses that leave less than this of each other are work that has moved.
 LEAST_NET_PART = 0.2
-_NAMES = {"waiting": "waiting", "page_faults": "page faults", "collector": "the collector"}
 
 
 class _Key(NamedTuple):
@@ -62,7 +64,7 @@ def explain_time(
     measured: Measured,
     is_edited: Callable[[str, str], bool],
 ) -> tuple[Explanation, Footprint]:
-    """Each sequence is (base, head)."""
+    """Finds the causes of a change in time, and its footprint. Each sequence is (base, head)."""
     run = [
         {
             (row.file, row.line): (row.file, outer_name(row.function))
@@ -73,7 +75,7 @@ def explain_time(
         for side, rows in zip(profiles, operators, strict=True)
     ]
     # The faster side is the less likely to have rare slow calls, which only some turns would meet.
-    hook = calibrated_hook(profiles[measured.gain < 0])
+    hook = calibrated_hook(profiles[HEAD if measured.gain < 0 else BASE])
     costs = LineCosts(profiles, operators, Matching(read, run), hook)
     every = [profile for side in profiles for profile in side]
     profiled = sum(max(p.plain, sum(own_seconds(p, hook))) for p in every) / len(profiles[0])
@@ -105,14 +107,14 @@ def explain_time(
         tree=merged_tree(profiles, costs.matching, hook, scale, by_spot),
         measured=measured.values,
     )
-    side = int(measured.gain > 0)
+    side = larger_side(measured.gain)
     return explanation, footprint_of(
         profiles[side][0], side, costs.matching, hook, scale, by_blamed
     )
 
 
 def _shifts(costs: LineCosts, measured: Measured, scale: float) -> list[_Shift]:
-    """Lines that do the same work as before get no more than the others leave unexplained."""
+    """Shares out the change. Lines that do the same work get only what the others leave."""
 
     def gain(spot: Spot, kind: Kind, python_part: float = PYTHON_PART) -> float:
         return scale * float(np.diff(costs.lines[spot].seconds(kind, python_part))[0])
@@ -136,16 +138,16 @@ def _shifts(costs: LineCosts, measured: Measured, scale: float) -> list[_Shift]:
 
 
 def _most_telling_first(shift: _Shift) -> tuple[bool, bool, float]:
-    """Work before waits, and a wait of TorchRec's before the suite's wait for that."""
+    """Sorts work before waits, and a wait of TorchRec's before the suite's wait for that."""
     is_wait, file = shift.kind == "waiting", (shift.spot.head or ("", 0))[0]
     return is_wait, is_wait and not file.startswith("torchrec/"), -abs(shift.gain)
 
 
 def _owners(shift: _Shift, costs: LineCosts, scale: float) -> Iterator[tuple[_Key, float]]:
-    """The causes that a line's change belongs to, each with its part."""
+    """Yields the causes that a line's change belongs to, each with its part."""
     cost, sign = costs.lines[shift.spot], np.sign(shift.gain)
     if shift.kind != "busy":
-        yield _Key(shift.kind, "", _NAMES[shift.kind]), 1
+        yield _Key(shift.kind, "", CAUSE_NAMES[shift.kind]), 1
         return
     parts = {
         _Key("operator", "", name): sign * (seconds[1] - seconds[0])
@@ -164,7 +166,10 @@ def _owners(shift: _Shift, costs: LineCosts, scale: float) -> Iterator[tuple[_Ke
 
 
 def _blamed(shift: _Shift, costs: LineCosts) -> Iterator[tuple[Spot, float]]:
-    """A line that is as it was, and only runs more or less often, leads to the edit above it."""
+    """Yields the lines to blame for a shift, each with its part.
+
+    A line that is as it was, and only runs more or less often, leads to the edit above it.
+    """
     callers = costs.lines[shift.spot].callers
     more = {spot: np.sign(shift.gain) * (head - base) for spot, (base, head) in callers.items()}
     if shift.spot.change != "none" or not shift.is_direct or sum(more.values()) <= 0:
@@ -183,7 +188,10 @@ def _net(gains: Sequence[float]) -> float:
 
 @dataclass
 class _CauseBuilder:
-    """No time starts above the `whole` call's, though a wait for a profiled peer seems to."""
+    """Makes causes out of shifts.
+
+    No time starts above the `whole` call's, though a wait for a profiled peer seems to.
+    """
 
     costs: LineCosts
     scale: float
@@ -223,7 +231,7 @@ class _CauseBuilder:
         return with_fields(self.costs.matching.line(spot), **figures)
 
     def _figures(self, key: _Key, spot: Spot) -> np.ndarray:
-        """The calls, seconds and bytes that a cause has at a line, as they were profiled."""
+        """Returns the calls, seconds and bytes that a cause has at a line, as profiled."""
         cost, figures = self.costs.lines[spot], np.zeros((3, 2))
         if key.kind == "operator":
             figures += cost.operators.get(key.name, 0)
