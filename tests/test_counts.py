@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from fakes import TIMED, paired
@@ -11,6 +12,7 @@ from helpers import Clone, asv, cli, make_workspace
 from torchrec_asv.compare.jobs import read_side
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.worker.instruments.count_table import COUNTS, CountName
 from torchrec_asv.worker.instruments.reports import CountSite
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.settings import read_settings
@@ -101,6 +103,12 @@ def test_asv_continuous_fails_only_under_the_gate(clone, gate, status):
     env = {"TORCHREC_ASV_GATE_COUNTS": gate}
     done = asv(*arguments, cwd=clone.workspace, env=env, status=status)
     assert ("is gated, and rose from 0 to 1" in done.output) == bool(gate)
+
+
+def test_every_count_has_a_row_and_one_way_of_measuring():
+    assert tuple(COUNTS) == get_args(CountName)
+    others = [name for name, row in COUNTS.items() if bool(row.from_profile) == bool(row.hook)]
+    assert others == ["instructions"]
 
 
 def round_with(before, after):

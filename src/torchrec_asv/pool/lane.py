@@ -26,7 +26,6 @@ from torchrec_asv.pool.setup_cache import filled_cache
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
-from torchrec_asv.worker.instruments.reports import CountSite
 from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import OUT_OF_MEMORY_REASON, USED_UP
 

@@ -13,7 +13,6 @@ from typing import TypeVar
 from filelock import FileLock
 
 from torchrec_asv.core.cache_folder import cache_dir, scratch_dir
-from torchrec_asv.core.records import CountSite
 from torchrec_asv.core.timings import spending
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane_options import Options
@@ -22,6 +21,7 @@ from torchrec_asv.pool.stack_server import load_stack, start_interpreter
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError, Interpreter, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
+from torchrec_asv.worker.instruments.reports import CountSite
 from torchrec_asv.worker.runtime.arguments import Loading
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import tracemalloc
 import zlib
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
@@ -28,6 +28,7 @@ from torchrec_asv.worker.instruments.tracer import (
     Tracer,
 )
 from torchrec_asv.worker.runtime import roots
+from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import describe_failure
 from torchrec_asv.worker.runtime.long_job import MOST_FOLLOWED_SECONDS, Length, calls_to_follow
 
@@ -49,7 +50,7 @@ def trace(
     length: Length,
     keeps_ledger: bool,
     checks: bool,
-    **naming: Any,
+    **naming: Unpack[Naming],
 ) -> list[dict[str, Any]]:
     """Gives the fields of a `Trace`. A skipped or failing case reaches what it ran so far.
 
@@ -123,9 +124,7 @@ class _Run:
 
         torch.fx.Tracer.trace = into_graph
 
-    def follow(
-        self, naming: dict[str, Any], length: Length, keeps_ledger: bool, checks: bool
-    ) -> None:
+    def follow(self, naming: Naming, length: Length, keeps_ledger: bool, checks: bool) -> None:
         subject = Subject(**naming)
         self._is_raw = subject.is_raw
         if keeps_ledger and not subject.runs_apart:
