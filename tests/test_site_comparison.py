@@ -1,15 +1,18 @@
 """The page that compares any two commits."""
 
 import random
+from collections import Counter
+from dataclasses import astuple
+from itertools import product
 
 import pytest
-from browsers import browser, page, visit
+from browsers import browser, only_in_chromium, page, visit
 from fakes import reading
 from playwright.sync_api import expect
 from published_site import followed, project
 from site_fixtures import BUILD, MARKUP, Project
 
-from torchrec_asv.compare.verdict_rule import Rule
+from torchrec_asv.compare.readings import ratio_between
 from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.site.public_text import format_amount
 
@@ -84,27 +87,61 @@ def test_a_comparison_allows_for_the_links_of_two_anchors(page, tmp_path):
         expect(page.locator("#result h2")).to_have_text(verdict)
 
 
-def test_a_comparison_judges_as_python_does(page, project):
-    draw, rule = random.Random(0), Rule(0.03, comparisons=300)
-
-    def drawn():
-        value, margin = draw.lognormvariate(0, draw.choice([0.03, 1])), draw.uniform(1.001, 1.03)
-        return reading(
-            BUILD, value, low=value / margin, high=value * margin, paired=draw.random() < 0.9
-        )
-
-    pairs = [(drawn(), drawn()) for _ in range(500)]
-    cells = [[(r.value, r.low, r.high, "" if r.paired else "unpaired") for r in p] for p in pairs]
-    visit(page, project, "compare.html")
-    script = """async ([cells, widening]) => {
-      const rules = { ...await site.load("comparison"), widening };
-      const { limits } = rules.cases[0];
-      const entry = { decides: true, isTime: true, unit: "seconds", limits };
-      return cells.map((pair) => judgeReadings(...pair, entry, rules).verdict);
+def compared(page, project):
+    """What the page says of each two commits, for the first case that has results."""
+    visit(page, project.write_pages(), "compare.html")
+    script = """async (length) => {
+      const [data, values] = await Promise.all(["comparison", "values/0"].map(site.load));
+      const positions = [...Array(length).keys()];
+      return positions.map((base) => positions.map((head) =>
+        verdictOn(data, data.lines[0], 0, [base, head], [base, head].map((at) => values["0/0"][at]))
+      ));
     }"""
-    changed = [v in ("slower", "faster") for v in page.evaluate(script, [cells, rule.widening])]
-    assert changed == [rule.is_step(*pair, "time") for pair in pairs]
-    assert 100 < sum(changed) < 400
+    return page.evaluate(script, len(project.commits))
+
+
+def test_a_comparison_judges_as_python_does(page, tmp_path):
+    draw, project = random.Random(0), Project(tmp_path, length=30)
+    line = project.line()
+    anchors = {"": None, line.commits[1].id: 0.7, line.commits[2].id: 0.9}
+    for commit in line.commits:
+        value = draw.lognormvariate(0, draw.choice([0.01, 0.03, 1]))
+        low, high = (value * draw.uniform(1, 1.015) ** side for side in (-1, 1))
+        anchor, paired = draw.choice(["", "", *anchors]), draw.random() < 0.9
+        link = {"anchor": anchor, "calibration": 1, "reference_calibration": anchors[anchor]}
+        drawn = reading(BUILD, value, low=low, high=high, paired=paired, **link)
+        line.store.save(commit, [(BUILD, drawn)])
+    history = project.workspace.load_history()
+    rule, (series,) = history.rule(0.03), history.series
+    shown, verdicts = compared(page, project), Counter()
+    for (base, before), (head, after) in product(series.points.items(), repeat=2):
+        row, ratio = shown[base][head], ratio_between(before, after)
+        assert [row["ratio"], *row["bounds"]] == pytest.approx(astuple(ratio), rel=1e-6)
+        assert (row["verdict"] in ("slower", "faster")) == rule.is_step(before, after, "time")
+        if before.paired and after.paired:
+            verdict = row["verdict"].replace("unclear", "inconclusive")
+            assert verdict == rule.verdict(ratio.widened(rule.widening))
+        verdicts[row["verdict"]] += 1
+    assert len(verdicts) == 5 and min(verdicts.values()) > 20
+
+
+@only_in_chromium
+def test_sweeps_speak_only_for_commits_with_nothing_unknown_between_them(page, tmp_path):
+    project = Project(tmp_path, length=11)
+    line = project.line()
+    line.record(BUILD, {10: 1})
+    line.settle(BUILD, 0, 7)
+    line.settle(BUILD, 8, 10)
+    line.found(BUILD, 2, 1.5)
+    line.found(BUILD, 6, 0.8, since=3)
+    shown = compared(page, project)
+    assert (shown[0][7]["verdict"], shown[0][7]["ratio"]) == ("slower", pytest.approx(1.2))
+    assert (shown[7][2]["verdict"], shown[7][2]["ratio"]) == ("slower", pytest.approx(1.25))
+    assert shown[7][0]["note"] == "from 2 changes in a sweep"
+    assert [shown[base][base + 1]["verdict"] for base in (0, 2, 8)] == ["same"] * 3
+    # Commits 4 and 5 lie inside a range, and no sweep settled the step from 7 to 8.
+    for base, head in ((0, 4), (4, 5), (5, 7), (7, 8), (0, 9), (1, 1)):
+        assert shown[base][head] == {"verdict": "missing"}
 
 
 def test_scripts_write_numbers_as_python_does(page, project):

@@ -1,21 +1,21 @@
-"""The data of compare.html, which judges any two commits in the browser."""
+"""The data of compare.html, which sets any two commits side by side."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
-from torchrec_asv.compare.estimate import DISTANCE_MARGIN
-from torchrec_asv.compare.readings import ratio_of
-from torchrec_asv.compare.verdict_rule import UNPAIRED_SWING
+from torchrec_asv.compare.readings import interval_of, ratio_of
 from torchrec_asv.core.case_names import parameters
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
-from torchrec_asv.core.records import Case
-from torchrec_asv.results.series import Line, Point, Series
+from torchrec_asv.results.series import History, Line, Point, Series
 from torchrec_asv.site.model import Site, version_words
 from torchrec_asv.site.public_text import METRIC_NAMES, note_on, without_paths
 from torchrec_asv.site.table_rows import case_fields
+from torchrec_asv.site.verdict_table import VerdictTable
 
 COMMITS_PER_BLOCK = 50
 
@@ -45,7 +45,7 @@ def comparison_contents(site: Site) -> Iterator[tuple[str, object]]:
 
 
 def _choices(site: Site) -> Iterator[_Choice]:
-    """Each line, and then each epoch in which CPU models took turns."""
+    """Yields each line, and then each epoch in which CPU models took turns."""
     for line, name in site.line_names.items():
         own = [(s, [s]) for s in site.history.series if s.line is line and site.shares_unit(s)]
         if own:
@@ -64,10 +64,11 @@ def _choices(site: Site) -> Iterator[_Choice]:
 
 def _comparison(site: Site, choices: list[_Choice]) -> object:
     cases = [site.history.cases[name] for name in site.case_index]
+    # Most cases share their tables: one for paired readings, and one for unpaired ones.
+    own = [[VerdictTable.of(case, site.rule, rough) for rough in (False, True)] for case in cases]
+    tables = list(dict.fromkeys(table for both in own for table in both))
     return {
-        "widening": site.rule.widening,
-        "distanceMargin": DISTANCE_MARGIN,
-        "unpairedSwing": UNPAIRED_SWING,
+        "tables": [table.as_data() for table in tables],
         "commitsPerBlock": COMMITS_PER_BLOCK,
         "lines": [_line(site, choice) for choice in choices],
         "cases": [
@@ -76,25 +77,19 @@ def _comparison(site: Site, choices: list[_Choice]) -> object:
                 "params": parameters(case),
                 "metric": METRIC_NAMES[case.metric],
                 "unit": case.benchmark.unit,
-                "isTime": case.metric == "time",
                 "decides": case.decides,
-                "limits": _limits(site, case),
-                "higherIsBetter": case.benchmark.higher_is_better,
+                "pairedTable": tables.index(paired),
+                "unpairedTable": tables.index(unpaired),
                 "page": site.pages[case.name].path,
             }
-            for case in cases
+            for case, (paired, unpaired) in zip(cases, own, strict=True)
         ],
     }
 
 
-def _limits(site: Site, case: Case) -> tuple[float, float]:
-    """Any difference in a count is shown."""
-    return site.rule.for_case(case).on(case.metric).limits if case.can_regress else (1, 1)
-
-
 def _line(site: Site, choice: _Choice) -> dict[str, Any]:
     history, position = site.history, site.history.position
-    settled, changes, known = {}, {}, {}
+    settled, levels, known = {}, {}, {}
     for series, models in choice.members:
         index = site.case_index[series.case.name]
         settled[index] = sorted(
@@ -102,9 +97,8 @@ def _line(site: Site, choice: _Choice) -> dict[str, Any]:
             for span in series.spans
             if span.first in position and span.last in position
         )
-        steps = ((history.stretch(c), c.ratio) for model in models for c in model.changes)
-        changes[index] = [(at.start - 1, at[-1], ratio) for at, ratio in dict(steps).items() if at]
-        known[index] = dict(figure for model in models for figure in _figures(site, model))
+        levels[index] = _swept_levels(history, series, models)
+        known[index] = _known(site, series, models)
     valued = (series.valued[0] for series, _ in choice.members if series.valued)
     return {
         "name": choice.name,
@@ -115,41 +109,93 @@ def _line(site: Site, choice: _Choice) -> dict[str, Any]:
         "measured": sorted({at for series, _ in choice.members for at in series.points}),
         "firstValued": min(valued, default=len(history.commits) - 1),
         "settled": settled,
-        "changes": changes,
+        "levels": levels,
         "known": known,
     }
 
 
-def _figures(site: Site, series: Series) -> Iterator[tuple[str, object]]:
-    """What the entries say of two commits, so that the comparison says the same. The last wins."""
-    position, rule = site.history.position, site.rule.for_case(series.case)
+def _swept_levels(history: History, series: Series, models: list[Series]) -> list[object]:
+    """Lists what sweeps say of each run of commits: its ends, its chain, its level and a count.
 
-    def figure(since: str, at: str, ratio: Interval, verdict: str, is_paired: bool) -> Any:
-        ends = f"{position[since]}-{position[at]}"
-        return ends, (ratio.value, ratio.low, ratio.high, verdict, is_paired)
+    Two commits compare only within one chain, in which every step is settled and every change has
+    a ratio. The level is the product of the chain's changes so far, and the count is their number.
+    A commit that lies inside a change's range is in no run.
+    """
+    found = {history.stretch(change): change.ratio for model in models for change in model.changes}
+    ratios, inside = defaultdict(list), set[int]()
+    for stretch, ratio in found.items():
+        if stretch:
+            ratios[stretch[-1]].append(ratio or 0)
+            inside.update(stretch[:-1])
+    settled = history.settled(series.spans)
+    states, chain, level, count = {}, 0, 1.0, 0
+    for at in sorted(settled | {at - 1 for at in settled}):
+        arrived = ratios.get(at, [])
+        if at in settled and all(arrived):
+            level, count = level * math.prod(arrived), count + len(arrived)
+        else:
+            chain, level, count = at, 1.0, 0
+        states[at] = None if at in inside else (chain, level, count)
+    runs = ((list(positions), state) for state, positions in groupby(states, states.get))
+    return [(run[0], run[-1], *state) for run, state in runs if state]
 
+
+def _known(site: Site, series: Series, models: list[Series]) -> dict[str, object]:
+    """Gives the entries' figures by their two commits, so that the comparison says the same.
+
+    Each also stands turned round, unless that order has a figure of its own.
+    """
+    position, table = site.history.position, VerdictTable.of(series.case, site.rule)
+    forward: dict[str, object] = {}
+    backward: dict[str, object] = {}
+    for model in models:
+        rule = site.rule.for_case(model.case)
+        for since, at, ratio, is_paired in _figures(site, model):
+            judged = ratio.widened(rule.widening) if _is_time(model) and not is_paired else ratio
+            for known, base, head, shown, verdict in (
+                (forward, since, at, ratio, rule.verdict(judged)),
+                (backward, at, since, ratio.inverse(), rule.verdict(judged.inverse())),
+            ):
+                known[f"{position[base]}-{position[head]}"] = {
+                    "verdict": table.word(verdict),
+                    "ratio": shown.value,
+                    "bounds": (shown.low, shown.high),
+                    "basis": "paired" if is_paired else "readings",
+                }
+    return backward | forward
+
+
+def _figures(site: Site, series: Series) -> Iterator[tuple[str, str, Interval, bool]]:
+    """Yields two commits, their ratio and whether they were paired. The best figure comes last."""
     for outcome in (effect.outcome for effect in site.effects[series]):
         if outcome and outcome.ratio and outcome.is_estimate:
-            verdict = rule.verdict(outcome.ratio.widened(rule.widening if _is_time(series) else 1))
-            yield figure(outcome.since.id, outcome.at.id, outcome.ratio, verdict, False)
+            yield outcome.since.id, outcome.at.id, outcome.ratio, False
     pairings: list[Change | FollowUp] = [c for c in series.changes if c.confirmed]
     for pairing in pairings + series.follow_ups:
-        if (
-            (ratio := ratio_of(pairing))
-            and pairing.since in position
-            and pairing.commit in position
-        ):
-            yield figure(pairing.since, pairing.commit, ratio, rule.verdict(ratio), True)
+        is_on_line = {pairing.since, pairing.commit} <= site.history.position.keys()
+        if is_on_line and (ratio := ratio_of(pairing)):
+            yield pairing.since, pairing.commit, ratio, True
 
 
 def _cell(point: Point, is_time: bool) -> object:
-    """A bare number where it is exact, and a word where there is none."""
-    if point.value is None:
-        return note_on(point, is_time)
-    if point.low == point.high and not is_time:
-        return point.value
-    cell = point.value, point.low, point.high, note_on(point, is_time)
-    return (*cell, point.anchor[:12], round(point.link, 3)) if point.anchor else cell
+    """Gives a word for no value, a bare number for an exact one, and otherwise a row.
+
+    The row has the value, its errors below and above, a note, and any anchor with its link.
+    Errors and links are logarithms. A value whose interval reaches zero has no errors.
+    """
+    note = note_on(point, is_time)
+    if not (ends := interval_of(point)):
+        return note
+    if ends.low == ends.high and not is_time:
+        return ends.value
+    if ends.low <= 0:
+        return ends.value, None, None, note
+    cell = ends.value, _log(ends.value / ends.low), _log(ends.high / ends.value), note
+    return (*cell, point.anchor[:12], _log(point.link)) if point.anchor else cell
+
+
+def _log(ratio: float) -> float:
+    return round(math.log(ratio), 7)
 
 
 def _is_time(series: Series) -> bool:

@@ -14,72 +14,55 @@ const VERDICTS = {
   unclear: ["≈ no clear change", ""], same: ["= the same", ""],
 };
 
-function directions({ decides, unit, higherIsBetter }) {
-  if (higherIsBetter) return ["better", "worse"];
-  return !decides ? ["higher", "lower"] : unit === "seconds" ? ["slower", "faster"] : ["larger", "smaller"];
+// A ratio's place among the limits: 0 is below the first, 1 is on it, 2 is above it, and so on.
+function lookUp({ limits, verdicts }, low, ratio, high) {
+  const place = (end) => limits.filter((limit) => limit < end).length + limits.filter((limit) => limit <= end).length;
+  return verdicts[[low, ratio, high].map(place).join()];
 }
 
-// Times on two anchors also carry the error of each one's link to the reference.
-function distanceOf(ratio, ...cells) {
-  const [[oldAnchor, oldLink = 1], [nowAnchor, nowLink = 1]] = cells.map((cell) => [cell].flat().slice(4));
-  const links = oldAnchor === nowAnchor ? 0 : Math.hypot(Math.log(oldLink), Math.log(nowLink));
-  return Math.max(Math.abs(Math.log(ratio)), links);
+function readingOf(cell) {
+  const [value, below = 0, above = 0, note, anchor, link = 0] = [cell].flat();
+  return { value, below, above, note, anchor, link, hasRatio: value > 0 && below !== null };
 }
 
-// `Rule.is_step` of analysis/rules.py, since any two commits can be chosen. A test holds the two together.
-// "Unclear" is inconclusive with an estimate inside the threshold.
-function judgeReadings(base, head, entry, rules) {
-  const [[old, oldLow, oldHigh, oldNote], [now, nowLow, nowHigh, nowNote]] = [base, head]
-    .map((cell) => [cell].flat()).map(([value, low, high, note]) => [value, low ?? value, high ?? value, note]);
-  const [up, down] = directions(entry);
-  if (oldLow <= 0 || nowLow <= 0) return { verdict: now === old ? "same" : now > old ? "higher" : "lower" };
-  const ratio = now / old;
-  const isUnpaired = oldNote || nowNote;
-  const distance = entry.isTime && !isUnpaired ? rules.distanceMargin * distanceOf(ratio, base, head) : 0;
-  const below = Math.hypot(Math.log(now / nowLow), Math.log(oldHigh / old), distance);
-  const above = Math.hypot(Math.log(nowHigh / now), Math.log(old / oldLow), distance);
-  const widening = entry.isTime ? rules.widening : 1;
-  const swing = isUnpaired ? Math.log(rules.unpairedSwing) : 0;
-  const [low, high] = [-Math.hypot(widening * below, swing), Math.hypot(widening * above, swing)].map((end) => ratio * Math.exp(end));
-  const [limit, half] = entry.limits;
-  let verdict = !swing && ratio <= limit && ratio >= 1 / limit ? "unclear" : "inconclusive";
-  if (1 / limit <= low && high <= limit) verdict = "same";
-  if (ratio > limit && low > half) verdict = up;
-  if (ratio < 1 / limit && high < 1 / half) verdict = down;
-  const bounds = below + above > 0 ? [ratio / Math.exp(below), ratio * Math.exp(above)] : undefined;
-  return { verdict, ratio, bounds, basis: bounds ? "readings" : "exact" };
+// There are too many pairs of commits to store, so the page adds up the errors of two readings.
+// Python works out each error and each verdict, and a test holds this sum to Python's.
+function fromReadings(cells, entry, tables) {
+  const [base, head] = cells.map(readingOf);
+  if (!base.hasRatio || !head.hasRatio) return { verdict: head.value === base.value ? "same" : head.value > base.value ? "higher" : "lower" };
+  const table = tables[base.note || head.note ? entry.unpairedTable : entry.pairedTable];
+  const ratio = head.value / base.value;
+  const links = base.anchor === head.anchor ? 0 : Math.hypot(base.link, head.link);
+  const distance = table.distanceError * Math.max(Math.abs(Math.log(ratio)), links);
+  const errors = [Math.hypot(head.below, base.above, distance), Math.hypot(head.above, base.below, distance)];
+  const ends = ([below, above]) => [ratio / Math.exp(below), ratio * Math.exp(above)];
+  const [low, high] = ends(errors.map((error) => Math.hypot(table.widening * error, table.unpairedError)));
+  const verdict = lookUp(table, low, ratio, high);
+  return errors.some(Boolean) ? { verdict, ratio, bounds: ends(errors), basis: "readings" } : { verdict, ratio, basis: "exact" };
 }
 
-// A figure that an entry gives for these two commits, most often from pairing them directly.
-function judgeKnown(known, base, head, entry) {
-  const [forward, backward] = [known[`${base}-${head}`], known[`${head}-${base}`]];
-  if (!forward && !backward) return undefined;
-  const [ratio, low, high, word, isPaired] = forward ?? backward;
-  const [up, down] = forward ? directions(entry) : directions(entry).reverse();
-  const verdict = { slower: up, faster: down }[word] ?? word;
-  const basis = isPaired ? "paired" : "readings";
-  return forward ? { verdict, ratio, bounds: [low, high], basis } : { verdict, ratio: 1 / ratio, bounds: [1 / high, 1 / low], basis };
+// Where sweeps have settled the whole stretch, the levels that they found speak for it.
+function fromSweeps(line, index, ends, table) {
+  const [base, head] = ends.map((position) => {
+    const [, , chain, level, count] = line.levels[index].find(([first, last]) => first <= position && position <= last) ?? [];
+    return { chain, level, count };
+  });
+  if (ends[0] === ends[1] || base.chain === undefined || base.chain !== head.chain) return { verdict: "missing" };
+  const [ratio, count] = [head.level / base.level, Math.abs(head.count - base.count)];
+  const verdict = lookUp(table, ratio, ratio, ratio);
+  if (count) return { verdict, ratio, basis: "sweep", note: `from ${count} change${count > 1 ? "s" : ""} in a sweep` };
+  const crossed = line.settled[index].filter(([first, last]) => last > Math.min(...ends) && first < Math.max(...ends));
+  const coarsest = Math.max(...crossed.map(([, , threshold]) => threshold));
+  return { verdict, basis: "sweep", note: `a sweep found none over ${site.amount(100 * coarsest)}%` };
 }
 
-// Where a sweep has settled the whole stretch, its confirmed changes speak for it.
-function judgeSweep(line, index, base, head, entry) {
-  const [limit] = entry.limits;
-  const [first, last] = [Math.min(base, head), Math.max(base, head)];
-  let reached = first;
-  for (const [from, to] of line.settled[index]) if (from <= reached) reached = Math.max(reached, to);
-  const changes = line.changes[index].filter(([from, to]) => to > first && from < last);
-  if (first === last || reached < last || changes.some(([from, to, ratio]) => from < first || to > last || !ratio)) {
-    return { verdict: "missing" };
-  }
-  if (!changes.length) {
-    const crossed = line.settled[index].filter(([from, to]) => to > first && from < last);
-    const coarsest = Math.max(...crossed.map((span) => span[2]));
-    return { verdict: "same", basis: "sweep", note: `a sweep found none over ${site.amount(100 * coarsest)}%` };
-  }
-  const ratio = changes.reduce((product, change) => product * change[2], 1) ** (base < head ? 1 : -1);
-  const [up, down] = directions(entry);
-  const verdict = ratio > limit ? up : ratio < 1 / limit ? down : "same";
-  return { verdict, ratio, basis: "sweep", note: `from ${changes.length} change${changes.length > 1 ? "s" : ""} in a sweep` };
+// An entry's own figure comes first, then the two readings, and last what sweeps found.
+function verdictOn({ cases, tables }, line, index, ends, cells) {
+  const known = line.known[index][ends.join("-")];
+  if (known) return known;
+  if (cells.some((cell) => typeof cell === "string")) return { verdict: "missing" };
+  if (cells.includes(undefined)) return fromSweeps(line, index, ends, tables[cases[index].pairedTable]);
+  return fromReadings(cells, cases[index], tables);
 }
 
 // As git and the pages write a commit: a tag with or without its v, an id, HEAD, and steps back.
@@ -98,7 +81,7 @@ function locate({ commits }, text) {
 
 function valueCell(cell, unit) {
   if (cell === undefined || typeof cell === "string") return element("span", { className: "muted" }, cell ?? "not measured");
-  const [value, , , note] = [cell].flat();
+  const { value, note } = readingOf(cell);
   return [site.amount(value, unit), note && element("small", {}, note)];
 }
 
@@ -118,7 +101,7 @@ function rowOf({ entry, cells, verdict, ratio, bounds, basis, note }) {
 
 function downloadComparison(history, line, [base, head], rows) {
   const fields = ({ entry, cells, verdict, ratio, bounds = [], basis, note }) => {
-    const [before, after] = cells.map((cell) => (typeof cell === "string" ? undefined : [cell].flat()[0]));
+    const [before, after] = cells.map((cell) => (typeof cell === "string" ? undefined : readingOf(cell).value));
     return {
       ...entry.fields, base: base.id, head: head.id, base_value: before, head_value: after,
       verdict: VERDICTS[verdict][0].slice(2), ratio, ratio_low: bounds[0], ratio_high: bounds[1], basis,
@@ -184,11 +167,7 @@ async function compare() {
   const rows = data.cases.flatMap((entry, index) => {
     if (!(index in line.settled) || !(entry.decides || choice.has("counts"))) return [];
     const cells = ends.map((position, side) => blocks[side][`${number}/${index}`]?.[position]);
-    const isBroken = cells.some((cell) => typeof cell === "string");
-    const judged = judgeKnown(line.known[index], ...ends, entry)
-      ?? (isBroken ? { verdict: "missing" }
-        : cells.includes(undefined) ? judgeSweep(line, index, ...ends, entry) : judgeReadings(...cells, entry, data));
-    return [{ entry, cells, ...judged }];
+    return [{ entry, cells, ...verdictOn(data, line, index, ends, cells) }];
   });
   return result.replaceChildren(...report(history, line, ends, rows));
 }

@@ -1,4 +1,4 @@
-// Downloads as CSV, written as report/spreadsheet.py writes it: text stays text in a spreadsheet.
+// Downloads as CSV, written as core/spreadsheet.py writes it: text stays text in a spreadsheet.
 function saveCsv(history, name, rows) {
   const risky = new RegExp(history.notKeptAsText);
   const cell = (value) => {

@@ -34,7 +34,7 @@ const site = (() => {
     }
   }
 
-  // amount, ratio and interval write what report/numbers.py writes.
+  // Axes and comparisons need text for any number. A test holds amount, ratio and interval to core/numbers.py.
   function amount(value, unit, most = 3) {
     const scales = SCALES[unit];
     if (!scales || !value) return rounded(value, most);
