@@ -59,7 +59,7 @@ class GitHub(Rest):
         raise UserError("There is no way to reach GitHub. Set GITHUB_TOKEN and GITHUB_REPOSITORY.")
 
     def issues(self, state: str = "all") -> Iterator[Issue]:
-        """Lists them directly, since the index of GitHub's search lags behind."""
+        """Lists the issues directly, since the index of GitHub's search lags behind."""
         call = Call("GET", "issues", "list the issues", _WRITE_ISSUES)
         listed = chain.from_iterable(self.pages(call, list[Issue], state=state))
         return (issue for issue in listed if issue.pull_request is None)
@@ -74,7 +74,7 @@ class GitHub(Rest):
         self.send(call, Issue, {"state": "closed", "state_reason": reason})
 
     def find_comment(self, on: Issue | PullRequest, marker: str) -> Post | None:
-        """The oldest comment of ours that begins with the marker."""
+        """Finds the oldest comment of ours that begins with the marker."""
         call = _comments_call("GET", on, "read the comments of")
         comments = chain.from_iterable(self.pages(call, list[Post]))
         return next(
@@ -89,7 +89,7 @@ class GitHub(Rest):
         return self.send(call, Post, {"body": body})
 
     def pull_requests_from(self, head: str) -> list[PullRequest]:
-        """The open ones from OWNER:BRANCH."""
+        """Lists the open pull requests from OWNER:BRANCH."""
         call = Call("GET", "pulls", "list the pull requests", _READ_PULLS)
         listed = chain.from_iterable(self.pages(call, list[PullRequest], head=head))
         return [pull for pull in listed if (pull.head.label or "").lower() == head.lower()]
@@ -117,7 +117,7 @@ class GitHub(Rest):
         return False
 
     def file_at(self, commit: str, path: str) -> bytes:
-        """Empty, if there is no such file."""
+        """Returns a file's content at a commit, which is empty if there is no such file."""
         call = Call("GET", f"contents/{quote(path)}?ref={commit}", f"read {path}", _READ_CONTENTS)
         with _ignoring(404):
             return base64.b64decode(self.send(call, Content).content)
@@ -136,7 +136,7 @@ class GitHub(Rest):
         return False
 
     def offer_label(self, name: str, description: str) -> None:
-        """Adds it to the repository's labels, unless it is there."""
+        """Adds a label to the repository, unless it is there."""
         fields = {"name": name, "description": description, "color": "fbca04"}
         with _ignoring(422):
             self.send(Call("POST", "labels", "create the label", _WRITE_PULLS), Label, fields)
@@ -147,7 +147,10 @@ class GitHub(Rest):
             self.send(Call("DELETE", path, "remove the label", _WRITE_PULLS), list[Label])
 
     def runs(self, workflow: str, pull: PullRequest, **filters: str) -> list[Run]:
-        """The runs for the pull request's branch, oldest first. Forks may share a branch's name."""
+        """Lists a workflow's runs for the pull request's branch, oldest first.
+
+        Forks may share a branch's name, so the runs of other repositories are left out.
+        """
         doing = f"list the runs of {workflow}"
         call = Call("GET", f"actions/workflows/{workflow}/runs", doing, _READ_RUNS)
         pages = self.pages(call, Runs, event="pull_request", branch=pull.head.ref, **filters)
@@ -167,14 +170,17 @@ class GitHub(Rest):
         return self.download(Call("GET", path, "download the report", _READ_RUNS))
 
     def workflow_of(self, run: int) -> str:
-        """The path of its file. Empty, if the run was deleted."""
+        """Returns the path of a run's workflow file, which is empty if the run was deleted."""
         with _ignoring(404):
             call = Call("GET", f"actions/runs/{run}", "look up a run", _READ_RUNS)
             return self.send(call, Run).path.partition("@")[0]
         return ""
 
     def set_check(self, check: CheckRun) -> None:
-        """Adds it, unless it is the latest already. A workflow may not edit an earlier run's."""
+        """Adds a check run, unless the latest one is the same.
+
+        A workflow may not edit the check of an earlier run.
+        """
         call = Call("GET", f"commits/{check.head_sha}/check-runs", "read the checks", _WRITE_CHECKS)
         pages = self.pages(call, CheckRuns, check_name=check.name, filter="latest")
         if [old for page in pages for old in page.check_runs] != [check]:
@@ -190,7 +196,7 @@ class GitHub(Rest):
         return None
 
     def last_pages_deployment(self) -> DeploymentStatus | None:
-        """The status with which the newest one succeeded."""
+        """Returns the status of the newest deployment to Pages that succeeded."""
         call = Call("GET", "deployments", "list the deployments", _READ_DEPLOYMENTS)
         listed = self.pages(call, list[Deployment], environment="github-pages")
         for deployment in sorted(chain.from_iterable(listed), key=lambda d: d.id, reverse=True):

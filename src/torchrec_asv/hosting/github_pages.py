@@ -29,7 +29,10 @@ def require_safe_to_deploy(github: GitHub, even_if_private: bool, may_replace: b
 
 
 def _holds_another_site(github: GitHub) -> bool:
-    """A deployment's log lies in the run that made it."""
+    """Tells whether anything but the nightly workflow deployed the live site.
+
+    The address of a deployment's log names the run that made it.
+    """
     if not (live := github.last_pages_deployment()):
         return False
     run = re.search(r"/actions/runs/(\d+)", live.log_url or "")

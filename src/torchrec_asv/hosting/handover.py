@@ -27,7 +27,7 @@ CommitId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40,64}\Z")]
 
 
 class Unusable(Exception):
-    """Says why a run gives no result, as a clause of our own words."""
+    """A run gives no result. The message is a clause in our own words that says why."""
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,12 +41,12 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def encode_report(report: Report) -> bytes:
-    """msgspec's own JSON would lose an infinite end of an interval."""
+    """Writes a report as JSON. msgspec's own encoder would lose an infinite end of an interval."""
     return json.dumps(msgspec.to_builtins(report)).encode()
 
 
 def fetch_report(github: GitHub, run: Run) -> Report:
-    """Reads it from the run's artifact, in memory."""
+    """Reads the report from the run's artifact, in memory."""
     artifact = github.artifact(run, ARTIFACT) if run.conclusion == "success" else None
     if not artifact:
         raise Unusable("the run left no report. It failed, was cancelled or has expired")

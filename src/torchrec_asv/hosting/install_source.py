@@ -17,7 +17,7 @@ _REMEDY = "Pass --install-from with its git URL, as URL@COMMIT, or its folder in
 
 
 def install_source(given: str | None, repository: Path) -> str:
-    """An argument for `pip install`, run at the root of `repository`."""
+    """Returns an argument for `pip install`, run at the root of `repository`."""
     if given is None:
         direct_url = distribution("torchrec-asv").read_text("direct_url.json")
         if found := source_of_installation(direct_url, repository):
@@ -37,7 +37,7 @@ def install_source(given: str | None, repository: Path) -> str:
 
 
 def source_of_installation(direct_url: str | None, repository: Path) -> str | None:
-    """Reads pip's direct_url.json. None, if it names nothing that a runner can reach."""
+    """Returns the source that pip's direct_url.json names, if a runner can reach it."""
     if not direct_url:
         return None
     record = json.loads(direct_url)
@@ -58,7 +58,7 @@ def source_of_installation(direct_url: str | None, repository: Path) -> str | No
 
 
 def warn_of_login(source: str) -> None:
-    """Says so where a runner, which has neither a key nor a login, cannot or may not install."""
+    """Warns where a runner may fail to install, since it has neither a key nor a login."""
     if not is_url(source):
         return
     private = (
@@ -75,7 +75,7 @@ def warn_of_login(source: str) -> None:
 
 
 def _public(url: str) -> str:
-    """The URL without its login. SSH's `git@` is no secret."""
+    """Returns the URL without its login. SSH's `git@` is no secret."""
     return without_credentials(url) if re.match(r"(git\+)?https?://", url) else url
 
 

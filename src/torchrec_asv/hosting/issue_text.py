@@ -97,7 +97,9 @@ def issue_body(culprit: Culprit, record: Reported, commit_url: str) -> str:
 
 def closing_comment(effects: Sequence[Effect], commit_url: str) -> str:
     states = sorted({effect.state for effect in effects})
-    lead = f"This regression is {'partly ' * (len(states) > 1)}{' and partly '.join(states)}."
+    if len(states) > 1:
+        states = [f"partly {state}" for state in states]
+    lead = f"This regression is {' and '.join(states)}."
     rows = [[_case(e), format_size(e.change), _ending(e, commit_url)] for e in effects]
     farewell = "If you reopen this issue, it stays open."
     return "\n\n".join([CLOSING_MARKER, lead, *_table(["Case", "Change", "Now"], rows), farewell])
@@ -121,8 +123,10 @@ def _ending(effect: Effect, commit_url: str) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    more = [f"The site lists {len(rows) - MOST_ROWS} more."] * (len(rows) > MOST_ROWS)
-    return [markdown_table(header, rows[:MOST_ROWS]), *more]
+    blocks = [markdown_table(header, rows[:MOST_ROWS])]
+    if len(rows) > MOST_ROWS:
+        blocks.append(f"The site lists {len(rows) - MOST_ROWS} more.")
+    return blocks
 
 
 def _case(effect: Effect) -> str:

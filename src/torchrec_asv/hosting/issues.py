@@ -52,7 +52,7 @@ def update_issues(workspace: Workspace, journal: Journal, github: GitHub | None)
 
 
 def unreported(found: Iterable[Regression], journal: Journal, history: History) -> list[Regression]:
-    """The open regressions after the backfill that have no issue yet."""
+    """Returns the open regressions after the backfill that have no issue yet."""
     backfilled = backfill_end(journal, history)
     recent = (item for item in found if history.position[item[1].commit] > backfilled)
     return _unknown(recent, journal, history)
@@ -67,7 +67,7 @@ def _unknown(found: Iterable[Regression], journal: Journal, history: History) ->
 
 
 def _own_issues(github: GitHub, state: str) -> list[tuple[Issue, Reported]]:
-    """They are read from GitHub, since a job may have died before it pushed its journal."""
+    """Reads our issues from GitHub, since a job may have died before it pushed its journal."""
     trusted = (issue for issue in github.issues(state) if issue.is_trusted)
     marked = ((issue, read_marker(issue.body or "", issue.number)) for issue in trusted)
     return [(issue, record) for issue, record in marked if record]
@@ -101,6 +101,9 @@ def _close(github: GitHub, found: list[Regression], history: History, commit_url
 
 
 def _is_settled(effect: Effect) -> bool:
-    """An estimate closes no issue. That a case runs again is never one."""
+    """Tells whether an effect is accepted, or was measured to be fixed.
+
+    An estimate closes no issue. That a case runs again is always a measurement.
+    """
     is_measured = effect.outcome is None or not effect.outcome.is_estimate
     return effect.state == "accepted" or (effect.state == "fixed" and is_measured)

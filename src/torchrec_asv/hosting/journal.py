@@ -14,7 +14,7 @@ JOURNAL_FILE = "nightly.jsonl"
 
 
 def fingerprint(commit: Commit) -> str:
-    """A name for the commit that, unlike its id, survives a rebase."""
+    """Returns a name for the commit that, unlike its id, survives a rebase."""
     return digest(commit.author, commit.date, commit.subject)
 
 
@@ -38,7 +38,7 @@ class Reported(Struct, frozen=True, tag="reported"):
     """A culprit that needs no further issue. `issue` is 0 if it got none.
 
     `since` and `commit` are its ends on the main line, and `cases` are digests of case names.
-    `accepted` says whose label accepted all of it, before labels had bounds.
+    `accepted` is only in results that 0.1.0 stored, and says whose label accepted all of it.
     `is_failure` tells the cases that it broke from its cost, which is reported apart.
     """
 

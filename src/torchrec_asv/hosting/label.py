@@ -26,7 +26,7 @@ class Labelling:
 
     @property
     def is_void(self) -> bool:
-        """Whether it can never hold: the head has moved on, or it was not a maintainer's."""
+        """Tells whether the label can never hold: the head moved on, or no maintainer set it."""
         return not self.may_write or self.head not in ("", self.pull.head.sha)
 
     @property
@@ -39,7 +39,7 @@ def has_label(pull: PullRequest) -> bool:
 
 
 def can_accept(found: Evidence) -> bool:
-    """Whether the change would be fine, but for what got slower or larger."""
+    """Tells whether the change would be fine, but for what got slower or larger."""
     is_broken = any(item.is_newly_broken for item in found.comparisons)
     return found.outcome is Outcome.REGRESSION and not is_broken and not any(found.doubts())
 

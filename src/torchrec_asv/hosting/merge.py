@@ -14,7 +14,7 @@ from torchrec_asv.results.store import Store, all_stores
 
 
 def is_result_name(name: str) -> bool:
-    """Whether it is a result's. Nothing else travels, whatever measured code has left there."""
+    """Tells whether a name is a result file's. Nothing else that measured code leaves is pushed."""
     return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*\.jsonl?", name))
 
 
@@ -59,7 +59,7 @@ def _take_findings(other: Store, store: Store) -> None:
 
 
 def _standing(reading: Reading) -> tuple[bool, int]:
-    """A carried value never takes the place of a measured one."""
+    """Ranks a reading: a measured one beats a carried one, and then the later one wins."""
     return not reading.carried_from, reading.measured_at
 
 

@@ -17,7 +17,7 @@ from torchrec_asv.workspace.workspace import Workspace
 
 
 def note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
-    """Adds them to the journal, where they outlast the runs that GitHub deletes."""
+    """Adds what labels accepted to the journal, where it outlasts the runs that GitHub deletes."""
     history, merged_by = workspace.load_history(), cache(github.pull_request_that_merged)
     noted = [entry for entry in journal.entries if isinstance(entry, Labelled)]
     rebased = {old.fingerprint: old.entries for old in noted if old.commit not in history.position}
@@ -41,7 +41,7 @@ def note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
 def _accepted_by_label(
     workspace: Workspace, github: GitHub, pull: PullRequest
 ) -> tuple[Accepted, ...]:
-    """What the comment showed, with the room that `accept` would give it."""
+    """Returns an entry for each regression that the comment showed, with the bounds of `accept`."""
     labelling = find_labelling(github, pull)
     if not (labelling and labelling.holds):
         return ()

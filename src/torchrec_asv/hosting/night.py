@@ -169,7 +169,7 @@ def _retry(
 
 
 def _has_open_failure(workspace: Workspace, history: History) -> bool:
-    """A new requirement may mend one with no new commit."""
+    """Tells whether a case is still broken. A new requirement may mend it with no new commit."""
     effects = (
         e for culprit in find_culprits(history, workspace.threshold) for e in culprit.effects
     )
@@ -178,7 +178,7 @@ def _has_open_failure(workspace: Workspace, history: History) -> bool:
 
 @contextmanager
 def _terminated_as_by_ctrl_c() -> Iterator[None]:
-    """So a cancelled job still pushes its results."""
+    """Treats SIGTERM as Ctrl-C, so that a cancelled job still pushes its results."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -12,7 +12,7 @@ from torchrec_asv.hosting.vetting import find_measured
 
 
 def report_pull_requests(github: GitHub, head: str, workspace: str) -> None:
-    """Updates those from OWNER:BRANCH. GitHub names that branch, and never the report."""
+    """Updates the pull requests from OWNER:BRANCH. That name comes from GitHub, never a report."""
     pulls = github.pull_requests_from(head)
     if not pulls:
         say(f"No open pull request of {github.repository} comes from {head}.")

@@ -47,7 +47,7 @@ class Result:
 
     @property
     def is_news(self) -> bool:
-        """Whether there is more to tell than "all the same"."""
+        """Tells whether there is more to say than "all the same"."""
         if not (report := self.measured.report):
             return False
         cases = report.found.comparisons
@@ -64,7 +64,10 @@ class Result:
         return self.labelling.by if self.labelling and holds else ""
 
     def check_run(self) -> CheckRun:
-        """It has the comment's text too, since a workflow's token cannot choose where it links."""
+        """Makes the check run of the pull request's head.
+
+        It has the comment's text too, since a workflow's token cannot choose where it links.
+        """
         report = self.measured.report
         title = report.found.conclusion() if report else self._undecided()
         if self.accepted_by:
@@ -97,7 +100,10 @@ class Result:
         ]
 
     def _repetition(self, report: Report) -> list[str]:
-        """It names only commits that GitHub has vouched for, and so not the merge."""
+        """Gives the commands that repeat the measurement.
+
+        They name only commits that GitHub has vouched for, and so not the merge.
+        """
         worst = dict.fromkeys(pattern_for(c.case) for c in report.found.shown if c.is_regression)
         patterns = [text for text in worst if len(text) <= LONGEST_PATTERN][:MOST_PATTERNS]
         selection = (word for pattern in patterns for word in ("-b", pattern))
@@ -110,7 +116,7 @@ class Result:
         ]
 
     def _decision(self) -> list[str]:
-        """What a maintainer can do about a check that blocks."""
+        """Says what a maintainer can do about a check that blocks."""
         if self.outcome in (Outcome.FINE, Outcome.NOT_JUDGED):
             return []
         if self.is_acceptable:
@@ -131,7 +137,7 @@ class Result:
 
 
 def _cut(markdown: str, most_bytes: int) -> str:
-    """Cuts after a whole line, so that no code span is left open."""
+    """Shortens a text after a whole line, so that no code span is left open."""
     encoded = markdown.encode()
     if len(encoded) <= most_bytes:
         return markdown

@@ -15,7 +15,7 @@ Regression = tuple[Culprit, Reported]
 
 
 def find_regressions(workspace: Workspace, journal: Journal, history: History) -> list[Regression]:
-    """Each culprit with a confirmed regression in any state, and its record.
+    """Returns each culprit with a confirmed regression in any state, and its record.
 
     One that both breaks cases and costs more comes twice, with the effects of each kind.
     """
@@ -31,7 +31,7 @@ def _failures_and_costs(culprit: Culprit) -> Iterator[Culprit]:
 
 
 def accepted_by_labels(journal: Journal) -> list[Accepted]:
-    """A label that an earlier release stored has no bounds, and keeps its meaning."""
+    """Returns the entries that labels accepted. One that 0.1.0 stored has no bounds."""
     labels = (entry for entry in journal.entries if isinstance(entry, Labelled))
     return [entry for label in labels for entry in label.entries] + [
         Accepted(case="*", ratio=math.inf, limit=math.inf, reason=r.accepted, commit=r.commit)
@@ -41,7 +41,7 @@ def accepted_by_labels(journal: Journal) -> list[Accepted]:
 
 
 def confirmed_effects(culprit: Culprit) -> list[Effect]:
-    """Its regressions that a direct pairing confirmed: the open ones first, and the worst first."""
+    """Returns the regressions that a direct pairing confirmed, open ones first and worst first."""
     return [effect for effect in culprit.effects if effect.is_slower and effect.change.confirmed]
 
 

@@ -32,7 +32,7 @@ _REMEDIES = {
 
 
 class GitHubError(UserError):
-    """`status` is GitHub's answer, or 0 if it gave none or asked for a long wait."""
+    """A call failed. `status` is GitHub's answer, or 0 if it gave none or asked for a long wait."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -60,11 +60,11 @@ class Rest:
         return self._decode(call, self._request(call, self._url(call), body), kind)
 
     def download(self, call: Call) -> bytes:
-        """httpx keeps the token from the other host to which a download is redirected."""
+        """Downloads a file. httpx does not pass the token to another host on a redirect."""
         return self._request(call, self._url(call)).content
 
     def pages(self, call: Call, kind: type[T], **query: str) -> Iterator[T]:
-        """Each is asked for only when it is needed."""
+        """Yields the pages of an answer, and asks for each only when it is needed."""
         url = str(httpx.URL(self._url(call), params=query | {"per_page": "100"}))
         while url:
             response = self._request(call, url)
@@ -75,7 +75,10 @@ class Rest:
         return f"{self.api}/repos/{self.repository}/{call.path}".removesuffix("/")
 
     def _request(self, call: Call, url: str, body: Any = None) -> httpx.Response:
-        """Only a rate limit repeats a POST, since one that failed otherwise may have worked."""
+        """Sends a request, and tries it again after a fault or a rate limit.
+
+        Only a rate limit repeats a POST, since one that failed otherwise may have worked.
+        """
         for attempt in range(ATTEMPTS):
             is_last = attempt == ATTEMPTS - 1
             may_repeat = call.method != "POST" and not is_last
@@ -131,7 +134,7 @@ def _client() -> httpx.Client:
 
 
 def _rate_limit_wait(response: httpx.Response, attempt: int) -> float | None:
-    """The seconds that GitHub asks for. None, if the answer is not a rate limit."""
+    """Returns the seconds that GitHub asks us to wait, or None if the answer is no rate limit."""
     headers = response.headers
     if response.status_code not in (403, 429):
         return None

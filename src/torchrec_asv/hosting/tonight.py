@@ -8,7 +8,7 @@ from torchrec_asv.results.series import History
 
 
 def begin_night(journal: Journal, history: History, backfill: int) -> Night | None:
-    """Notes the night before anything is measured. None, if there is nothing to do."""
+    """Notes the night before anything is measured. Returns None if there is no new commit."""
     tip, last = history.commits[-1], journal.last_night
     if last and last.finished and last.tip == tip.id:
         return None
@@ -33,13 +33,13 @@ def _where_to_continue(last: Night, history: History) -> str | None:
 
 
 def _lost_its_backfill(journal: Journal, history: History) -> bool:
-    """Whether a rewrite took away the end of a backfill that is still under way."""
+    """Tells whether a rewrite took away the end of a backfill that is still under way."""
     has_finished = any(isinstance(entry, Night) and entry.finished for entry in journal.entries)
     return not has_finished and backfill_end(journal, history) < 0
 
 
 def backfill_end(journal: Journal, history: History) -> int:
-    """The position of the last commit that counts as backfill, or -1."""
+    """Returns the position of the last commit that counts as backfill, or -1."""
     rebased = {fingerprint(commit): index for index, commit in enumerate(history.commits)}
     ends = (
         history.position.get(mark.tip, rebased.get(mark.fingerprint, -1))
@@ -49,10 +49,11 @@ def backfill_end(journal: Journal, history: History) -> int:
 
 
 def start_of_case(history: History, name: str, first: int) -> int:
-    """Asks every machine's line, since each night may run on another model.
+    """Returns the position at which a case's sweep starts.
 
-    Where the case could not run at `first`, it goes back to its last value in any version. What
-    an unfinished night has settled is passed over.
+    It asks every machine's line, since each night may run on another model. Where the case could
+    not run at `first`, it goes back to its last value in any version. What an unfinished night
+    has settled is passed over.
     """
     lines = history.by_case.get(name, [])
     valued = (position for series in lines for position in series.valued if position <= first)

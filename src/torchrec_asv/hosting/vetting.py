@@ -29,7 +29,10 @@ class Measured:
 
 
 def find_measured(github: GitHub, pull: PullRequest, workspace: str) -> Measured | None:
-    """`workspace` is a folder of the repository. A branch may have runs for two bases."""
+    """Finds the latest run that measured this pull request's head, and vets its report.
+
+    A branch may have runs for two bases. `workspace` is a folder of the repository.
+    """
     for run in reversed(github.runs(MEASURING_WORKFLOW, pull, head_sha=pull.head.sha)):
         try:
             report = fetch_report(github, run)
@@ -66,7 +69,10 @@ def _vetted(github: GitHub, pull: PullRequest, report: Report, workspace: str) -
 
 
 def _may_edit_the_workflow(github: GitHub, pull: PullRequest) -> bool:
-    """GitHub runs the pull request's own copy of it, with any options and variables."""
+    """Tells whether a pull request may edit the measuring workflow.
+
+    GitHub runs the pull request's own copy of that file, with any options and variables.
+    """
     files = github.changed_files(pull)
     names = {name for file in files for name in (file.filename, file.previous_filename)}
     return f".github/workflows/{MEASURING_WORKFLOW}" in names or len(files) >= MOST_LISTED_FILES
@@ -85,7 +91,7 @@ def _judged(
         for change in item.count_changes
     ]
     if item.failure:
-        commit = (report.base, report.head)[item.failure.side]
+        commit = report.head if item.failure.side else report.base
         item.failure = replace(item.failure, debug=debug_command(item.case, commit[:12]))
     # Whether an entry is in force takes the history, which only the measuring job has.
     in_force = {_for_any_commit(entry) for entry in claimed.acceptances}

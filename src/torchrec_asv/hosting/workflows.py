@@ -39,7 +39,7 @@ _TEMPLATES = jinja2.Environment(
 def create_with_workflows(
     folder: Path, source: str | None, install_from: str | None, pages: bool
 ) -> list[Path]:
-    """Makes the workspace too, unless it exists. Returns the files of the workflows."""
+    """Writes the workflows, and the workspace unless it exists. Returns the workflows' files."""
     path = config_in(folder)
     if not path.exists():
         require_unused(folder)
@@ -58,7 +58,7 @@ def create_with_workflows(
 def workflow_files(
     folder: Path, config: Mapping[str, Any], install_from: str | None, pages: bool
 ) -> dict[Path, str]:
-    """The text of each workflow. A workspace in no repository is taken to become its own."""
+    """Returns the text of each workflow. A workspace in no repository is taken to become one."""
     repository = repository_around(folder) or folder
     repo = str(config.get("repo", ""))
     is_fork = repo not in BUILT_IN and not is_url(repo)
@@ -112,7 +112,7 @@ def workflow_files(
 
 
 def _in_repository(path: Path, repository: Path) -> str:
-    """The path from the repository's top. Actions read it as a pattern, so it must be plain."""
+    """Returns a path from the repository's top. It must be plain, as Actions take patterns."""
     if not path.resolve().is_relative_to(repository):
         raise UserError(f"A runner cannot reach {path}. Move it into {repository}.")
     relative = str(path.resolve().relative_to(repository))

@@ -17,7 +17,7 @@ _git: ContextVar[Callable[..., bytes]] = ContextVar("git", default=git)
 
 @contextmanager
 def answers_kept() -> Iterator[None]:
-    """For a publish, in which asv asks about each tag and each step again and again."""
+    """Remembers git's answers. In a publish, asv asks about each tag and step again and again."""
     token = _git.set(cache(git))
     try:
         yield
@@ -26,7 +26,7 @@ def answers_kept() -> Iterator[None]:
 
 
 def check_output(original: Callable[..., Any], command: Any, **options: Any) -> Any:
-    """Gives what asv's own function would.
+    """Runs git for asv, and returns what asv's own function would.
 
     That one forks this large process, during which a Ctrl-C is lost, and polls in a way that a
     Ctrl-C can deadlock. Its git also obeys a hook's variables and safe.bareRepository.

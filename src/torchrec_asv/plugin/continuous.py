@@ -37,7 +37,7 @@ def continuous(original: Callable[..., Any], conf: Any, args: Any) -> Any:
 
 
 def print_table(original: Callable[..., Any], conf: Any, *hashes: str, **options: Any) -> Any:
-    """Returns whether anything got worse, and whether anything got better."""
+    """Prints the table. Returns whether anything got worse, and whether anything got better."""
     catalog = read_catalog(conf.workspace.results)
     _scores.set({entry.name for entry in catalog if entry.higher_is_better})
     if options.get("resultset_1") is None:  # `asv compare`, which passes no judgement.
@@ -68,7 +68,7 @@ def mark_scores(original: Callable[..., Any], benchmark: str, *columns: Any) -> 
 def is_better(
     original: Callable[..., Any], a: float, b: float, a_ss: Any, b_ss: Any, *rest: Any, **named: Any
 ) -> Any:
-    """Whether `a` is better than `b`. Each comes with its statistics and samples."""
+    """Tells whether `a` is better than `b`. Each comes with its statistics and samples."""
     sides = (b, a, b_ss, a_ss) if isinstance(a, _Score) else (a, b, a_ss, b_ss)
     return original(*sides, *rest, **named)
 

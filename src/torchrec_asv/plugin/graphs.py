@@ -53,7 +53,7 @@ class Graph(graph.Graph):
         return self.rows
 
     def finish(self) -> None:
-        """Oldest first, and without the commits at either end that have no value."""
+        """Sorts the rows oldest first, and drops the commits at either end that have no value."""
         self.rows.sort(key=lambda row: row[0])
         empty = [None] * self.n_series if self.grid else None
         valued = [index for index, row in enumerate(self.rows) if row[1] != empty]
@@ -84,7 +84,9 @@ class GraphSet(graph.GraphSet):
         for file in files:
             on = [branch for branch, commits in branches.items() if file.commit_hash in commits]
             # As in asv, a tagged commit that is on no branch is drawn on all.
-            for branch in on or (branches if file.commit_hash in tagged else ()):
+            if not on and file.commit_hash in tagged:
+                on = list(branches)
+            for branch in on:
                 params = file.graph_params | {"branch": branch}
                 line = lines.setdefault(frozenset(params.items()), {})
                 revision = revisions[file.commit_hash]

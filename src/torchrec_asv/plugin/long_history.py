@@ -25,7 +25,10 @@ _current: ContextVar[_Loaded | None] = ContextVar("loaded", default=None)
 
 @contextmanager
 def results_loaded(conf: Any, only: set[str] | None) -> Iterator[None]:
-    """Once, where asv would read every file three times. `only` has the ids of the commits."""
+    """Loads the results once, where asv would read every file three times.
+
+    `only` has the ids of the commits to load, or is None for all.
+    """
     token = _current.set(_load(conf, only))
     try:
         yield
@@ -59,7 +62,7 @@ def iter_results(original: Callable[[str], Any], folder: str) -> Any:
 def detect_steps(
     original: Callable[..., list[Piece]], y: Sequence[float | None], w: Sequence[float | None]
 ) -> list[Piece]:
-    """asv's fit takes seconds for each long series."""
+    """Fits steps to a series, and thins a long one first, since asv's fit would take seconds."""
     if len(y) <= LONGEST_EXACT_SERIES:
         return original(y, w)
     return fit_thinned(np.array(y, dtype=float), original)

@@ -22,7 +22,10 @@ Files = dict[str, str]
 
 
 class PagesBranch:
-    """No checkout or index is touched. `with_remote` fetches the branch first, and pushes it."""
+    """The branch gh-pages, which is written without touching a checkout or its index.
+
+    With `with_remote`, it is fetched first and pushed afterwards.
+    """
 
     def __init__(self, workspace_root: Path, with_remote: bool) -> None:
         if not (holder := repository_around(workspace_root)):
@@ -34,7 +37,7 @@ class PagesBranch:
         self._with_remote = with_remote
 
     def update(self, html: Path, rewrite: bool) -> None:
-        """With `rewrite`, the branch is left with a single commit."""
+        """Commits the site to the branch. With `rewrite`, the branch keeps only that commit."""
         run = self._repository.text
         remote = self._remote_tip()
         tips = list(filter(None, [self._repository.find(_REF), remote]))
@@ -78,7 +81,7 @@ class PagesBranch:
         return {name: f"100644 blob {id_}" for name, id_ in zip(paths, blobs.split(), strict=True)}
 
     def _others_files(self, commits: list[str], site: Files) -> Files:
-        """What no publish put on the branch. Refuses a site that would take its place."""
+        """Returns the files that no publish put there. Refuses a site that would replace one."""
         kept: Files = {}
         for commit in commits:
             rows = self._git("ls-tree", "-r", "-z", commit).split("\0")[:-1]
@@ -97,7 +100,10 @@ class PagesBranch:
         return kept
 
     def _published(self, commit: str, site: Files) -> set[str]:
-        """A site that asv alone wrote has no list. Its files are replaced, and none is removed."""
+        """Returns the names of the files that a publish put into the commit.
+
+        A site that asv alone wrote has no list. Its files are replaced, and none is removed.
+        """
         if (listed := self._repository.read(commit, MANIFEST)) is not None:
             return {MANIFEST, *os.fsdecode(listed).splitlines()}
         if is_asvs_info(self._repository.read(commit, ASV_INFO) or b""):
@@ -115,7 +121,7 @@ class PagesBranch:
 
 
 def _in_the_way(kept: Files, site: Files) -> list[str]:
-    """The kept files whose name, or whose folder's name, the site needs for something else."""
+    """Lists the kept files whose name, or whose folder's name, the site needs for itself."""
     folders = {str(folder) for name in site for folder in PurePosixPath(name).parents}
     return sorted(
         name

@@ -30,7 +30,11 @@ EXPLORER = "explorer.html"
 
 @dataclass(frozen=True)
 class Patch:
-    """A class replaces the original. A function is called with it, and then with its arguments."""
+    """A replacement for one name in asv.
+
+    A class takes the original's place. A function is called with the original, and then with the
+    call's arguments.
+    """
 
     module: str
     attribute: str
@@ -63,12 +67,12 @@ def apply_patches() -> None:
 
 
 def _around(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
-    """A function, since a partial would not be given `self` where it replaces a method."""
+    """Wraps the original in a function. A partial would not get `self` in place of a method."""
     return lambda *arguments, **options: replacement(original, *arguments, **options)
 
 
 def apply_edits(site: Path) -> None:
-    """asv's page also moves aside, for our front page."""
+    """Edits asv's site, and moves its page aside for our front page."""
     for edit in EDITS:
         path = site / edit.file
         path.write_bytes(path.read_bytes().replace(edit.old.encode(), edit.new.encode()))
@@ -76,7 +80,7 @@ def apply_edits(site: Path) -> None:
 
 
 def _as_text(file: str, before: str, value: str) -> Edit:
-    """Where a script puts a user's text into HTML."""
+    """Makes an edit that escapes a user's text where a script puts it into HTML."""
     return Edit(file, before + value, f"{before}$('<span/>').text({value}).html()")
 
 

@@ -31,7 +31,10 @@ def publish(
     range_spec: str | None = None,
     pull: bool = True,
 ) -> None:
-    """`pull` has been seen to: the workspace fetches its history when it opens it."""
+    """Builds asv's site and our pages, and then moves them into place.
+
+    `pull` is not used, since the workspace fetches its history when it opens it.
+    """
     workspace: Workspace = conf.workspace
     html = Path(conf.html_dir).absolute()
     ids = [commit.id for commit in workspace.history.range(range_spec)] if range_spec else None
@@ -58,7 +61,7 @@ def publish(
 
 
 def _forwarding(html: Path) -> set[Path]:
-    """Where a link to an entry may point: at an earlier page, or at a host's page for no page."""
+    """Returns where old links to entries may land: at earlier pages, and at a host's 404 page."""
     published, not_found = published_files(html), Path("404.html")
     earlier = {path for path in published if path.parent.name == "changes"}
     is_free = not_found in published or not (html / not_found).exists()
@@ -66,19 +69,19 @@ def _forwarding(html: Path) -> set[Path]:
 
 
 def gh_pages(original: Callable[..., Any], conf: Any, no_push: bool, rewrite: bool) -> None:
-    """asv's own would replace all that the branch holds."""
+    """Publishes the site and commits it. asv's own command would replace all on the branch."""
     branch = PagesBranch(conf.workspace.root, with_remote=not no_push)
     Publish.run(conf)
     branch.update(Path(conf.html_dir), rewrite)
 
 
 def one_thread(original: Callable[..., Any], processes: int) -> ThreadPool:
-    """asv's worker processes would each print a traceback on Ctrl-C."""
+    """Gives asv one thread, since its worker processes would each print a traceback on Ctrl-C."""
     return ThreadPool(1)
 
 
 def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: bool = False) -> None:
-    """asv's own server listens on every interface."""
+    """Serves the site on loopback, where asv's own server listens on every interface."""
     try:
         serve_site(Path(conf.html_dir), port, browser)
     except UserError as error:
@@ -87,7 +90,10 @@ def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: boo
 
 @contextmanager
 def _without_collector() -> Iterator[None]:
-    """It would walk millions of live objects again and again, and none of them is in a cycle."""
+    """Pauses the garbage collector.
+
+    It would walk millions of live objects again and again, and none of them is in a cycle.
+    """
     gc.disable()
     try:
         yield

@@ -41,7 +41,10 @@ REFUSED = {
 
 @dataclass
 class _Run:
-    """With `looks_back`, the first commit of each stretch is compared with its parent."""
+    """The state of one `asv run`.
+
+    With `looks_back`, the first commit of each stretch is compared with its parent.
+    """
 
     recorder: Recorder
     cases: list[Case]
@@ -60,7 +63,8 @@ class _Run:
         recorder, history = self.recorder, self.recorder.workspace.history
         commits = list(dict.fromkeys(map(history.commit, ids)))
         # What is not stored can be neither carried nor searched.
-        for own in [[commit] for commit in commits] if recorder.is_dry else _stretches(commits):
+        stretches = [[commit] for commit in commits] if recorder.is_dry else _stretches(commits)
+        for own in stretches:
             line = history.with_baseline(own) if self.looks_back and not recorder.is_dry else own
             if not (self.others or recorder.stored(line[0], self.cases)):
                 line = own
@@ -76,7 +80,7 @@ class _Run:
         self.arriving = recorder.measure([(commit, self.due[commit.id]) for commit in commits])
 
     def readings_at(self, commit: Commit) -> dict[str, Reading]:
-        """Waits until all that is due there is measured."""
+        """Returns a commit's new readings, once all that is due there is measured."""
         due, taken = self.due[commit.id], self.taken[commit.id]
         with progress(f"Measuring {commit.label}", len(due)) as advance:
             advance(len(taken))
@@ -167,7 +171,7 @@ def refuse_other_environments(env_spec: Sequence[str] | None) -> None:
 
 
 def _commits(workspace: Workspace, spec: str | list[str] | None) -> list[Commit]:
-    """Nothing, where asv itself knows which commits are meant."""
+    """Returns the commits that a range names, or none for a word that asv resolves itself."""
     history = workspace.history
     if spec is None:
         spec = [branch or "HEAD" for branch in workspace.config.get("branches", ["HEAD"])]
@@ -178,7 +182,7 @@ def _commits(workspace: Workspace, spec: str | list[str] | None) -> list[Commit]
 
 
 def _new_commits(recorder: Recorder, cases: Sequence[Case]) -> list[str]:
-    """Those after the last that has results of every case, or else of any.
+    """Returns the commits after the last that has results of every case, or else of any.
 
     They come oldest first, so the same command resumes.
     """
@@ -199,7 +203,10 @@ def _new_commits(recorder: Recorder, cases: Sequence[Case]) -> list[str]:
 
 
 def get_environments(original: Callable[..., Any], conf: Any, *_: Any, **__: Any) -> Iterator[Any]:
-    """The stack is asv's one virtualenv. The engine loads each commit, so nothing is installed."""
+    """Gives asv the stack as its one virtualenv.
+
+    The engine loads each commit, so nothing is installed.
+    """
     epoch = _current.get().recorder.store.epoch
     yield SimpleNamespace(
         name=epoch.env_name,
@@ -222,13 +229,13 @@ class Machine(asv.machine.Machine):
         return machine
 
     def save(self, results_dir: str) -> None:
-        """The store has done that."""
+        """Saves nothing, since the store has done that."""
 
 
 class Benchmarks(asv.benchmarks.Benchmarks):
     @classmethod
     def discover(cls, conf: Any, repo: Any, _: Any, commits: Any, **__: Any) -> "Benchmarks":
-        """This is where asv has settled which commits it will go through."""
+        """Plans the run, now that asv has chosen its commits, and returns the benchmarks."""
         state = _current.get()
         log.flush()
         state.plan(commits)
@@ -237,17 +244,17 @@ class Benchmarks(asv.benchmarks.Benchmarks):
         return cls(conf, map(as_asv_entry, selected.values()))
 
     def save(self) -> None:
-        """The store has done that."""
+        """Saves nothing, since the store has done that."""
 
 
 class Results(asv.results.Results):
-    """asv's copy of a commit's results serves only its display."""
+    """asv's copy of a commit's results, which serves only its display."""
 
     def load_data(self, result_dir: str) -> None:
-        """It shows what was just measured."""
+        """Loads nothing, so that asv shows only what was just measured."""
 
     def save(self, result_dir: str) -> None:
-        """The store has done that."""
+        """Saves nothing, since the store has done that."""
 
 
 def run_benchmarks(
@@ -291,7 +298,7 @@ def _log_reason(case: Case, reading: Reading, commit: Commit, with_output: bool)
 
 
 def _is_alone(count: Benchmark) -> bool:
-    """Counts are shown only where they were asked for without their time."""
+    """Tells whether a count was asked for without its time. Only then is it shown."""
     state = _current.get()
     return all(case.benchmark.name != count.method for case in (*state.cases, *state.others))
 

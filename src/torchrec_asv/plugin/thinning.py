@@ -16,8 +16,11 @@ NEWEST = 20
 def fit_thinned(
     series: NDArray[np.float64], fit: Callable[[list[float]], list[Piece]]
 ) -> list[Piece]:
-    """NaN is a missing value. A level that lasts for less than a hundredth may be passed over,
-    except among the newest values, which are all kept."""
+    """Splits a series into level pieces. NaN is a missing value.
+
+    A level that lasts for less than a hundredth of the series may be passed over, except among
+    the newest values, which are all kept.
+    """
     present = np.flatnonzero(np.isfinite(series))
     values = series[present]
     count = len(values)

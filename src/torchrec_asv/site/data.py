@@ -25,7 +25,7 @@ def data_files(site: Site) -> Iterator[tuple[str, bytes]]:
 
 
 def spark(site: Site, effect: Effect) -> dict[str, Any]:
-    """The values around a change, and a few from there to the latest, for a small graph."""
+    """Returns the values around a change, and a few up to the latest, for a small graph."""
     end = effect.stretch[-1]
     tracks = site.tracks[effect.series.case.name]
     series = next(t.series for t in tracks if effect.series in t.models and end in t.reach)
@@ -38,7 +38,7 @@ def spark(site: Site, effect: Effect) -> dict[str, Any]:
 
 
 def breaks(tracks: list[Track]) -> list[tuple[int, str]]:
-    """Where the values of a case stop being comparable with those before, and why."""
+    """Lists where the values of a case stop being comparable with those before, and why."""
     found = set()
     seen: list[Line] = []
     for track in tracks:
@@ -81,7 +81,10 @@ def _history(site: Site) -> object:
 
 
 def _chart(site: Site, lines: list[Series], number: dict[Line, int]) -> object:
-    """`lines` are the tracks. Where those join CPU models, `models` has each one's own values."""
+    """Gives the data of a case's chart.
+
+    In it, `lines` are the tracks. Where those join CPU models, `models` has each one's own values.
+    """
     case = lines[-1].case
     tracks = [t for t in site.tracks[case.name] if t.series.points and site.shares_unit(t.series)]
     effects = (effect for series in lines for effect in site.effects[series])
@@ -138,7 +141,7 @@ def _carried(site: Site, series: Series) -> list[tuple[int, int]]:
 
 
 def _sources(track: Track, number: dict[Line, int]) -> dict[str, object]:
-    """The model and the scale of each value that is not the track's own as it was measured."""
+    """Gives the model and the scale of each value that is scaled, or is another model's."""
     foreign = {
         at: (number[source.series.line], source.scale)
         for at, source in track.sources.items()

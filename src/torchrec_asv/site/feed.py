@@ -15,7 +15,7 @@ from torchrec_asv.site.templating import render
 
 
 def atom_feed(site: Site, culprits: Iterable[Culprit]) -> bytes:
-    """An entry keeps its id when its state changes, so a reader updates it in place."""
+    """Writes the feed. An entry keeps its id in every state, so a reader updates it in place."""
     entries = [_entry(site, culprit) for culprit in culprits]
     entries.sort(key=lambda entry: entry.updated, reverse=True)
     written, project = io.BytesIO(), printable(site.project)
@@ -27,7 +27,8 @@ def atom_feed(site: Site, culprits: Iterable[Culprit]) -> bytes:
 def _entry(site: Site, culprit: Culprit) -> FeedEntry:
     worst = culprit.effects[0]
     state = culprit.state.capitalize()
-    state += " (estimate)" * (culprit.state == "fixed" and culprit.is_estimate)
+    if culprit.state == "fixed" and culprit.is_estimate:
+        state += " (estimate)"
     size = f"{format_change(worst.change)} in {operation(worst.series.case)}"
     # XML has no way to hold a control character.
     return FeedEntry(
@@ -41,7 +42,7 @@ def _entry(site: Site, culprit: Culprit) -> FeedEntry:
 
 
 def _last_news(site: Site, culprit: Culprit) -> int:
-    """When it, or its fix, was measured. A new tip alone is no news."""
+    """Returns when a culprit or its fix was last measured. A new tip alone is no news."""
     moments = [culprit.commit.date]
     for effect in culprit.effects:
         for step in filter(None, (effect, effect.fixed_by)):
@@ -50,5 +51,6 @@ def _last_news(site: Site, culprit: Culprit) -> int:
                 site.history.commits[step.stretch[-1]].date,
                 point.measured_at if point else 0,
             ]
-        moments += [effect.recovered_at.date] if effect.recovered_at else []
+        if effect.recovered_at:
+            moments.append(effect.recovered_at.date)
     return max(moments)

@@ -9,7 +9,10 @@ NARROWEST = 0.004
 
 @dataclass(frozen=True)
 class Box:
-    """`left` and `width` are shares of the graph. `heat` runs from -1, faster, to 1, slower."""
+    """A frame's place in the graph.
+
+    `left` and `width` are shares of the graph. `heat` runs from -1, faster, to 1, slower.
+    """
 
     frame: Frame
     depth: int
@@ -19,7 +22,10 @@ class Box:
 
 
 def flame_boxes(root: Frame) -> list[Box]:
-    """Parents first. A frame is as wide as on its slower side, so one that vanished still shows."""
+    """Lays out the frames, parents first.
+
+    A frame is as wide as on its slower side, so one that vanished still shows.
+    """
     frames = [root]
     for frame in frames:
         frames += frame.children

@@ -35,7 +35,10 @@ class CasePage:
 
 @dataclass
 class Site:
-    """`commit_url` is an http(s) address that lacks only a commit's id, or it is empty."""
+    """All that the pages are made from.
+
+    `commit_url` is an http(s) address that lacks only a commit's id, or it is empty.
+    """
 
     project: str
     commit_url: str
@@ -55,13 +58,16 @@ class Site:
 
     @cached_property
     def data_folder(self) -> str:
-        """Data files refer to commits, cases and lines by number, so each numbering has its own."""
+        """Names a folder for the data files.
+
+        They refer to commits, cases and lines by number, so each numbering has its own folder.
+        """
         lines = list(map(line_id, self.history.lines))
         return "data/" + _digest([self.history.commits[-1].id, *lines, *self.case_index])
 
     @cached_property
     def pages(self) -> dict[str, CasePage]:
-        """By the name of each case on the page."""
+        """Maps each case's name to the page that shows it."""
         cases = self.history.cases.values()
         metrics = list(METRIC_NAMES)
         by_operation: dict[tuple[object, ...], CasePage] = {}
@@ -89,13 +95,13 @@ class Site:
 
     @cached_property
     def tracks(self) -> dict[str, list[Track]]:
-        """By case name."""
+        """Maps each case's name to its tracks."""
         history = self.history
         return {name: tracks_of(history, lines) for name, lines in history.by_case.items()}
 
     @cached_property
     def effects(self) -> dict[Series, list[Effect]]:
-        """Oldest first."""
+        """Maps each series to its effects, the oldest first."""
         grouped: dict[Series, list[Effect]] = {series: [] for series in self.history.series}
         every = (effect for culprit in self.culprits for effect in culprit.effects)
         for effect in sorted(every, key=lambda effect: effect.stretch[-1]):
@@ -108,7 +114,7 @@ class Site:
 
     @cached_property
     def undecided(self) -> dict[str, list[tuple[int, int]]]:
-        """The ends of each open stretch, by the name of each case that has one."""
+        """Maps the name of each case that has open stretches to their ends."""
         found = {name: open_stretches(self.history, name, self.rule) for name in self.case_index}
         return {name: stretches for name, stretches in found.items() if stretches}
 
@@ -118,7 +124,7 @@ class Site:
 
     @cached_property
     def line_names(self) -> dict[Line, str]:
-        """The epoch is named only where the machine has several."""
+        """Names each line by its machine, and by its epoch where the machine has several."""
         names = {}
         for line in self.history.lines:
             epochs = {o.epoch.name for o in self.history.lines if o.machine == line.machine}
@@ -127,12 +133,12 @@ class Site:
         return names
 
     def shares_unit(self, series: Series) -> bool:
-        """Whether it fits its case's axis. An earlier version may have had another unit."""
+        """Tells whether a series fits its case's axis. An earlier version may have another unit."""
         return series.case.benchmark.unit == self.history.cases[series.case.name].benchmark.unit
 
     @cached_property
     def commits_behind(self) -> int:
-        """How many commits are newer than all that was measured, or settled by a sweep."""
+        """Counts the commits that are newer than all that was measured, or settled by a sweep."""
         history = self.history
         ends = {span.last for series in history.series for span in series.spans}
         swept = (history.position[end] for end in ends if end in history.position)
@@ -140,12 +146,15 @@ class Site:
 
     @cached_property
     def stale_at(self) -> float:
-        """When the pages start to warn. With nothing new to measure, a publish keeps them fresh."""
+        """Returns the time at which the pages start to warn that they are old.
+
+        With nothing new to measure, a publish keeps them fresh.
+        """
         measured_at = self.history.measured_at if self.commits_behind else 0
         return (measured_at or self.published_at) + STALE_AFTER_DAYS * 86_400
 
     def explanation(self, effect: Effect) -> Explanation | None:
-        """Its explanation, with the measured cost in place of the estimate for a paired job."""
+        """Returns an effect's explanation, with a paired job's measured cost for its estimate."""
         found, siblings = effect.change.explanation, self.culprit[effect.culprit_id].effects
         paired = {e.change.name: e.change.ratio for e in siblings if e.change.confirmed}
 
@@ -157,7 +166,7 @@ class Site:
         return found and replace(found, impacts=list(map(settled, found.impacts)))
 
     def step_cost(self, effects: Iterable[Effect]) -> float:
-        """The largest change in the first reference job, a training step. -1, if none is known."""
+        """Returns the largest change in the first reference job, a training step, or else -1."""
         explanations = filter(None, map(self.explanation, effects))
         return max((abs(e.impacts[0].cost or 0) for e in explanations if e.impacts), default=-1)
 
@@ -165,7 +174,10 @@ class Site:
         return self.commit_url and self.commit_url + commit.id
 
     def pull_request(self, commit: Commit) -> tuple[str, str] | None:
-        """Its number and address. A revert quotes another's number before its own."""
+        """Returns the number and the address of a commit's pull request.
+
+        It takes the subject's last number, since a revert quotes another's before its own.
+        """
         numbers = _PULL_REQUEST.findall(commit.subject)
         if not numbers or not self.commit_url.endswith("/commit/"):
             return None
@@ -177,7 +189,7 @@ def line_id(line: Line) -> str:
 
 
 def version_words(age: int) -> list[str]:
-    """What the name of a line says of its version: nothing, for the current one."""
+    """Returns the words for a version in a line's name. The current version has none."""
     if not age:
         return []
     return ["earlier version" if age == 1 else f"{age} versions earlier"]
@@ -195,7 +207,7 @@ def title_of(culprit: Culprit) -> str:
 
 
 def search_words(cases: Iterable[Case]) -> str:
-    """All that finds these cases: their names, subsystems and docs, and the classes they use."""
+    """Returns the words that find these cases: names, subsystems, docs and the classes used."""
     words: dict[str, None] = {}
     for case in cases:
         benchmark, subsystem = case.benchmark, subsystem_of(case.benchmark)

@@ -33,7 +33,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Cell:
-    """`look` is its CSS class, and `sign` says the same without colour. Its value is from `at`."""
+    """One case in one column of the grid.
+
+    `look` is its CSS class, and `sign` says the same without colour. Its value is from `at`.
+    """
 
     look: str
     sign: str = ""
@@ -53,7 +56,10 @@ class Row:
 
 
 def columns_of(site: Site) -> list[Column]:
-    """A run of commits that holds a tag ends there, so that its head can be the tag."""
+    """Divides the measured commits into columns.
+
+    A run of commits that holds a tag ends there, so that the tag can head the column.
+    """
     commits, measured = site.history.commits, site.history.measured
     size = max(1, math.ceil(len(measured) / MOST_COLUMNS))
     runs = (measured[start : start + size] for start in range(0, len(measured), size))
@@ -114,7 +120,8 @@ def _valued_cell(site: Site, series: Series, at: int, span: range) -> Cell:
     first, value = oldest.value or 0, newest.value or 0
     level = value / first if first > 0 < value else 1
     text = f"{ESTIMATE}{format_ratio(level)} since the first value" if first > 0 else "measured"
-    text += f", at {short_name(site.history.commits[at])}" * (at != span[-1])
+    if at != span[-1]:
+        text += f", at {short_name(site.history.commits[at])}"
     has_moved = site.rule.for_case(series.case).is_step(oldest, newest, series.case.metric)
     cost = 1 / level if series.case.benchmark.higher_is_better else level
     return Cell(_shade(cost) if has_moved else "level", text=text, at=at)
@@ -133,7 +140,7 @@ def _shade(level: float) -> str:
 
 
 def grid_csv(site: Site, rows: list[Row]) -> str:
-    """The value behind each cell."""
+    """Returns the value behind each cell of the grid, as CSV."""
 
     def lines(row: Row) -> Iterable[dict[str, object]]:
         series, case = row.track.series, case_fields(row.track.series.case)

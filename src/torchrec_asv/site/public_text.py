@@ -42,24 +42,24 @@ def without_paths(text: str) -> str:
 
 
 def web_url(url: object) -> str:
-    """Nothing, unless it is an http(s) address. A password in it is not for a public page."""
+    """Returns an http(s) address without its login, and an empty text for anything else."""
     found = re.fullmatch(r"(https?://)(?:[^/@]*@)?([^\s\"'<>]+)", str(url), re.IGNORECASE)
     return found[1] + found[2] if found else ""
 
 
 def note_on(reading: Reading, is_time: bool) -> str:
-    """What is amiss with it, in a word or a few."""
+    """Says in a few words what is amiss with a reading, if anything is."""
     if reading.status != "ok":
         return reading.status.replace("needs_stack", "needs another stack")
     return "unpaired" if is_time and not reading.paired else ""
 
 
 def format_change(change: Change) -> str:
-    return ESTIMATE * (not change.confirmed) + format_size(change)
+    return format_size(change) if change.confirmed else ESTIMATE + format_size(change)
 
 
 def code_blocks(code: str) -> list[str]:
-    """Its top-level definitions, each once."""
+    """Splits code into its top-level definitions, and gives each once."""
     return list(dict.fromkeys(filter(None, re.split(r"\n\n+(?=\S)", code.strip()))))
 
 
@@ -74,4 +74,6 @@ def format_amount(value: float, unit: str) -> str:
 
 def format_difference(pair: tuple[float, float], unit: str) -> str:
     difference = pair[1] - pair[0]
-    return f"{difference:+}"[0] + format_amount(abs(difference), unit) if difference else "0"
+    if not difference:
+        return "0"
+    return ("+" if difference > 0 else "-") + format_amount(abs(difference), unit)

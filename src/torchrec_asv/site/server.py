@@ -32,11 +32,11 @@ class _Handler(SimpleHTTPRequestHandler):
         super().end_headers()
 
     def log_message(self, format: str, *args: object) -> None:
-        """A line for each request would push the address off the screen."""
+        """Logs nothing, since a line for each request would push the address off the screen."""
 
 
 def serve_site(html: Path, port: int = 0, browser: bool = False) -> None:
-    """Until Ctrl-C. Port 0 means 8080, or any free one if that is taken."""
+    """Serves the site until Ctrl-C. Port 0 means 8080, or any free one if that is taken."""
     if not (html / "index.html").exists():
         raise UserError(f"There is no site in {html}. Make it with `asv publish`.")
     with _listen(html, port) as server, suppress(KeyboardInterrupt):

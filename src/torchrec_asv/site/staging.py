@@ -39,14 +39,16 @@ def staged(html: Path) -> Iterator[Path]:
 
 
 def published_files(html: Path) -> set[Path]:
-    """The files that the last publish wrote there, by its own list."""
+    """Returns the files that the last publish wrote there, by its own list."""
     manifest = html / _MANIFEST
-    listed = map(Path, manifest.read_text("utf-8").splitlines() if manifest.exists() else ())
+    if not manifest.exists():
+        return set()
+    listed = map(Path, manifest.read_text("utf-8").splitlines())
     return {name for name in listed if not name.is_absolute() and ".." not in name.parts}
 
 
 def _foreign_files(html: Path, names: set[Path]) -> set[Path]:
-    """Those of the names that a file of the user's has taken.
+    """Returns those of the names that a file of the user's has taken.
 
     A site that asv alone wrote, or a checkout of a published one, has no list. It is taken over.
     """
@@ -61,13 +63,14 @@ def is_asvs_info(content: bytes) -> bool:
 
 
 def _move_in(stage: Path, html: Path) -> None:
-    """Data goes before the pages that load it, and what is stale goes last.
+    """Moves the staged files into the site, and removes the stale ones.
 
-    So even after `kill -9` in this last step, every page is whole and finds its data.
+    Data goes before the pages that load it, and what is stale goes last. So even after `kill -9`
+    in this last step, every page is whole and finds its data.
     """
     fresh = {path.relative_to(stage) for path in stage.rglob("*") if path.is_file()}
     if taken := sorted(_foreign_files(html, fresh)):
-        others = f" and {len(taken) - 1} more" * (len(taken) > 1)
+        others = f" and {len(taken) - 1} more" if len(taken) > 1 else ""
         raise UserError(
             f"Nothing was published, because the site would replace {html / taken[0]}{others}, "
             "which no publish wrote. Move that away, or choose another folder with `html_dir` in "

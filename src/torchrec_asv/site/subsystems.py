@@ -8,7 +8,7 @@ from torchrec_asv.core.records import Benchmark
 
 @dataclass(frozen=True)
 class Subsystem:
-    """`modules` is a regular expression for the names of its benchmarks' files."""
+    """A group of cases. `modules` is a regular expression for the names of their files."""
 
     name: str
     about: str = ""
@@ -48,7 +48,7 @@ _KNOWN = (*INSTALLED, *_GENERATED)
 
 
 def subsystem_of(benchmark: Benchmark) -> Subsystem:
-    """A file of the workspace's own is a subsystem by itself."""
+    """Finds a benchmark's subsystem. A file of the workspace's own is a subsystem by itself."""
     module = benchmark.name.partition(".")[0]
     return next((s for s in _KNOWN if re.fullmatch(s.modules, module)), Subsystem(module))
 

@@ -54,7 +54,7 @@ def case_fields(case: Case) -> dict[str, Any]:
 
 
 def _rows(history: History, chosen: Sequence[Series]) -> Iterator[dict[str, Any]]:
-    """Oldest commit first. One with no reading, measured or carried, has no row."""
+    """Yields a row for each reading, measured or carried, with the oldest commit first."""
     ordered = sorted(chosen, key=lambda series: series.case.name)
     described = {series: case_fields(series.case) for series in ordered}
     for position in sorted({*history.measured, *(at for one in chosen for at in one.carried)}):

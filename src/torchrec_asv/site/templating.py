@@ -1,4 +1,4 @@
-"""The templates, with everything escaped."""
+"""Rendering the site's templates, with everything escaped."""
 
 from functools import cache
 from importlib.resources import files

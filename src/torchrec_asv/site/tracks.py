@@ -17,10 +17,11 @@ SCALED_WIDENING = math.sqrt(3)
 
 @dataclass(eq=False)
 class Track:
-    """`series` has the points of all its `models`, on the scale of the last one.
+    """One line of a chart.
 
-    `reach` is the stretch of the history that it stands for. With several models, `sources` says
-    which one measured each value.
+    `series` has the points of all its `models`, on the scale of the last one. `reach` is the
+    stretch of the history that it stands for. With several models, `sources` says which one
+    measured each value.
     """
 
     series: Series
@@ -31,7 +32,7 @@ class Track:
 
 
 def tracks_of(history: History, lines: list[Series]) -> list[Track]:
-    """One for each epoch and version, and another after each change of model with no link."""
+    """Makes a track for each epoch and version, and another after each unlinked change of model."""
     whole = range(len(history.commits))
     if len({series.line.era for series in lines}) == len(lines):
         return [Track(series, [series], whole) for series in lines]

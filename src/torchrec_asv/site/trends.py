@@ -17,7 +17,10 @@ MOST_POINTS = 200
 
 @dataclass(frozen=True)
 class Trend:
-    """`levels` is by position: the geometric mean of its cases' times over their first ones."""
+    """How one subsystem's times moved.
+
+    At each position, `levels` has the geometric mean of its cases' times over their first ones.
+    """
 
     subsystem: Subsystem
     cases: int
@@ -30,7 +33,10 @@ class Trend:
 
 
 def trends_of(site: Site) -> list[Trend]:
-    """A case counts as unchanged before its first time, after its last, and across a break."""
+    """Works out the trend of each subsystem that has times.
+
+    A case counts as unchanged before its first time, after its last, and across a break.
+    """
     measured = site.history.measured
     shown = measured[:: -max(1, math.ceil(len(measured) / MOST_POINTS))][::-1]
     trends = []
@@ -53,7 +59,7 @@ def trends_of(site: Site) -> list[Trend]:
 
 
 def _steps(tracks: list[Track]) -> Iterator[tuple[int, int, float]]:
-    """Each two neighbouring paired times, and the logarithm of their ratio.
+    """Yields each two neighbouring paired times, and the logarithm of their ratio.
 
     Where two epochs measured the same commits, the later one speaks.
     """
@@ -64,7 +70,8 @@ def _steps(tracks: list[Track]) -> Iterator[tuple[int, int, float]]:
         for since, at in pairwise(values):
             if not any(since < span.stop and span.start < at for span in taken):
                 yield since, at, math.log(values[at] / values[since])
-        taken += [range(min(values), max(values))] if values else []
+        if values:
+            taken.append(range(min(values), max(values)))
 
 
 def trend_data(site: Site, trends: list[Trend]) -> object:

@@ -36,7 +36,10 @@ File = tuple[str, bytes]
 def write_pages(
     workspace: Workspace, history: History, folder: Path, forwarding: Collection[Path] = ()
 ) -> None:
-    """Where the site has no page at a path in `forwarding`, one there leads on to the entry."""
+    """Writes our part of the site into the folder.
+
+    Each path in `forwarding` that gets no other page gets one that leads on to its entry.
+    """
     site = Site(
         project=str(workspace.config.get("project") or "torchrec"),
         commit_url=web_url(workspace.config.get("show_commit_url")),
@@ -68,7 +71,7 @@ def _page(site: Site, path: str, template: str = "", **context: Any) -> File:
 
 
 def _sheet(path: str, text: str) -> File:
-    """With the mark by which Excel knows UTF-8."""
+    """Encodes a CSV file, with the mark by which Excel knows UTF-8."""
     return path, text.encode("utf-8-sig", errors="replace")
 
 
@@ -142,12 +145,12 @@ def _case_pages(site: Site) -> Iterator[File]:
 
 
 def _is_listed(culprit: Culprit, state: str) -> bool:
-    """An entry of which some cases are accepted is among the accepted ones too."""
+    """Tells whether an entry is listed under a state. A partly accepted one is under two."""
     return culprit.state == state or (state == "accepted" and bool(culprit.accepted))
 
 
 def _is_failing(history: History, series: Series) -> bool:
-    """Whether this is where the case was last tried, and it failed."""
+    """Tells whether a case was last tried on this series, and failed there."""
     if not series.case.decides or not series.points or series.line.age:
         return False
     latest = max(next(reversed(other.points), -1) for other in history.current(series.case.name))
@@ -155,7 +158,7 @@ def _is_failing(history: History, series: Series) -> bool:
 
 
 def _drifted(site: Site) -> Iterator[tuple[Series, Interval]]:
-    """The cases that end clearly worse than they began, though no step accounts for it."""
+    """Yields the cases that end clearly worse than they began, though no step accounts for it."""
     for name, lines in site.history.by_case.items():
         effects = [effect for series in lines for effect in site.effects[series]]
         if not lines[0].case.decides or any(e.state in ("open", "accepted") for e in effects):
@@ -171,7 +174,7 @@ def _drifted(site: Site) -> Iterator[tuple[Series, Interval]]:
 
 
 def _worsening(site: Site, series: Series, position: int) -> Interval | None:
-    """The ratio to the first value, where that is clearly worse."""
+    """Returns a value's ratio to the first value, if it is clearly worse."""
     first, last = series.points[series.valued[0]], series.points[position]
     ratio = ratio_between(first, last)
     is_worse = ratio and (ratio.value > 1) != series.case.benchmark.higher_is_better
@@ -180,7 +183,7 @@ def _worsening(site: Site, series: Series, position: int) -> Interval | None:
 
 
 def _gaps(every: list[Series]) -> list[tuple[list[Series], str, str, tuple[int, ...]]]:
-    """Each run of readings with no value, or an unpaired one, and the series that share it."""
+    """Lists each run of readings with no value or an unpaired one, and the series that share it."""
     sharing: dict[tuple[Any, ...], list[Series]] = {}
     for series in every:
         for (status, reason), run in groupby(series.points, partial(_trouble, series)):
