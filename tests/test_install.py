@@ -8,7 +8,7 @@ import pytest
 import typer
 from helpers import CONSTRUCTOR, FAST
 
-from torchrec_asv.commands import app
+from torchrec_asv.commands import build_app
 
 PROJECT = Path(__file__).parents[1]
 
@@ -37,6 +37,6 @@ def test_the_wheel_runs_in_an_empty_folder(tmp_path):
 
 
 def test_the_help_of_each_command_has_an_example():
-    commands = dict(typer.main.get_command(app).commands)
+    commands = dict(typer.main.get_command(build_app()).commands)
     commands |= commands["stack"].commands
     assert [name for name, command in commands.items() if "Example" not in command.help] == []

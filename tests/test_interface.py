@@ -1,18 +1,25 @@
-"""What users' programs and benchmark files are written against. It may only grow."""
+"""A program that follows the released user docs keeps working.
+
+A name that they show may go only with an upgrade step in the changelog. That is a row such as
+"| Removed: `--top` of `explain` | What to do |". Every other name changes freely.
+"""
 
 import json
 import re
+import symtable
 from pathlib import Path
 
 import pytest
 import typer
 from helpers import cli, make_workspace
 
-from torchrec_asv.commands import app
+from torchrec_asv.commands import build_app
 from torchrec_asv.workspace.settings import Settings
 
-RELEASED = Path(__file__).parent / "samples" / "interface.txt"
-MANUAL = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+PROJECT = Path(__file__).parents[1]
+RELEASED = PROJECT / "tests" / "samples" / "interface.txt"
+MANUAL = PROJECT / "docs" / "benchmarks.md"
+CHANGELOG = (PROJECT / "CHANGELOG.md").read_text()
 
 
 def options_of(command, path):
@@ -23,21 +30,56 @@ def options_of(command, path):
 
 
 def interface():
-    """A line for each command, with its options, and one for the settings."""
-    commands = options_of(typer.main.get_command(app), "torchrec-asv")
-    return [*commands, " ".join(["settings", *Settings.model_fields])]
+    """A line for each command, one for the settings, and one for each file of helpers."""
+    yield from options_of(typer.main.get_command(build_app()), "torchrec-asv")
+    yield " ".join(["settings", *Settings.model_fields])
+    for path in PROJECT.glob("benchmarks/_*.py"):
+        names = symtable.symtable(path.read_text(), path.name, "exec").get_symbols()
+        bound = (name.get_name() for name in names if name.is_assigned() or name.is_imported())
+        yield " ".join([f"benchmarks.{path.stem}", *bound])
 
 
-def test_no_released_command_option_or_setting_is_gone():
+def gone_without_a_step(released, present, changelog):
+    """The names that are missing. One row may remove an owner with all of its names."""
+
     def pairs(lines):
-        return {(words[0], word) for words in map(str.split, lines) for word in words}
+        rows = (line.split() for line in lines if not line.startswith("#"))
+        return {(words[0], word) for words in rows for word in words}
 
-    assert pairs(RELEASED.read_text().splitlines()) - pairs(interface()) == set()
+    removals = re.findall(r"^\| Removed: (.+?) \| \S.* \|$", changelog, re.MULTILINE)
+    named = [set(re.findall(r"`(.+?)`", removal)) for removal in removals]
+
+    def has_step(owner, name):
+        written = owner.split(".", 1)[-1].replace(".", " ")
+        return any(words == {written} or words >= {written, name} for words in named)
+
+    return {pair for pair in pairs(released) - pairs(present) if not has_step(*pair)}
+
+
+def test_no_name_that_the_released_docs_show_is_gone_without_an_upgrade_step():
+    assert gone_without_a_step(RELEASED.read_text().splitlines(), interface(), CHANGELOG) == set()
+
+
+@pytest.mark.parametrize(
+    ("row", "is_enough"),
+    [
+        ("| Removed: `--overlap` of `stack use` | Leave it out |", True),
+        ("| Removed: `stack use` | Edit the setting `stack` |", True),
+        ("| Removed: `--overlap` of `stack use` | |", False),
+        ("| Removed: `--overlap` of `sweep` | Leave it out |", False),
+        ("| Removed: `-b` of `stack use` | Leave it out |", False),
+        ("| `--overlap` of `stack use` is now 5 | Pass 3 |", False),
+    ],
+)
+def test_an_upgrade_step_names_what_went_and_what_to_do(row, is_enough):
+    gone = gone_without_a_step(
+        ["torchrec-asv.stack.use --overlap"], ["torchrec-asv.stack.use"], row
+    )
+    assert gone == (set() if is_enough else {("torchrec-asv.stack.use", "--overlap")})
 
 
 def test_the_version_is_the_newest_of_the_changelog():
-    changelog = (MANUAL.parents[1] / "CHANGELOG.md").read_text()
-    newest = re.search(r"^## (.+)", changelog, re.MULTILINE)[1]
+    newest = re.search(r"^## (.+)", CHANGELOG, re.MULTILINE)[1]
     assert cli("--version").stdout == f"torchrec-asv {newest}\n"
 
 

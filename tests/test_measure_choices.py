@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from torchrec_asv.commands import app
+from torchrec_asv.commands import build_app
 from torchrec_asv.core.case_names import short_name
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.interval import Interval
@@ -154,7 +154,7 @@ def test_refused_before_a_stack_is_loaded(arguments, message, tmp_path, monkeypa
     monkeypatch.setenv("PATH", str(tmp_path))  # No nvidia-smi, even beside a GPU.
     # The shared cache may know the suite's cases, depending on which tests ran before.
     monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path / "cache"))
-    done = CliRunner().invoke(app, ["measure", *arguments.split()])
+    done = CliRunner().invoke(build_app(), ["measure", *arguments.split()])
     assert done.exit_code != 0
     assert message in f"{done.output}{done.exception}"
     assert not list(tmp_path.glob("cache/stacks/*"))

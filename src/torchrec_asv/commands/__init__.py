@@ -54,12 +54,6 @@ def _print_version(is_wanted: bool) -> None:
         sys.exit()
 
 
-def __getattr__(name: str) -> "Typer":
-    if name == "app":
-        return build_app()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
 def main() -> None:
     # Loading leaves nothing to clean up, so Ctrl-C may end it without a traceback.
     with on_interrupt(signal.SIG_DFL):

@@ -22,10 +22,10 @@ def list_parts() -> None:
     """
     with progress("Reading the cache"):
         sizes = {part: part.size for part in cache_parts()}
-    rows = (
-        [part.name + " (in use)" * part.is_in_use, format_value(size, "bytes"), part.holds]
-        for part, size in sizes.items()
-    )
+    rows = []
+    for part, size in sizes.items():
+        name = f"{part.name} (in use)" if part.is_in_use else part.name
+        rows.append([name, format_value(size, "bytes"), part.holds])
     print_table(["Part", "Size", "Holds"], rows)
     print_line(f"{format_value(sum(sizes.values()), 'bytes')} in {cache_root()}")
 

@@ -22,7 +22,8 @@ def doctor(
         raise typer.Exit(2)
     comparisons = compare_with_itself(place, bench or [])
     print_noise(comparisons, place.reference.label, place.threshold)
-    raise typer.Exit(2 * any(item.verdict == "failed" for item in comparisons))
+    if any(item.verdict == "failed" for item in comparisons):
+        raise typer.Exit(2)
 
 
 def register(app: typer.Typer) -> None:

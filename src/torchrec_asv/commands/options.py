@@ -100,7 +100,7 @@ MinutesOption = Annotated[
 def add_scripts(
     workspace: Workspace, scripts: list[str] | None, arguments: str, world_size: int
 ) -> list[str]:
-    """Returns the names of their benchmarks."""
+    """Adds the command line's scripts to the workspace, and returns their benchmarks' names."""
     if not scripts and (arguments or world_size > 1):
         raise UserError("--script-args and --world-size are for a script. Name it with --script.")
     if "" in (scripts or ()):

@@ -31,7 +31,7 @@ def list_stacks(workspace: options.WorkspaceOption = None) -> None:
         for entry in _entries(place):
             known = entry.stack
             versions = [known.torch, known.fbgemm, known.torchrec] if known else [""] * 3
-            in_use = " (in use)" * (entry.name == place.settings.stack)
+            in_use = " (in use)" if entry.name == place.settings.stack else ""
             rows.append([entry.name + in_use, *versions, entry.state])
     print_table(["Stack", "torch", "fbgemm", "TorchRec", "State"], rows)
 
