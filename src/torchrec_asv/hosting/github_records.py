@@ -26,7 +26,7 @@ class Post(Struct, kw_only=True):
 
     @property
     def is_trusted(self) -> bool:
-        """Tells whether an app or an insider posted it. A stranger's copy must not pass for ours."""
+        """Tells whether an app or a member posted it. A stranger's copy must not pass for ours."""
         is_app = self.user is not None and self.user.type == "Bot"
         return is_app or self.author_association in ("OWNER", "MEMBER", "COLLABORATOR")
 

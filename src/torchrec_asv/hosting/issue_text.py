@@ -96,7 +96,7 @@ def issue_body(culprit: Culprit, record: Reported, commit_url: str) -> str:
 
 
 def closing_comment(effects: Sequence[Effect], commit_url: str) -> str:
-    states = sorted({effect.state for effect in effects})
+    states: list[str] = sorted({effect.state for effect in effects})
     if len(states) > 1:
         states = [f"partly {state}" for state in states]
     lead = f"This regression is {' and '.join(states)}."
