@@ -10,10 +10,11 @@ from browsers import browser, only_in_chromium, page, visit
 from fakes import reading
 from playwright.sync_api import expect
 from published_site import followed, project
-from site_fixtures import BUILD, MARKUP, Project
+from site_fixtures import BUILD, MARKUP, Project, case
 
 from torchrec_asv.compare.readings import ratio_between
 from torchrec_asv.core.numbers import format_interval, format_ratio
+from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.site.public_text import format_amount
 
 __all__ = ["browser", "followed", "page", "project"]  # Fixtures.
@@ -142,6 +143,18 @@ def test_sweeps_speak_only_for_commits_with_nothing_unknown_between_them(page, t
     # Commits 4 and 5 lie inside a range, and no sweep settled the step from 7 to 8.
     for base, head in ((0, 4), (4, 5), (5, 7), (7, 8), (0, 9), (1, 1)):
         assert shown[base][head] == {"verdict": "missing"}
+
+
+@only_in_chromium
+def test_a_paired_leak_is_judged_by_the_threshold_of_leaks(page, tmp_path):
+    project = Project(tmp_path, length=3)
+    leak = case("kjt.Build.track_build_leaked_bytes", "leaked_bytes", "bytes")
+    write_catalog(project.root / "results", [leak.benchmark], {leak.benchmark.name})
+    line = project.line()
+    line.record(leak, [1000, 2000, 1200])
+    line.found(leak, 1, 2)
+    line.paired(leak, 0, 2, 1.2)
+    assert [row["verdict"] for row in compared(page, project)[0][1:]] == ["higher", "same"]
 
 
 def test_scripts_write_numbers_as_python_does(page, project):

@@ -149,7 +149,7 @@ def _known(site: Site, series: Series, models: list[Series]) -> dict[str, object
     forward: dict[str, object] = {}
     backward: dict[str, object] = {}
     for model in models:
-        rule = site.rule.for_case(model.case)
+        rule = site.rule.for_case(model.case).on(model.case.metric)
         for since, at, ratio, is_paired in _figures(site, model):
             judged = ratio.widened(rule.widening) if _is_time(model) and not is_paired else ratio
             for known, base, head, shown, verdict in (
