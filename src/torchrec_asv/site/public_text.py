@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.numbers import format_size, format_value
 from torchrec_asv.core.records import Reading
+from torchrec_asv.worker.instruments.count_table import COUNTS
 
 # In front of each ratio that no direct pairing has measured.
 ESTIMATE = "≈\N{NO-BREAK SPACE}"
@@ -13,17 +14,7 @@ METRIC_NAMES = {
     "time": "Time",
     "memory": "Peak memory",
     "track": "Tracked value",
-    "python_calls": "Python calls",
-    "operator_calls": "Operator calls",
-    "tensor_bytes": "Tensor bytes allocated",
-    "peak_tensor_bytes": "Peak tensor bytes",
-    "instructions": "Instructions",
-    "host_reads": "Host reads",
-    "collective_calls": "Collective calls",
-    "collective_bytes": "Collective bytes",
-    "graphs": "Compiled graphs",
-    "graph_breaks": "Graph breaks",
-    "recompiles": "Recompiles",
+    **{name: count.title for name, count in COUNTS.items()},
     "leaked_bytes": "Bytes leaked per call",
 }
 # A folder's name may hold a space, but it does not end in one as the `a / b` of a message does.
