@@ -1,1 +1,1 @@
-"""Benchmarks of torchrec-asv itself. docs/method.md holds their results."""
+"""Benchmarks of torchrec-asv itself. docs/accuracy.md holds their results."""

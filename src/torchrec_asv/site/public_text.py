@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.numbers import format_size, format_value
-from torchrec_asv.core.records import Reading
+from torchrec_asv.core.records import Metric, Reading
 from torchrec_asv.worker.instruments.count_table import COUNTS
 
 # In front of each ratio that no direct pairing has measured.
 ESTIMATE = "≈\N{NO-BREAK SPACE}"
-METRIC_NAMES = {
+METRIC_NAMES: dict[Metric, str] = {
     "time": "Time",
     "memory": "Peak memory",
     "track": "Tracked value",
