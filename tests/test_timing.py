@@ -7,10 +7,13 @@ import pytest
 from asv._stats import is_different
 from asv_runner.statistics import compute_stats
 from fakes import TIMED
-from simulated import SimulatedLane
+from simulated import Named, SimulatedLane
 
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.measure.row_jobs import _time_single_calls
+from torchrec_asv.measure.rows import Method, Outcome
+from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.worker.runtime.clocks import CoreTimes, core_times, undelayed
 
 
@@ -84,3 +87,17 @@ def test_only_our_own_cores_are_counted():
     ours = os.sched_getaffinity(0)
     rows = [f"cpu{core} 1 2 3 100 200 6 7 50 0 0" for core in (*ours, "", max(ours) + 1)]
     assert core_times("\n".join([*rows, "ctxt 9"])) == (3 * len(ours), len(ours) / 2)
+
+
+def test_measure_blames_the_side_that_failed_though_both_hold_the_same_tree():
+    first, second = Named("one tree"), Named("one tree")
+
+    def cost(lane, target, case):
+        if target is second:
+            raise CaseError("failed", "killed")
+        return 0.001
+
+    sides = [(first, Outcome()), (second, Outcome())]
+    method = Method(iterations=3)
+    _time_single_calls(SimulatedLane(cost, 0, 0, set()), TIMED, sides, False, method)
+    assert [(side.status, len(side.seconds)) for _, side in sides] == [("ok", 3), ("failed", 0)]

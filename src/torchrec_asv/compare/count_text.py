@@ -30,7 +30,7 @@ def count_notes(item: Comparison) -> Iterator[str]:
 
 
 def counts_in_all(comparisons: Sequence[Comparison]) -> str:
-    """Returns a sentence to follow the conclusion, or nothing if no count has moved."""
+    """Returns a sentence on the counts that moved and the cases that have none, if any."""
     moves = Counter(
         (change.name, "rose" if change.values[1] > change.values[0] else "fell", change.regression)
         for item in comparisons

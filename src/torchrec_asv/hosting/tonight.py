@@ -8,7 +8,7 @@ from torchrec_asv.results.series import History
 
 
 def begin_night(journal: Journal, history: History, backfill: int) -> Night | None:
-    """Notes the night before anything is measured. Returns None if there is no new commit."""
+    """Notes the night before anything is measured. Returns None if there is nothing to do."""
     tip, last = history.commits[-1], journal.last_night
     if last and last.finished and last.tip == tip.id:
         return None

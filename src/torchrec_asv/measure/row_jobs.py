@@ -120,7 +120,8 @@ def _time_single_calls(
             costs = _observe(lane, started, method.iterations)
             figures = [side.call(remote.kernel_figures.of_one_call) for side in started]
     except SideError as failure:
-        _fail(outcomes[targets.index(failure.target)], failure.error)
+        # Two sides that hold the same tree are equal, so only identity tells them apart.
+        _fail(next(outcome for side, outcome in sides if side is failure.target), failure.error)
         _time_single_calls(lane, case, sides, fresh, method)
         return
     for outcome, seconds, work in zip(outcomes, costs, figures, strict=True):
