@@ -9,6 +9,7 @@ import pytest
 from helpers import Clone
 
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.project import TORCHREC
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.sources.checkout import source_from_folder
 from torchrec_asv.sources.commit_edits import Edits
@@ -188,7 +189,9 @@ def test_a_package_that_moves_is_the_same_code(fork):
     assert (before.subfolder, after.subfolder, history.subfolder(moved)) == ("", *["python/"] * 2)
     assert Edits(history, history.log("HEAD")).files_of(1) == []
     fork.write(f"python/{CORE}", "X = 2\n")
-    (edit,) = Tree(after).edits_to(Tree(source_from_folder(fork.path, Layout())))
+    (edit,) = Tree(after, TORCHREC).edits_to(
+        Tree(source_from_folder(fork.path, Layout()), TORCHREC)
+    )
     assert (edit.file, edit.name) == (CORE, "X")
 
 

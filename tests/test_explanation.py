@@ -15,6 +15,7 @@ from torchrec_asv.explain.explanation_text import impact_notes, in_its_unit, why
 from torchrec_asv.explain.impact import REFERENCE_JOBS, impact_on
 from torchrec_asv.explain.memory_causes import explain_memory
 from torchrec_asv.explain.time_causes import explain_time
+from torchrec_asv.project import TORCHREC
 from torchrec_asv.site.explain_page import explanation_page
 from torchrec_asv.worker.instruments.reports import (
     AllocationRow,
@@ -48,7 +49,7 @@ def explain(base, head, measured, collector=0):
     profiles = [[profile(base)] * 4, [profile(head, collector)] * 4]
     read = [lambda _, side=side: [text for _, text, _ in side] for side in (base, head)]
     return explain_time(
-        profiles, [Operators([], {})] * 2, read, Measured(measured), lambda *_: False
+        profiles, [Operators([], {})] * 2, read, Measured(measured), lambda *_: False, TORCHREC
     )
 
 
@@ -123,7 +124,7 @@ def test_a_wait_for_a_peer_adds_nothing_to_the_rank_of_waiting(work, own_wait, f
     profiles = [threaded(10, 0, 10), threaded(10 + work, own_wait, 110)]
     read = [lambda _, text=text: ["join()", text] for text in ("add(a)", "add(sorted(a))")]
     found, _ = explain_time(
-        profiles, [Operators([], {})] * 2, read, Measured((10, 110)), lambda *_: True
+        profiles, [Operators([], {})] * 2, read, Measured((10, 110)), lambda *_: True, TORCHREC
     )
     assert {cause.name for cause in found.causes} == {"task", "waiting"}
     assert found.causes[0].name == first

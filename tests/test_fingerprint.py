@@ -1,6 +1,7 @@
 import pytest
 
 from torchrec_asv.code.fingerprint import benchmark_version, executed_code
+from torchrec_asv.project import TORCHREC
 
 SUITE = {
     "benchmarks/a.py": '''
@@ -32,7 +33,7 @@ def unrelated(n):
 """,
 }
 
-TORCHREC = {
+FILES = {
     "torchrec/__init__.py": "from torchrec.tensor import Tensor\n",
     "torchrec/limits.py": "LIMIT = 4\nOTHER = 1\n\ndef logged(f):\n    return f\n",
     "torchrec/patches.py": "from torchrec import Tensor as T\nT.run = None\n",
@@ -106,8 +107,8 @@ def test_a_version_follows_the_workload(old, new, starts_anew):
 )
 def test_a_commit_is_a_candidate_if_it_edits_what_runs(old, new, is_candidate):
     before, after = (
-        executed_code(reader(files), [("torchrec/tensor.py", "Tensor.run")])
-        for files in (TORCHREC, edited(TORCHREC, old, new))
+        executed_code(reader(files), [("torchrec/tensor.py", "Tensor.run")], TORCHREC)
+        for files in (FILES, edited(FILES, old, new))
     )
     assert (before.digest != after.digest) == is_candidate
     assert {"torchrec/limits.py", "torchrec/__init__.py"} <= before.files
@@ -127,7 +128,7 @@ def test_what_ran_on_import_for_a_function_is_part_of_it(source):
     def digest(text):
         files = {f"torchrec/m{n}.py": b"def helper(): pass" for n in (100, 101)}
         files["torchrec/a.py"] = text.encode()
-        return executed_code(files.get, [("torchrec/a.py", "run")]).digest
+        return executed_code(files.get, [("torchrec/a.py", "run")], TORCHREC).digest
 
     assert digest(source) != digest(source.replace("100", "101"))
     assert digest(source) == digest(source + "\ndef unused():\n    pass")
@@ -140,6 +141,6 @@ def test_a_constant_that_is_read_through_its_whole_path_is_part_of_its_reader(st
             "torchrec/a.py": f"{statement}\ndef run(): return torchrec.sparse.consts.C",
             "torchrec/sparse/consts.py": f"C = {value}",
         }
-        return executed_code(reader(files), [("torchrec/a.py", "run")]).digest
+        return executed_code(reader(files), [("torchrec/a.py", "run")], TORCHREC).digest
 
     assert digest(1) != digest(2)

@@ -1,6 +1,7 @@
 """The code that a case's page shows."""
 
 from torchrec_asv.code.shown_code import with_helpers
+from torchrec_asv.project import TORCHREC
 
 SHARED = """
 import functools
@@ -35,7 +36,7 @@ def shown(shared=SHARED, own=OWN):
     files = {"benchmarks/_shared.py": shared.encode(), "benchmarks/own.py": own.encode()}
     hooks = [("benchmarks/own.py", "Own.time_it"), ("benchmarks/own.py", "Own.setup")]
     classes = [("benchmarks/own.py", "Own"), ("benchmarks/_shared.py", "Base")]
-    return with_helpers("the code", files.get, hooks, classes).split("\n\n")
+    return with_helpers("the code", files.get, hooks, classes, TORCHREC).split("\n\n")
 
 
 def test_it_has_the_helpers_that_lead_to_torchrec_and_no_others():

@@ -15,6 +15,8 @@ class Project(NamedTuple):
     operators: Sequence[str] = ()
     # Modules of the stack that the package imports. Loaded once, they are free for every commit.
     preloaded: Sequence[str] = ()
+    # Whether the installed benchmarks are written for it.
+    has_suite: bool = False
 
     @property
     def init_file(self) -> str:
@@ -48,4 +50,5 @@ TORCHREC = Project(
         "fbgemm_gpu.permute_pooled_embedding_modules",
         "pyre_extensions",
     ),
+    has_suite=True,
 )

@@ -25,8 +25,8 @@ _BESIDE_THE_LIBRARY = re.compile(
     r"|_(test|benchmark)\.py$|\.txt$"
 )
 _DOCUMENT = re.compile(r"(\.(md|rst|png|jpg|svg|gif|ipynb|pyi)|/[A-Z]+)$")
-# A build writes this into the working tree, and no commit has it.
-_BUILT = "torchrec/version.py"
+# A build writes this into the package of a working tree, and no commit has it.
+_BUILT = "version.py"
 
 _Key = tuple[Kind, str]
 _Imports = ast.Import | ast.ImportFrom
@@ -59,7 +59,7 @@ def edits_in(path: str, before: bytes | None, after: bytes | None) -> list[Edit]
     whole = Edit("file", name, path, 1, is_on_both_sides=None not in (before, after))
     if not path.endswith(".py"):
         return [whole]
-    if path == _BUILT and not whole.is_on_both_sides:
+    if path.partition("/")[2] == _BUILT and not whole.is_on_both_sides:
         return []
     try:
         old, new = _Definitions(before or b""), _Definitions(after or b"")

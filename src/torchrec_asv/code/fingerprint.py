@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from torchrec_asv.code.outline import Class, Definition
 from torchrec_asv.code.walker import ReadFile, SuiteWalk, Walk
+from torchrec_asv.project import Project
 from torchrec_asv.worker.instruments.tracer import MODULE, Place
 
 _MAKERS = "__new__", "__init__", "__post_init__"
@@ -50,7 +51,7 @@ def benchmark_version(
     return _digest(walk)
 
 
-def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
+def executed_code(read: ReadFile, traced: Iterable[Place], project: Project) -> Fingerprint:
     """Hashes the traced functions, and what they depend on that a trace does not see."""
     places = sorted(traced)
     walk = _TracedWalk(read)
@@ -62,7 +63,7 @@ def executed_code(read: ReadFile, traced: Iterable[Place]) -> Fingerprint:
         # A class of the trace can take over a method that its base ran so far.
         for found in walk.outline(path).classes.get(qualified_name.split(".")[0], []):
             walk.texts.update(f"{path} has {name}" for name in methods & set(found.methods))
-    files = {path for path, _ in places} | {"torchrec/__init__.py"}
+    files = {path for path, _ in places} | {project.init_file}
     packages = {f"{top}/__init__.py" for path in files for top in PurePosixPath(path).parents[:-1]}
     for path in files | packages:
         walk.visit_patches(path)

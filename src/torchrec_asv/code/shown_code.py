@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from torchrec_asv.code.outline import Class, Definition, Import
 from torchrec_asv.code.walker import ReadFile, SuiteWalk
+from torchrec_asv.project import Project
 from torchrec_asv.worker.instruments.tracer import Place
-
-_LIBRARIES = ("torchrec", "fbgemm_gpu")
 
 
 class _Part(NamedTuple):
@@ -22,13 +21,18 @@ class _Part(NamedTuple):
 
 
 def with_helpers(
-    code: str, read: ReadFile, hooks: Iterable[Place], classes: Iterable[Place], alias: str = ""
+    code: str,
+    read: ReadFile,
+    hooks: Iterable[Place],
+    classes: Iterable[Place],
+    project: Project,
+    alias: str = "",
 ) -> str:
     """Appends the helpers that lead to TorchRec or lie in the benchmark's file, nearest first.
 
     `hooks` are the functions that `code` shows already, and `classes` are the benchmark's own.
     """
-    steps = _Steps(read, set(classes), alias)
+    steps = _Steps(read, set(classes), project, alias)
     shown = [part for hook in hooks for part in steps.function_at(hook)]
     reached, uses = list(shown), {}
     for part in reached:
@@ -50,8 +54,12 @@ def _is_shared(path: str) -> bool:
 class _Steps(SuiteWalk):
     """Takes the walk of a benchmark's version one step at a time, to see what uses what."""
 
-    def __init__(self, read: ReadFile, own_classes: set[Place], alias: str) -> None:
+    def __init__(
+        self, read: ReadFile, own_classes: set[Place], project: Project, alias: str
+    ) -> None:
         super().__init__(read, own_classes, alias)
+        # Nearly every helper names torch.
+        self._libraries = {project.package, *project.held_still} - {"torch"}
         self.naming_a_library: set[_Part] = set()
         self._parts: list[_Part] = []
         self._modules_named: set[str] = set()
@@ -70,7 +78,7 @@ class _Steps(SuiteWalk):
             for name in definition.names_in_annotations:
                 self.visit_name(user.path, name)
         calls_a_kernel = any("fbgemm" in item.attributes for item in user.definitions)
-        if calls_a_kernel or self._modules_named.intersection(_LIBRARIES):
+        if calls_a_kernel or self._modules_named & self._libraries:
             self.naming_a_library.add(user)
         parts = dict.fromkeys(self._parts)
         return sorted(parts, key=lambda part: (user.text.find(part.name), part.path, part.text))

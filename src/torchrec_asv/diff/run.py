@@ -94,7 +94,10 @@ class _Run:
             requires_coverage=choice.requires_coverage,
             stacks_differ=sides[0].stack != sides[1].stack,
         )
-        self._trees = Tree(sides[0].source), Tree(sides[1].source)
+        self._trees = (
+            Tree(sides[0].source, workspace.project),
+            Tree(sides[1].source, workspace.project),
+        )
         with progress("Reading the edits"):
             self._edits = self._trees[0].edits_to(self._trees[1])
         self._bench: Bench | None = None

@@ -9,6 +9,7 @@ from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.explanation_records import Impact
 from torchrec_asv.explain.matching import Matching, Position, Spot
 from torchrec_asv.explain.profile_times import calibrated_hook, inclusive, own_seconds
+from torchrec_asv.project import Project
 from torchrec_asv.worker.instruments.reports import Function, HookCosts, Node, Profile
 
 # The jobs, by the names of their cases.
@@ -32,10 +33,11 @@ def footprint_of(
     hook: HookCosts,
     scale: float,
     gains: Mapping[Spot, float],
+    project: Project,
 ) -> Footprint:
     """Finds the changed lines of one side. Those that it lacks are spread over the others."""
     positions = {spot: (spot.base, spot.head)[side] for spot in gains}
-    ours = {spot: p for spot, p in positions.items() if p and p[0].startswith("torchrec/")}
+    ours = {spot: p for spot, p in positions.items() if p and project.has_file(p[0])}
     elsewhere = sum(gains[spot] for spot, p in positions.items() if not p and spot.change != "none")
     here = sum(gains[spot] for spot in ours)
     net = max(0, (here + elsewhere) / here) if here else 0

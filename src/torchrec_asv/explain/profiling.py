@@ -58,7 +58,9 @@ def why_slower(
     read, is_edited = _sources(
         lane, targets, (part for side in profiles for part in side), operators
     )
-    explained, footprint = explain_time(profiles, operators, read, measured, is_edited)
+    explained, footprint = explain_time(
+        profiles, operators, read, measured, is_edited, lane.options.project
+    )
     return _with_counts(explained, lane, case, targets), footprint
 
 
@@ -148,7 +150,7 @@ def _sources(
     paths = {file: path for group in reports for part in group for file, path in part.files.items()}
 
     def read(tree: Path, file: str) -> bytes | None:
-        path = tree / (file if file.startswith("torchrec/") else paths.get(file, ""))
+        path = tree / (file if lane.options.project.has_file(file) else paths.get(file, ""))
         return path.read_bytes() if path.is_file() else None
 
     def lines(tree: Path, file: str) -> list[str]:

@@ -27,6 +27,7 @@ from torchrec_asv.explain.impact import Footprint, footprint_of
 from torchrec_asv.explain.line_costs import OWN, Kind, LineCosts
 from torchrec_asv.explain.matching import NOWHERE, Matching, ReadLines, Spot
 from torchrec_asv.explain.profile_times import PYTHON_PART, calibrated_hook, own_seconds
+from torchrec_asv.project import Project
 from torchrec_asv.worker.instruments.reports import Operators, Profile, outer_name
 
 LINES_KEPT = 8
@@ -63,6 +64,7 @@ def explain_time(
     read: Sequence[ReadLines],
     measured: Measured,
     is_edited: Callable[[str, str], bool],
+    project: Project,
 ) -> tuple[Explanation, Footprint]:
     """Finds the causes of a change in time, and its footprint. Each sequence is (base, head)."""
     run = [
@@ -80,7 +82,7 @@ def explain_time(
     every = [profile for side in profiles for profile in side]
     profiled = sum(max(p.plain, sum(own_seconds(p, hook))) for p in every) / len(profiles[0])
     scale = sum(measured.values) / (profiled or 1)
-    shifts = _shifts(costs, measured, scale)
+    shifts = _shifts(costs, measured, scale, project)
     grouped: dict[_Key, list[tuple[_Shift, Spot, float]]] = defaultdict(list)
     for shift in shifts:
         for key, part in _owners(shift, costs, scale):
@@ -109,11 +111,11 @@ def explain_time(
     )
     side = larger_side(measured.gain)
     return explanation, footprint_of(
-        profiles[side][0], side, costs.matching, hook, scale, by_blamed
+        profiles[side][0], side, costs.matching, hook, scale, by_blamed, project
     )
 
 
-def _shifts(costs: LineCosts, measured: Measured, scale: float) -> list[_Shift]:
+def _shifts(costs: LineCosts, measured: Measured, scale: float, project: Project) -> list[_Shift]:
     """Shares out the change. Lines that do the same work get only what the others leave."""
 
     def gain(spot: Spot, kind: Kind, python_part: float = PYTHON_PART) -> float:
@@ -124,7 +126,7 @@ def _shifts(costs: LineCosts, measured: Measured, scale: float) -> list[_Shift]:
     direct = [shift for shift in found if shift.is_direct]
     rest, others = measured.gain - sum(shift.gain for shift in direct), []
     least = max(measured.least, LEAST_UNCHANGED_PART / costs.pairs * abs(measured.gain))
-    for shift in sorted(found, key=_most_telling_first):
+    for shift in sorted(found, key=lambda shift: _most_telling_first(shift, project)):
         if shift.is_direct or abs(shift.gain) < least:
             continue
         if not measured.is_sure:
@@ -137,10 +139,10 @@ def _shifts(costs: LineCosts, measured: Measured, scale: float) -> list[_Shift]:
     return min(fits, key=lambda fit: abs(wanted - sum(shift.gain for shift in fit))) + others
 
 
-def _most_telling_first(shift: _Shift) -> tuple[bool, bool, float]:
+def _most_telling_first(shift: _Shift, project: Project) -> tuple[bool, bool, float]:
     """Sorts work before waits, and a wait of TorchRec's before the suite's wait for that."""
     is_wait, file = shift.kind == "waiting", (shift.spot.head or ("", 0))[0]
-    return is_wait, is_wait and not file.startswith("torchrec/"), -abs(shift.gain)
+    return is_wait, is_wait and not project.has_file(file), -abs(shift.gain)
 
 
 def _owners(shift: _Shift, costs: LineCosts, scale: float) -> Iterator[tuple[_Key, float]]:

@@ -18,8 +18,7 @@ from torchrec_asv.hosting.journal import JOURNAL_FILE
 from torchrec_asv.hosting.merge import is_result_name, merge_results, result_files
 from torchrec_asv.results.lock import lock_results
 from torchrec_asv.sources.checkout import repository_around
-from torchrec_asv.sources.git import fast_import_data, git
-from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.git import GitFolder, fast_import_data, git
 
 DEFAULT_BRANCH = "torchrec-asv-results"
 PUSH_ATTEMPTS = 3
@@ -38,7 +37,7 @@ class ResultsBranch:
                 f"{workspace_root} is in no git repository, so there is no branch for its "
                 "results. Run `git init` there, and add a remote."
             )
-        self._repository = Repository(holder)
+        self._repository = GitFolder(holder)
         self._results = results
         self._remote = remote
         self._name = name

@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
+from torchrec_asv.sources.git import GitFolder
 from torchrec_asv.sources.locate import is_url, without_credentials
-from torchrec_asv.sources.repository import Repository
 
 _REMEDY = "Pass --install-from with its git URL, as URL@COMMIT, or its folder in this repository."
 
@@ -50,8 +50,8 @@ def source_of_installation(direct_url: str | None, repository: Path) -> str | No
         url = ""
         if (path / ".git").exists():
             with suppress(ProgramError):
-                url = Repository(path).text("remote", "get-url", "origin")
-                commit = commit or Repository(path).find("HEAD")
+                url = GitFolder(path).text("remote", "get-url", "origin")
+                commit = commit or GitFolder(path).find("HEAD")
         if not is_url(url) or url.startswith("file:"):
             return None
     return _for_pip(_public(url)) + (f"@{commit}" if commit else "") + inside

@@ -29,7 +29,8 @@ def measure_pull_request(workspace: Workspace, check: Check, folder: Path, has_s
     """Prints the result as Markdown, and writes the report into the folder."""
     merge = workspace.history.resolve(check.merge)
     sides = resolve_sides(workspace, f"{merge}^1", merge, (None, None))
-    edits = Tree(sides[0].source).edits_to(Tree(sides[1].source))
+    before, after = (Tree(side.source, workspace.project) for side in sides)
+    edits = before.edits_to(after)
     if edits and not has_stack:
         say("Code changed, so there is something to measure.")
         return

@@ -9,8 +9,7 @@ from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.site.staging import ASV_INFO, WORK_FOLDER, is_asvs_info
 from torchrec_asv.sources.checkout import repository_around
-from torchrec_asv.sources.git import git
-from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.git import GitFolder, git
 
 BRANCH, REMOTE = "gh-pages", "origin"
 # On the branch, this lists the files that the last publish put there.
@@ -33,7 +32,7 @@ class PagesBranch:
                 f"{workspace_root} is in no git repository, so there is no branch for its site. "
                 "Run `git init` there."
             )
-        self._repository = Repository(holder)
+        self._repository = GitFolder(holder)
         self._with_remote = with_remote
 
     def update(self, html: Path, rewrite: bool) -> None:

@@ -7,6 +7,7 @@ from torchrec_asv.code.fingerprint import Fingerprint, executed_code
 from torchrec_asv.code.outline import outline
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.edit_records import Edit
+from torchrec_asv.project import Project
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.sources.source import Source
 from torchrec_asv.worker.instruments.tracer import Place
@@ -15,12 +16,12 @@ from torchrec_asv.worker.instruments.tracer import Place
 class Tree:
     """A source's files. `key` is the same for a commit and a folder that hold the same code."""
 
-    def __init__(self, source: Source) -> None:
-        archive = source.open()
+    def __init__(self, source: Source, project: Project) -> None:
+        self._project, archive = project, source.open()
         self._stamps = {
             item.filename: (item.CRC, item.file_size)
             for item in archive.infolist()
-            if item.filename.startswith("torchrec/") and not item.is_dir()
+            if project.has_file(item.filename) and not item.is_dir()
         }
         self.key = digest(sorted(item for item in self._stamps.items() if is_code(item[0])))
         self.read = cache(lambda path: archive.read(path) if path in self._stamps else None)
@@ -28,7 +29,7 @@ class Tree:
 
     def executed(self, places: frozenset[Place]) -> Fingerprint:
         if places not in self._executed:
-            self._executed[places] = executed_code(self.read, places)
+            self._executed[places] = executed_code(self.read, places, self._project)
         return self._executed[places]
 
     def code_of(self, trace: Trace) -> str:

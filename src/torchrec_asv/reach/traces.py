@@ -45,7 +45,7 @@ class Traces:
         self._target = target
         self._surroundings = surroundings_of(bench)
         self.stack = target.stack
-        self.tree = tree or Tree(target.source)
+        self.tree = tree or Tree(target.source, bench.workspace.project)
         self._shelf = Shelf(trace_setting(bench, target), self.tree.key)
         # The machine may be to blame for a failure, so it holds only for this command.
         self._failed: dict[str, Trace] = {}

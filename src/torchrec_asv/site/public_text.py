@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.numbers import format_size, format_value
 from torchrec_asv.core.records import Metric, Reading
+from torchrec_asv.project import TORCHREC
 from torchrec_asv.worker.instruments.count_table import COUNTS
 
 # In front of each ratio that no direct pairing has measured.
@@ -19,7 +20,7 @@ METRIC_NAMES: dict[Metric, str] = {
 }
 # A folder's name may hold a space, but it does not end in one as the `a / b` of a message does.
 _FOLDERS = re.compile(r"(?<![^\s'\"`(\[{=,:;|])(?:file://|~)?/(?:[^\s/'\"]+(?: [^\s/'\"]+)*/)+")
-_PACKAGE = re.compile(r".*/site-packages/(.*)|.*/((?:torchrec|benchmarks)/.*)")
+_PACKAGE = re.compile(rf".*/site-packages/(.*)|.*/((?:{TORCHREC.package}|benchmarks)/.*)")
 
 
 def without_paths(text: str) -> str:

@@ -41,7 +41,7 @@ def write_pages(
     Each path in `forwarding` that gets no other page gets one that leads on to its entry.
     """
     site = Site(
-        project=str(workspace.config.get("project") or "torchrec"),
+        project=workspace.name,
         commit_url=web_url(workspace.config.get("show_commit_url")),
         threshold=workspace.threshold,
         tracks_stacks=workspace.tracks_stacks,

@@ -19,6 +19,7 @@ from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
+from torchrec_asv.project import Project
 from torchrec_asv.sources.source import Source, folder_reader, read_package, source_from_files
 
 SUITE_PACKAGE = "benchmarks"
@@ -32,9 +33,17 @@ def installed_suite() -> Path:
     return in_wheel if in_wheel.is_dir() else package.parents[1] / SUITE_PACKAGE
 
 
-def suite_source(own_folder: Path | None, generated: Mapping[str, bytes] = {}) -> Source:
+def installed_files(project: Project) -> dict[str, bytes]:
+    if not project.has_suite:
+        return {f"{SUITE_PACKAGE}/__init__.py": b""}
+    return read_package(installed_suite(), SUITE_PACKAGE)
+
+
+def suite_source(
+    project: Project, own_folder: Path | None, generated: Mapping[str, bytes] = {}
+) -> Source:
     """Joins the installed suite, a workspace's folder, and `generated` modules by file name."""
-    files = read_package(installed_suite(), SUITE_PACKAGE)
+    files = installed_files(project)
     for name, content in (read_package(own_folder, SUITE_PACKAGE) if own_folder else {}).items():
         if files.get(name, content) != content and not name.endswith("__init__.py"):
             warn(f"The workspace's {name} takes the place of the installed file of that name.")
@@ -82,7 +91,7 @@ class _Describer:
         self._options = lane.options
         self._requirements = requirements
         self._files = read_package(Path(lane.suite, SUITE_PACKAGE), SUITE_PACKAGE)
-        self._installed = read_package(installed_suite(), SUITE_PACKAGE)
+        self._installed = installed_files(lane.options.project)
 
     def benchmark(self, found: dict[str, Any]) -> Benchmark:
         is_own = self._files.get(found["file"]) != self._installed.get(found["file"])
@@ -93,7 +102,9 @@ class _Describer:
         if found["code"]:
             hooks, classes = (list(map(tuple, found[key])) for key in ("shown", "classes"))
             read, alias = self._files.get, self._options.alias
-            fields["code"] = with_helpers(found["code"], read, hooks, classes, alias)
+            fields["code"] = with_helpers(
+                found["code"], read, hooks, classes, self._options.project, alias
+            )
         for name, value in found["optional"].items():
             # Another project's benchmark may use the name for something else.
             try:
@@ -133,7 +144,9 @@ class _Describer:
             top, slash, rest = path.partition("/")
             return self._files.get((SUITE_PACKAGE if top == alias else top) + slash + rest)
 
-        reached = imported_code(lambda path: read(path) or from_folders(path), file)
+        reached = imported_code(
+            lambda path: read(path) or from_folders(path), file, self._options.project
+        )
         return [text for path, text in reached.items() if read(path) is None]
 
 

@@ -13,9 +13,9 @@ from torchrec_asv.core.cache_folder import cache_dir, digest, exclusive
 from torchrec_asv.core.records import Benchmark
 from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.targets import Target
-from torchrec_asv.sources.source import Source, read_package
+from torchrec_asv.sources.source import Source
 from torchrec_asv.stacks.install import installation_of
-from torchrec_asv.suite.assembly import SUITE_PACKAGE, installed_suite
+from torchrec_asv.suite.assembly import SUITE_PACKAGE, installed_files
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def discovery_key(options: Options, target: Target) -> str:
     The installed suite has the same cases on every version of TorchRec.
     """
     own_file = f"{SUITE_PACKAGE}/__init__.py"
-    installed, suite = read_package(installed_suite(), SUITE_PACKAGE), options.suite.open()
+    installed, suite = installed_files(options.project), options.suite.open()
     is_installed = all(
         suite.read(name) == installed.get(name) for name in suite.namelist() if name != own_file
     )

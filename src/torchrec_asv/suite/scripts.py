@@ -10,6 +10,7 @@ from pathlib import Path
 from torchrec_asv.code.imported import imported_code
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.errors import UserError, unknown_name
+from torchrec_asv.project import Project
 from torchrec_asv.sources.source import folder_reader
 from torchrec_asv.suite.script_spec import ScriptSpec
 from torchrec_asv.suite.tables import module_name
@@ -134,6 +135,7 @@ def script_modules(
     requirements: Sequence[str],
     timeout: float | None,
     on_gpu: bool,
+    project: Project,
 ) -> dict[str, bytes]:
     """Writes the text of a benchmark module for each job, by the module's file name."""
     grouped: dict[str, dict[str, Script]] = {}
@@ -149,7 +151,7 @@ def script_modules(
     for name, group in grouped.items():
         first = next(iter(group.values()))
         read = folder_reader([first.path.parent, first.folder, *pythonpath])
-        code, world_size = imported_code(read, first.path.name), first.spec.world_size
+        code, world_size = imported_code(read, first.path.name, project), first.spec.world_size
         head = HEAD.format(
             path=str(first.path),
             folder=str(first.folder),

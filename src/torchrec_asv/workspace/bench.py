@@ -84,9 +84,14 @@ def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
     generated = model_modules(workspace.tables) | model_modules(models)
     on_gpu = workspace.settings.device == "cuda"
     generated |= script_modules(
-        workspace.scripts, workspace.pythonpath, workspace.requirements, workspace.timeout, on_gpu
+        workspace.scripts,
+        workspace.pythonpath,
+        workspace.requirements,
+        workspace.timeout,
+        on_gpu,
+        workspace.project,
     )
-    return suite_source(workspace.own_benchmarks, generated)
+    return suite_source(workspace.project, workspace.own_benchmarks, generated)
 
 
 def install_stacks(workspace: Workspace, targets: Sequence[Target]) -> None:
