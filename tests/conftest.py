@@ -1,6 +1,10 @@
 import pytest
+from adjustments import allow_made_up_projects
 
+from torchrec_asv.workspace import workspace
 from torchrec_asv.workspace.settings import PREFIX, Settings
+
+allow_made_up_projects(workspace)
 
 LONGEST_FILES = {
     "test_suite",

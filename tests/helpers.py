@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from adjustments import MADE_UP_MARK
 
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.workspace.scaffold import create_workspace
@@ -30,6 +33,43 @@ FAST = {
     "TORCHREC_ASV_MAX_PAIRS": "10",
     "TORCHREC_ASV_PRECISION": "20",
     "TORCHREC_ASV_REFERENCE_JOBS": "false",
+    "PYTHONPATH": str(Path(__file__).parent / "startup"),
+    "SHORT_RUNS": "1",
+}
+# Beside `FAST`, for a command whose runs must be as long as a user's.
+WHOLE_RUNS = {"SHORT_RUNS": ""}
+# As much of TorchRec as a dial needs, and a benchmark of it. They take no time to import.
+SMALL_PACKAGE = {
+    "torchrec/__init__.py": "import torchrec.optim.keyed, torchrec.sparse.jagged_tensor\n",
+    "torchrec/optim/__init__.py": "",
+    "torchrec/optim/keyed.py": "",
+    "torchrec/sparse/__init__.py": "",
+    JAGGED: """\
+from typing import List
+
+import torch
+
+
+class KeyedJaggedTensor:
+    def __init__(self, keys, values):
+        self._keys: List[str] = keys
+        self._values: torch.Tensor = values
+        self._stride = sum(range(200))
+""",
+}
+SMALL_SUITE = {
+    "kjt_construction.py": """\
+from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
+
+
+class Construction:
+    param_names = ["keys", "batch", "pooling"]
+    params = [[500], [16], [5]]
+    only_counts = ["python_calls"]
+
+    def time_constructor(self, *_):
+        return KeyedJaggedTensor([], None)
+"""
 }
 
 
@@ -128,4 +168,14 @@ def make_workspace(path, source="releases", benchmarks=None, config=None, **sett
     file.write_text(json.dumps(content))
     for name, text in (benchmarks or {}).items():
         (path / "benchmarks" / name).write_text(text)
+    return path
+
+
+def made_up_workspace(path, clone, benchmarks=SMALL_SUITE, config=None, **settings):
+    """Makes a workspace that has these benchmarks alone, and the first commit as its reference."""
+    make_workspace(path, clone.path, benchmarks, config, **{"reference": clone.first} | settings)
+    (path / MADE_UP_MARK).touch()
+    if any("._ranks" in text for text in benchmarks.values()):
+        for name in ("_ranks.py", "_inputs.py"):
+            shutil.copy(Path(__file__).parents[1] / "benchmarks" / name, path / "benchmarks")
     return path

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from helpers import Clone, make_workspace
+from helpers import SMALL_PACKAGE, Clone, made_up_workspace
 from in_process import invoke, one_engine  # noqa: F401
 from site_fixtures import BUILD, FORWARD, TO_DICT, Project
 from test_accept import accept, entry, written
@@ -108,11 +108,11 @@ def test_with_no_results_diff_measures_whether_the_base_has_it(tmp_path):
         arguments = f"{head}~1", head, "-b", "own.track_spins"
         return invoke("diff", *arguments, cwd=workspace, status=status)
 
-    clone = Clone(tmp_path / "clone")
+    clone = Clone(tmp_path / "clone", files=SMALL_PACKAGE)
     clone.turn_dial(100)
     clone.harmless()
     intended, later = clone.turn_dial(150), clone.turn_dial(225)
-    workspace = make_workspace(tmp_path / "perf", clone.path, {"own.py": BENCHMARK})
+    workspace = made_up_workspace(tmp_path / "perf", clone, {"own.py": BENCHMARK})
     (workspace / "accepted.toml").write_text(entry("own.track_spins"))
     assert "larger (accepted)" in diff(intended, 0).stdout
     assert "has lapsed" in diff(later, 1).stderr

@@ -5,7 +5,16 @@ import re
 import shutil
 
 import pytest
-from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
+from helpers import (
+    CONSTRUCTOR,
+    CONSTRUCTOR_CASE,
+    SMALL_PACKAGE,
+    Clone,
+    asv,
+    cli,
+    made_up_workspace,
+    make_workspace,
+)
 
 from torchrec_asv.results.store import all_stores
 from torchrec_asv.timeline.recorder import open_recorder
@@ -13,6 +22,8 @@ from torchrec_asv.workspace.workspace import find_workspace
 
 pytestmark = pytest.mark.stack
 
+# A dial that is never read to its end, and leaves the core to other tests meanwhile.
+HANGS = "type('Hang', (), {'__index__': lambda _: __import__('time').sleep(999)})()"
 TO_DICT = "kjt_to_dict.ToDict.time_to_dict"
 
 
@@ -124,14 +135,14 @@ def test_check_finds_a_benchmark_with_wrong_arguments(tmp_path):
 def fork(tmp_path_factory):
     """Detached, with no main branch, a broken commit, and a slowdown after it."""
     folder = tmp_path_factory.mktemp("fork")
-    clone = Clone(folder / "clone", branch="trunk")
+    clone = Clone(folder / "clone", branch="trunk", files=SMALL_PACKAGE)
     clone.plant_dial()
     clone.append("torchrec/__init__.py", "1 / 0\n")
     clone.commit("Break the import")
     clone.git("revert", "--no-edit", "HEAD")
     clone.culprit = clone.turn_dial(3000)
     clone.git("checkout", "-q", "--detach", clone.harmless())
-    return clone, make_workspace(folder / "workspace", clone.path, threshold=30)
+    return clone, made_up_workspace(folder / "workspace", clone, threshold=30)
 
 
 def test_find_names_the_culprit_and_no_bystander(fork):
@@ -157,12 +168,12 @@ def test_a_run_goes_on_after_a_broken_commit(fork):
 
 
 def test_find_blames_no_commit_that_hangs_and_can_store_nothing(tmp_path):
-    clone = Clone(tmp_path / "clone")
+    clone = Clone(tmp_path / "clone", files=SMALL_PACKAGE)
     first = clone.plant_dial()
-    clone.turn_dial("10**15", "Hang")
+    clone.turn_dial(HANGS, "Hang")
     slower = clone.turn_dial(3000)
     config = {"default_benchmark_timeout": 10}
-    workspace = make_workspace(tmp_path / "workspace", clone.path, config=config, threshold=30)
+    workspace = made_up_workspace(tmp_path / "workspace", clone, config=config, threshold=30)
     found = asv("find", "--skip-save", f"{first}..HEAD", CONSTRUCTOR, cwd=workspace).output
     assert re.search(rf"Greatest regression found: .*{first[:8]}.*{slower[:8]}", found)
     assert not files(workspace)

@@ -9,7 +9,19 @@ import psutil
 import pytest
 from distributed import Client, Security
 from fakes import has_ended
-from helpers import BIN, CONSTRUCTOR, CONSTRUCTOR_CASE, FAST, Clone, cli, make_workspace, wait_until
+from helpers import (
+    BIN,
+    CONSTRUCTOR,
+    CONSTRUCTOR_CASE,
+    FAST,
+    SMALL_PACKAGE,
+    SMALL_SUITE,
+    Clone,
+    cli,
+    made_up_workspace,
+    make_workspace,
+    wait_until,
+)
 
 from torchrec_asv.pool.cluster import _connect
 from torchrec_asv.results.store import all_stores
@@ -62,10 +74,11 @@ def start_worker(cleanup, folder, address, *options):
 
 @pytest.mark.stack
 def test_a_killed_workers_job_is_neither_lost_nor_doubled_nor_given_to_another_processor(tmp_path):
-    clone = Clone(tmp_path / "clone")
+    clone = Clone(tmp_path / "clone", files=SMALL_PACKAGE)
     first = clone.plant_dial()
     slower, _, faster = clone.turn_dial(3000), clone.harmless(2), clone.turn_dial(0)
-    workspace = make_workspace(tmp_path / "workspace", clone.path, {"own.py": OWN}, threshold=30)
+    own = SMALL_SUITE | {"own.py": OWN}
+    workspace = made_up_workspace(tmp_path / "workspace", clone, own, threshold=30)
     (tmp_path / "unlike.py").write_text(UNLIKE)
     with ExitStack() as cleanup:
         address = start_scheduler(cleanup, tmp_path)

@@ -7,7 +7,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import Clone, asv, cli, make_workspace
+from helpers import (
+    SMALL_PACKAGE,
+    Clone,
+    asv,
+    cli,
+    made_up_workspace,
+    make_workspace,
+)
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.results.catalog import read_catalog
@@ -86,7 +93,7 @@ def results_in(folder, commit):
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    clone = Clone(tmp_path_factory.mktemp("conventions") / "clone")
+    clone = Clone(tmp_path_factory.mktemp("conventions") / "clone", files=SMALL_PACKAGE)
     clone.base, clone.head = clone.plant_dial(), clone.turn_dial(100)
     return clone
 
@@ -94,7 +101,7 @@ def clone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def workspace(clone):
     config = {"benchmark_dir": "perf", "regressions_thresholds": {".*": 5.0}}
-    folder = make_workspace(with_suite(clone.path.parent / "on"), clone.path, config=config)
+    folder = made_up_workspace(with_suite(clone.path.parent / "on"), clone, {}, config)
     (folder / "perf" / "ours.py").write_text(OURS)
     return folder
 
@@ -162,7 +169,7 @@ def test_diff_obeys_a_benchmarks_direction_and_threshold(clone, workspace):
 
 @pytest.mark.stack
 def test_a_history_obeys_them_too_and_a_mended_check_is_measured_again(clone, tmp_path):
-    workspace = make_workspace(tmp_path, clone.path, {"ours.py": OURS}, scripts=["train.py:step"])
+    workspace = made_up_workspace(tmp_path, clone, {"ours.py": OURS}, scripts=["train.py:step"])
     (workspace / "train.py").write_text(GROWING)
     done = cli("run", "HEAD~1..HEAD", "-b", "rate$|rough|Checked", cwd=workspace)
     assert re.findall(r"(?m)^  (\w+) .* ours\.track_(\w+)$", done.stdout) == [

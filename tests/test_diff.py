@@ -2,7 +2,16 @@ import json
 import re
 
 import pytest
-from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, DIAL, JAGGED, Clone, cli, make_workspace
+from helpers import (
+    CONSTRUCTOR,
+    CONSTRUCTOR_CASE,
+    DIAL,
+    JAGGED,
+    WHOLE_RUNS,
+    Clone,
+    cli,
+    make_workspace,
+)
 
 from torchrec_asv.core.plain_text import code_span, markdown_table
 
@@ -40,7 +49,8 @@ def test_three_dots_compare_from_the_merge_base(clone):
 @pytest.mark.stack
 def test_an_uncommitted_slowdown_fails_and_is_explained(dirty):
     dirty.write(DIAL, "SPINS = 3000\n")
-    done = cli("diff", "HEAD", *SELECT, "--format", "json", cwd=dirty.path / "torchrec", status=1)
+    how = {"cwd": dirty.path / "torchrec", "env": WHOLE_RUNS, "status": 1}
+    done = cli("diff", "HEAD", *SELECT, "--format", "json", **how)
     (case,) = json.loads(done.stdout)["cases"]
     assert (case["name"], case["metric"], case["verdict"]) == (CONSTRUCTOR_CASE, "time", "slower")
     assert 1 < case["low"] < case["ratio"] < case["high"]

@@ -4,7 +4,14 @@ import json
 import re
 
 import pytest
-from helpers import JAGGED, Clone, cli, make_workspace
+from helpers import (
+    JAGGED,
+    WHOLE_RUNS,
+    Clone,
+    cli,
+    made_up_workspace,
+    make_workspace,
+)
 
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.verdict_rule import Rule
@@ -150,26 +157,23 @@ def planted(function):
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("explain")
-    clone = Clone(folder / "clone")
+    clone = Clone(folder / "clone", files={"torchrec/__init__.py": ""})
     clone.write(LAB, "".join(line for line in SOURCE.splitlines(True) if "#+" not in line))
     clone.write(AT_IMPORT, "sum(range(100_000))\n")
     clone.commit("Base")
     clone.write(LAB, SOURCE)
     clone.append(AT_IMPORT, "sum(range(1_000_000))\n")
     clone.commit("Head")
-    first_line = "        self._keys: List[str] = keys\n        self._values: torch.Tensor"
-    clone.replace(JAGGED, first_line, f"        torch.ones(100_000).sort()\n{first_line}")
-    clone.commit("Sort in the constructor")
     benchmarks = {"lab.py": BENCHMARKS}
-    return make_workspace(
-        folder / "workspace", clone.path, benchmarks, precision=20, lanes=1, reference_jobs=False
+    return made_up_workspace(
+        folder / "workspace", clone, benchmarks, precision=20, lanes=1, reference_jobs=False
     )
 
 
 @pytest.fixture(scope="module")
 def found(workspace):
     place = find_workspace(workspace)
-    sides = place.target("HEAD~2"), place.target("HEAD~1")
+    sides = place.target("HEAD~1"), place.target("HEAD")
     with open_bench(place, sides) as bench:
         pair, cases = bench.pair(*sides), bench.select([r"^lab\."], kernels=False)
         comparisons = list(pair.compare([c for c in cases if c.decides], Rule(0.3), Policy.ONCE))
@@ -247,8 +251,13 @@ def test_markdown_shows_the_line_under_its_cause(found):
     assert f" in waiting`\n  - `+ {text}  # {LAB}:{number}, +" in as_markdown(found)
 
 
-def test_explain_says_what_a_change_costs_in_a_whole_job(workspace, tmp_path):
-    page, jobs = tmp_path / "why.html", {"TORCHREC_ASV_REFERENCE_JOBS": "true"}
+def test_explain_says_what_a_change_costs_in_a_whole_job(tmp_path):
+    clone = Clone(tmp_path / "clone")
+    first_line = "        self._keys: List[str] = keys\n        self._values: torch.Tensor"
+    clone.replace(JAGGED, first_line, f"        torch.ones(100_000).sort()\n{first_line}")
+    clone.commit("Sort in the constructor")
+    workspace = make_workspace(tmp_path / "workspace", clone.path)
+    page, jobs = tmp_path / "why.html", WHOLE_RUNS | {"TORCHREC_ASV_REFERENCE_JOBS": "true"}
     patterns = "-b", "Construction.time_constructor", "-b", "Scripted.time_constructor"
     done = cli("explain", "HEAD~1", "HEAD", *patterns, "-o", page, cwd=workspace, env=jobs)
     assert re.search(r" MB in aten::sort \(operator\), calls 0 -> 1\n +\+ torch.ones", done.stdout)

@@ -8,7 +8,14 @@ import time
 
 import pytest
 from github_stand_in import github_stand_in
-from helpers import BIN, DIAL, FAST, Clone, cli, make_workspace
+from helpers import (
+    BIN,
+    DIAL,
+    FAST,
+    Clone,
+    cli,
+    made_up_workspace,
+)
 from workflow_runner import run_job
 
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH
@@ -49,7 +56,7 @@ def test_a_backfill_and_a_night_on_another_machine(tmp_path):
     remote = tmp_path / "remote.git"
     fork = Fork(tmp_path / "fork")
     fork.git("init", "-q", "--bare", "-b", "main", remote)
-    make_workspace(fork.path / "perf", fork.path, {"dial.py": BENCHMARK})
+    made_up_workspace(fork.path / "perf", fork, {"dial.py": BENCHMARK})
     create_with_workflows(fork.path / "perf", None, "https://example.invalid/a.git", pages=False)
     workflow = fork.path / ".github/workflows/torchrec-asv-nightly.yml"
     old_culprit = fork.turn_dial(200, "Slow down before anyone watched")

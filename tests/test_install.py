@@ -26,7 +26,7 @@ def test_the_wheel_runs_in_an_empty_folder(tmp_path):
     done = subprocess.run(
         [venv / "bin" / "torchrec-asv", "run", "v0.7.0..v1.0.0", "-b", CONSTRUCTOR],
         cwd=empty,
-        env=os.environ | FAST,
+        env=os.environ | FAST | {"PYTHONPATH": ""},
         capture_output=True,
         text=True,
     )

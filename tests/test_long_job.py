@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import make_workspace
+from helpers import SMALL_PACKAGE, Clone, made_up_workspace
 
 from torchrec_asv.compare.jobs import check_side, read_side
 from torchrec_asv.compare.sampling import Sampling
@@ -14,7 +14,6 @@ from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.pool import remote
-from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.source import source_from_files
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
@@ -99,8 +98,7 @@ BRIEFLY = Sampling(min_pairs=2, max_pairs=2, precision=0.2)
 class Sides:
     def __init__(self, bench):
         self.bench, reference = bench, bench.workspace.reference
-        files = RELEASES["1.8.0"].files()
-        files["torchrec/__init__.py"] += b"import torchrec.dials\n"
+        files = {"torchrec/__init__.py": b"import torchrec.dials\n"}
         dials = ({"torchrec/dials.py": DIALS.format(is_head=h).encode()} for h in (False, True))
         self.base, self.head = (
             replace(reference, source=source_from_files("a side", files | own)) for own in dials
@@ -129,7 +127,8 @@ def sides(tmp_path_factory):
     folder = tmp_path_factory.mktemp("long_job")
     text = (Path(__file__).parent / "loop_benchmarks.py").read_text()
     scripts = [f"train.py:{name}" for name in ("dry", "shapes", "long_start", "request")]
-    make_workspace(folder, benchmarks={"own.py": text}, scripts=scripts, lanes=1)
+    clone = Clone(tmp_path_factory.mktemp("long_job") / "clone", files=SMALL_PACKAGE)
+    made_up_workspace(folder, clone, {"own.py": text}, scripts=scripts, lanes=1)
     (folder / "train.py").write_text(SCRIPT)
     workspace = find_workspace(folder)
     with open_bench(workspace, [workspace.reference]) as bench:

@@ -1,10 +1,13 @@
 """What `diff` counts as measured, and what a trace or a script's series depends on."""
 
 import json
-from pathlib import Path
 
 import pytest
-from helpers import Clone, cli, make_workspace
+from helpers import (
+    Clone,
+    cli,
+    made_up_workspace,
+)
 from in_process import invoke, one_engine, short_runs  # noqa: F401
 from made_up_package import FILES, edited
 
@@ -78,13 +81,12 @@ def step():
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("measured")
     clone = Clone(folder / "clone", files=FILES | {"torchrec/extra.py": EXTRA})
-    installed = (Path(__file__).parents[1] / "benchmarks").glob("*.py")
-    own = dict.fromkeys((path.name for path in installed), "") | {"own.py": BENCHMARKS}
+    own = {"own.py": BENCHMARKS}
     (folder / "data").mkdir()
     for name in ("train.py", "data/part-0.txt", "data/part-1.txt", "data/notes.txt"):
         (folder / name).write_text(SCRIPT)
-    clone.workspace = make_workspace(
-        folder / "workspace", clone.path, own, scripts=["../train.py:step"], reference=clone.first
+    clone.workspace = made_up_workspace(
+        folder / "workspace", clone, own, scripts=["../train.py:step"]
     )
     return clone
 

@@ -6,7 +6,16 @@ import sys
 
 import json5
 import pytest
-from helpers import CONSTRUCTOR, CONSTRUCTOR_CASE, Clone, asv, cli, make_workspace
+from helpers import (
+    CONSTRUCTOR,
+    CONSTRUCTOR_CASE,
+    SMALL_PACKAGE,
+    Clone,
+    asv,
+    cli,
+    made_up_workspace,
+    make_workspace,
+)
 from packaging.requirements import Requirement
 
 from torchrec_asv.core.errors import UserError
@@ -126,10 +135,10 @@ def test_diff_across_stacks_splits_the_change(tmp_path, own):
 
 @pytest.mark.stack
 def test_stack_use_measures_an_overlap_and_keeps_the_old_epoch(tmp_path, own):
-    clone = Clone(tmp_path / "clone")
+    clone = Clone(tmp_path / "clone", files=SMALL_PACKAGE)
     clone.append("torchrec/__init__.py", "from torch import tomorrow\n")
     clone.commit("Outgrow the stack")
-    workspace = make_workspace(tmp_path / "workspace", clone.path, stacks=own)
+    workspace = made_up_workspace(tmp_path / "workspace", clone, stacks=own)
     asv("run", "ALL", "-b", CONSTRUCTOR, cwd=workspace, status=2)
     cli("stack", "use", "own", "--overlap", "1", "-b", CONSTRUCTOR, cwd=workspace)
     assert find_workspace(workspace).settings.stack == "own"

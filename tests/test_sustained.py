@@ -4,7 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import Clone, asv, cli, make_workspace
+from helpers import (
+    WHOLE_RUNS,
+    Clone,
+    asv,
+    cli,
+    made_up_workspace,
+)
 
 from torchrec_asv.explain.breakdown import Calls, break_down, habits_of
 from torchrec_asv.explain.explanation_text import breakdown_notes
@@ -59,18 +65,18 @@ def cache():
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sustained")
-    clone = Clone(folder / "clone")
-    clone.append("torchrec/__init__.py", "import torchrec.habits\n")
+    clone = Clone(folder / "clone", files={"torchrec/__init__.py": ""})
+    clone.write("torchrec/__init__.py", "import torchrec.habits\n")
     for is_head in (False, True):
         clone.write("torchrec/habits.py", HABITS.format(is_head=is_head))
         clone.commit("Change the habits")
     own = {"own.py": (Path(__file__).parent / "sustained_benchmarks.py").read_text()}
-    return make_workspace(folder / "workspace", clone.path, own, threshold=30)
+    return made_up_workspace(folder / "workspace", clone, own, threshold=30)
 
 
 @pytest.fixture(scope="module")
 def cases(workspace):
-    env = {"MARKER": str(workspace / "marker")}
+    env = WHOLE_RUNS | {"MARKER": str(workspace / "marker")}
     done = cli(
         "diff", "HEAD~1", "HEAD", "-b^own", "--format=json", cwd=workspace, env=env, status=1
     )
@@ -129,7 +135,7 @@ def test_values_that_have_no_ratio(cases):
 def test_a_history_blames_the_first_commit_of_a_range_for_all_of_these(workspace):
     # The front page shows four cases of an entry.
     selected = r"Value.*(zero|nan|infinite)|time_it\('(rare|leak)"
-    done = cli("run", "HEAD~1..HEAD", "-b", selected, cwd=workspace)
+    done = cli("run", "HEAD~1..HEAD", "-b", selected, cwd=workspace, env=WHOLE_RUNS)
     (store,) = all_stores(workspace / "results")
     changes = {change.name.removeprefix("own."): change for change in store.changes()}
     assert changes.pop("Value.track_it('infinite')").status == "skipped"

@@ -13,7 +13,9 @@ from helpers import (
     DIAL,
     FAST,
     JAGGED,
+    SMALL_PACKAGE,
     Clone,
+    made_up_workspace,
     make_workspace,
     wait_until,
 )
@@ -72,16 +74,22 @@ def readings(workspace):
     return {id_: found for id_, found in every if not found[CONSTRUCTOR_CASE].carried_from}
 
 
+SETTINGS = {"threshold": 30, "reference_jobs": False}
+
+
 @pytest.fixture
 def clone(tmp_path):
-    clone = Clone(tmp_path / "clone")
+    clone = Clone(tmp_path / "clone", files=SMALL_PACKAGE)
     clone.start = clone.plant_dial()
-    settings = {"threshold": 30, "reference_jobs": False}
-    clone.workspace = make_workspace(tmp_path / "workspace", clone.path, **settings)
+    clone.workspace = made_up_workspace(tmp_path / "workspace", clone, **SETTINGS)
     return clone
 
 
-def test_reverted_changes_of_every_kind_are_pinned_and_a_second_call_does_only_the_new(clone):
+def test_reverted_changes_of_every_kind_are_pinned_and_a_second_call_does_only_the_new(tmp_path):
+    """This one sweeps real TorchRec."""
+    clone = Clone(tmp_path / "clone")
+    clone.start = clone.plant_dial()
+    clone.workspace = make_workspace(tmp_path / "workspace", clone.path, **SETTINGS)
     expected, skipped = [], []
 
     def commit_and_revert():

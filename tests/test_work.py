@@ -7,10 +7,16 @@ import signal
 import subprocess
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
-from helpers import BIN, FAST, Clone, asv, cli, make_workspace
+from helpers import (
+    BIN,
+    FAST,
+    Clone,
+    asv,
+    cli,
+    made_up_workspace,
+)
 from in_process import invoke, one_engine, short_runs  # noqa: F401
 
 from torchrec_asv.reach import traces
@@ -79,11 +85,9 @@ CASES = 10
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
     clone = Clone(folder / "clone", files={"torchrec/__init__.py": "", PARTS: SOURCE})
-    installed = (Path(__file__).parents[1] / "benchmarks").glob("*.py")
     full = FULL.replace("class Tables", f"{CHECKED}class Tables")
-    own = dict.fromkeys((path.name for path in installed), "") | {"full.py": full, "core.py": CORE}
-    settings = {"reference": clone.first, "threshold": 50}
-    clone.workspace = make_workspace(folder / "workspace", clone.path, own, **settings)
+    own = {"full.py": full, "core.py": CORE}
+    clone.workspace = made_up_workspace(folder / "workspace", clone, own, threshold=50)
     return clone
 
 

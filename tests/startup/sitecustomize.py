@@ -1,0 +1,19 @@
+"""Makes the adjustments in each command that a test starts, as it imports their modules."""
+
+import os
+import sys
+from importlib.util import find_spec
+
+from adjustments import SHORT_RUNS, allow_made_up_projects
+
+# Not every Python that a command starts has the package.
+if find_spec("torchrec_asv"):
+    from torchrec_asv.worker.runtime.imports import after_import
+
+    def adjust(name, change):
+        after_import(name, lambda: change(sys.modules[name]))
+
+    adjust("torchrec_asv.workspace.workspace", allow_made_up_projects)
+    if os.environ.get("SHORT_RUNS"):
+        for name, constants in SHORT_RUNS.items():
+            adjust(name, lambda module, constants=constants: vars(module).update(constants))
