@@ -9,7 +9,7 @@ from accuracy.planting import HARMLESS, Files, unless_scripted, with_line
 from accuracy.rig import JAGGED, NEAR, Rig
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.releases import RELEASES
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping
 
 from torchrec_asv.code.outline import Function, is_docstring
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 Files = dict[str, bytes]
 # It costs a few nanoseconds, and TorchScript takes it.

@@ -19,7 +19,7 @@ from torchrec_asv.core.errors import unknown_name
 from torchrec_asv.core.plain_text import print_table
 from torchrec_asv.sources.git import git
 from torchrec_asv.sources.releases import RELEASES
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 PROJECT = Path(__file__).parents[1]
 RELEASED = "45f3b12"

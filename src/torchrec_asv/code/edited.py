@@ -18,7 +18,7 @@ from torchrec_asv.code.outline import (
 )
 from torchrec_asv.code.statements import BLOCKS, Difference, Row, differing, rows_of, span_of
 from torchrec_asv.core.edit_records import Edit, Kind, Role, Statement
-from torchrec_asv.worker.instruments.tracer import MODULE
+from torchrec_asv.worker.instruments.places import MODULE
 
 _BESIDE_THE_LIBRARY = re.compile(
     r"/(tests?|test_utils|examples|benchmarks?|docs)/|/(test|benchmark)_[^/]*$"

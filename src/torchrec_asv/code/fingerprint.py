@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from torchrec_asv.code.outline import Class, Definition
 from torchrec_asv.code.walker import ReadFile, SuiteWalk, Walk
 from torchrec_asv.project import Project
-from torchrec_asv.worker.instruments.tracer import MODULE, Place
+from torchrec_asv.worker.instruments.places import MODULE, Place
 
 _MAKERS = "__new__", "__init__", "__post_init__"
 

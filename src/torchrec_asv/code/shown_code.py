@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torchrec_asv.code.outline import Class, Definition, Import
 from torchrec_asv.code.walker import ReadFile, SuiteWalk
 from torchrec_asv.project import Project
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 
 class _Part(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from torchrec_asv.code.outline import Class, Definition, Import, Outline, outline
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 ReadFile = Callable[[str], bytes | None]
 

@@ -31,7 +31,7 @@ def count_sites(lane: Lane, case: Case, target: Target) -> list[CountSite]:
     if primed.sites is None and case.benchmark.counted:
         fresh = is_fresh(lane, case, target)
         with lane.worker(target, case) as worker:
-            found = worker.call(remote.cluster_counts.count, fresh=fresh)
+            found = worker.call(remote.hooked_counts.count, fresh=fresh)
         primed.sites = remote.received(found, list[CountSite])
     return primed.sites or []
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from torchrec_asv.worker.instruments.instruction_watch import Span
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 # "module" is what a file runs on import, and "file" one that cannot be read as Python.
 Kind = Literal["function", "class", "value", "module", "imports", "file"]

@@ -25,12 +25,12 @@ class _Module:
 
 
 if TYPE_CHECKING:
-    from torchrec_asv.worker.cases import debugging, discovery, sizing, subject
+    from torchrec_asv.worker.cases import discovery, sizing, subject
     from torchrec_asv.worker.instruments import (
         chrome_trace,
-        cluster_counts,
         counts,
-        inputs,
+        debugging,
+        hooked_counts,
         instructions,
         kernel_figures,
         leaks,
@@ -40,15 +40,15 @@ if TYPE_CHECKING:
         timing,
         tracing,
     )
-    from torchrec_asv.worker.runtime import forks, loading
+    from torchrec_asv.worker.runtime import forks, inputs, loading
 
 __all__ = [
     "chrome_trace",
-    "cluster_counts",
     "counts",
     "debugging",
     "discovery",
     "forks",
+    "hooked_counts",
     "inputs",
     "instructions",
     "kernel_figures",

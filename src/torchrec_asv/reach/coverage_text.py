@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.edit_records import CommitReach, Coverage
 from torchrec_asv.core.plain_text import print_json, print_line, print_table
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 SUBSYSTEMS_SHOWN, FUNCTIONS_SHOWN = 15, 25
 

@@ -13,7 +13,7 @@ from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.worker.instruments.instruction_watch import Span
-from torchrec_asv.worker.instruments.tracer import LAMBDA, MODULE, Place
+from torchrec_asv.worker.instruments.places import LAMBDA, MODULE, Place
 
 # The statements of an edit that ran, each with its side.
 Ran = frozenset[tuple[int, Span]]

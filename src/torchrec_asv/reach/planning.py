@@ -15,7 +15,7 @@ from torchrec_asv.reach.telling import closest
 from torchrec_asv.reach.trace import Questions, Trace, Work
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.work_changes import OWN_OPERATORS, differences
-from torchrec_asv.worker.instruments.tracer import LAMBDA, MODULE, Place
+from torchrec_asv.worker.instruments.places import LAMBDA, MODULE, Place
 
 # So many of the cases that take one path through the edits are watched on the base too.
 CASES_FOR_A_PATH = 3

@@ -9,7 +9,7 @@ from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.sources.commit_edits import Edits
-from torchrec_asv.worker.instruments.tracer import MODULE
+from torchrec_asv.worker.instruments.places import MODULE
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 

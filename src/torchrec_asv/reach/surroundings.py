@@ -17,7 +17,7 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.stacks.table import Stack
-from torchrec_asv.worker.instruments.inputs import STACK_VARIABLE
+from torchrec_asv.worker.runtime.inputs import STACK_VARIABLE
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.settings import PREFIX
 

@@ -10,7 +10,7 @@ from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.project import Project
 from torchrec_asv.reach.trace import Trace
 from torchrec_asv.sources.source import Source
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 
 class Tree:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from torchrec_asv.core.edit_records import encloses
 from torchrec_asv.core.records import Status
 from torchrec_asv.worker.instruments.instruction_watch import Span
-from torchrec_asv.worker.instruments.tracer import Place
+from torchrec_asv.worker.instruments.places import Place
 
 
 class Questions(NamedTuple):

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchrec_asv.worker.instruments.tracer import OUTSIDE, Enter, Place, place_in_tree
+from torchrec_asv.worker.instruments.places import OUTSIDE, Enter, Place, place_in_tree
 
 # Two functions that share a row only look like one.
 ROWS = 2**14

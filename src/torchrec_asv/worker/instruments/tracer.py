@@ -4,14 +4,11 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack
 from dis import Instruction
-from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
-from torchrec_asv.worker.instruments import inputs
 from torchrec_asv.worker.instruments.instruction_watch import (
     InstructionWatch,
     module_read_by,
@@ -20,26 +17,17 @@ from torchrec_asv.worker.instruments.instruction_watch import (
     words_in,
 )
 from torchrec_asv.worker.instruments.instrument import SETUP, Instrument
-from torchrec_asv.worker.runtime import roots
+from torchrec_asv.worker.instruments.places import ANYWHERE, MODULE, Enter, Place, place_in_tree
+from torchrec_asv.worker.runtime import inputs, roots
 
 if TYPE_CHECKING:
     from torchrec_asv.worker.instruments.ledger import Ledger
 
 # Objects lie at least this far apart, so an object's id plus a phase is unique.
 PHASES = 8
-MODULE = "<module>"
-# The lambdas of a file that stand in no function.
-LAMBDA = "<lambda>"
-# In place of a file, for a name that was read from something unknown.
-ANYWHERE = ""
 
-# A file of the tree, and the name of a function in it.
-Place = tuple[str, str]
 Fact = Literal["place", "span", "read", "module", "word", "variable", "file", "import"]
 Facts = dict[tuple[int, Fact], set[Any]]
-Enter = Callable[[FrameType], Any]
-# Stands for all code that no function of the tree has called.
-OUTSIDE: Place = "", ""
 
 
 class Tracer(Instrument[Facts]):
@@ -176,19 +164,6 @@ class Tracer(Instrument[Facts]):
         if (row := (phase, kind, *fact)) not in self._noted:
             self._noted.add(row)
             self.log.append(*row)
-
-
-def place_in_tree(code: CodeType) -> Place | None:
-    """Returns the place of the tree's code, and None for any other.
-
-    A closure counts as the function that it stands in, and a class's body as its module.
-    """
-    if roots.rank_of(code.co_filename) != 0:
-        return None
-    name, is_inner, _ = code.co_qualname.partition(".<locals>")
-    is_function = is_inner or code.co_flags & CO_OPTIMIZED
-    name = LAMBDA if name.endswith(LAMBDA) else name
-    return code.co_filename.removeprefix(f"{roots.tree()}/"), name if is_function else MODULE
 
 
 def _file_of(module: dict[str, Any] | None) -> str:

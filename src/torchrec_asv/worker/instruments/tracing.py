@@ -16,18 +16,12 @@ import torch
 
 from torchrec_asv.worker.cases.conventions import is_profiled
 from torchrec_asv.worker.cases.subject import Subject
-from torchrec_asv.worker.instruments import as_python, inputs, state
+from torchrec_asv.worker.instruments import as_python, state
 from torchrec_asv.worker.instruments.instrument import INSTRUMENT_THERE, SETUP, watching
 from torchrec_asv.worker.instruments.ledger import Ledger
-from torchrec_asv.worker.instruments.tracer import (
-    MODULE,
-    OUTSIDE,
-    Fact,
-    Facts,
-    Place,
-    Tracer,
-)
-from torchrec_asv.worker.runtime import roots
+from torchrec_asv.worker.instruments.places import MODULE, OUTSIDE, Place
+from torchrec_asv.worker.instruments.tracer import Fact, Facts, Tracer
+from torchrec_asv.worker.runtime import inputs, roots
 from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import describe_failure
 from torchrec_asv.worker.runtime.long_job import MOST_FOLLOWED_SECONDS, Length, calls_to_follow

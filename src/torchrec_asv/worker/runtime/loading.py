@@ -16,12 +16,11 @@ from operator import attrgetter
 from pathlib import Path
 from types import CodeType
 
-from torchrec_asv.worker.instruments import inputs
-from torchrec_asv.worker.runtime import imports, roots
+from torchrec_asv.worker.runtime import imports, inputs, roots
 from torchrec_asv.worker.runtime.arguments import Loading
 from torchrec_asv.worker.runtime.forks import exit_status, fork_for
 
-USUAL_INSTRUMENTS = ("cluster_counts", "counts", "leaks", "memory", "timing")
+USUAL_INSTRUMENTS = ("hooked_counts", "counts", "leaks", "memory", "timing")
 # A worker that compiles is replaced, and imports its tree again. For the few files that most
 # commits edit, a fork that does only the compiling costs less.
 FILES_COMPILED_APART = 12
