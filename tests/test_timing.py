@@ -1,11 +1,8 @@
 """How one case is paired, on a fake clock."""
 
 import os
-from itertools import product
 
 import pytest
-from asv._stats import is_different
-from asv_runner.statistics import compute_stats
 from fakes import TIMED
 from simulated import Named, SimulatedLane
 
@@ -59,19 +56,6 @@ def test_a_couple_times_one_collection_and_its_second_pair_follows_the_host():
     assert measured.head.values == pytest.approx([0.00475, 0.0095] * 2)
     assert measured.base.values == pytest.approx([0.00415, 0.0083] * 2)
     assert lane.collections == 2
-
-
-def test_asv_can_tell_any_two_readings_apart_however_few_their_pairs():
-    def take(seconds, spread):
-        lane = SimulatedLane(lambda *_: seconds, spread, seed=0, cores={0})
-        lane.is_own_work = True
-        return time_case(lane, TIMED, "head", "base", Sampling()).ratios
-
-    taken = {len(r): r for s in (0.05, 0.2, 0.3, 2) for r in (take(s, 0.001), take(s, 0.02))}
-    assert min(taken) == 4
-    for before, after in product(taken.values(), repeat=2):
-        sides = before, [2 * ratio for ratio in after]
-        assert is_different(*sides, *(compute_stats(side, 1)[1] for side in sides))
 
 
 @pytest.mark.parametrize(

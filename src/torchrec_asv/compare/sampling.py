@@ -50,8 +50,6 @@ _Slices = list[list[Sequence[float]]]
 
 MIN_ROUNDS = 6
 SLOW_CALL_SECONDS = 0.03
-# With this many samples on both sides, asv's significance test can find nothing.
-BLIND_SPOT = 6
 
 
 @dataclass(frozen=True)
@@ -158,7 +156,7 @@ def sample_adaptively(
     noise = sampling.noise._replace(round=Spread(0, sampling.noise.round.weight))
 
     def is_enough() -> bool:
-        if len(samples) < sampling.min_pairs or len(samples) == BLIND_SPOT:
+        if len(samples) < sampling.min_pairs:
             return False
         values = [sample.ratio if len(sample.costs) > 1 else sample.costs[0] for sample in samples]
         return clock() > deadline or estimate(values, noise).half_width <= sampling.precision

@@ -68,9 +68,14 @@ def mark_scores(original: Callable[..., Any], benchmark: str, *columns: Any) -> 
 def is_better(
     original: Callable[..., Any], a: float, b: float, a_ss: Any, b_ss: Any, *rest: Any, **named: Any
 ) -> Any:
-    """Tells whether `a` is better than `b`. Each comes with its statistics and samples."""
-    sides = (b, a, b_ss, a_ss) if isinstance(a, _Score) else (a, b, a_ss, b_ss)
-    return original(*sides, *rest, **named)
+    """Tells whether `a` is better than `b`. Each comes with its statistics and samples.
+
+    Two intervals that lie apart will do, since asv's test of ranks cannot pass on few samples.
+    """
+    if isinstance(a, _Score):
+        a, b, a_ss, b_ss = b, a, b_ss, a_ss
+    intervals = [side and (side[0], None) for side in (a_ss, b_ss)]
+    return any(original(a, b, *sides, *rest, **named) for sides in ((a_ss, b_ss), intervals))
 
 
 def _rises(before: Sequence[Row], after: Sequence[Row], gated: Collection[str]) -> Iterator[str]:

@@ -9,6 +9,8 @@ from typing import Any
 
 from asv_runner.statistics import compute_stats
 
+from torchrec_asv.compare.estimate import normal_margin
+from torchrec_asv.compare.readings import interval_of
 from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.records import Reading
 from torchrec_asv.results.json_lines import set_aside
@@ -110,6 +112,10 @@ def _cell(reading: Reading) -> dict[str, Any]:
     if len(reading.samples) < 2:
         return {"result": reading.value}
     _, stats = compute_stats(reading.samples, reading.number)
+    # asv's own interval takes the order of a couple's pairs for noise, and so would hide changes.
+    if reading.paired and (ends := interval_of(reading)):
+        wide = ends.widened(normal_margin(0.99) / normal_margin(0.95))
+        stats |= {"ci_99_a": wide.low, "ci_99_b": wide.high}
     columns = {f"stats_{name}": float(f"{stats[name]:.5g}") for name in STATS}
     counts = {"stats_number": reading.number, "stats_repeat": len(reading.samples)}
     return {"result": reading.value, "samples": reading.samples, **columns, **counts}
