@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from accuracy.rig import NEAR, TO_DICT, Rig
+from torchrec_asv.core.outcome import Outcome
 
 PLANNER = r"planner\.Enumerate\.time"
 SHARDED_STEP = r"ebc_sharded\.Step\.time_train_step.*table_wise"
@@ -66,7 +67,9 @@ def _identical(rig: Rig, count: int, *options: str) -> list[dict[str, Any]]:
     print(f"  verdicts: {dict(Counter(case['verdict'] for case in cases))}")
     covering = sum(case["low"] <= 1 <= case["high"] for case in times)
     print(f"  95% intervals of a time that cover 1: {covering} of {len(times)}", flush=True)
-    rig.require(all(run.status == 0 for run in runs), "identical code exits with 0")
+    # The trees differ in functions that nothing calls.
+    is_quiet = all(run.status == Outcome.NOT_JUDGED.exit_status for run in runs)
+    rig.require(is_quiet, "an edit that nothing runs is not judged, and raises no alarm")
     rig.require(len(times) - covering <= 1 + 0.1 * len(times), "nine in ten intervals cover")
     return times
 
