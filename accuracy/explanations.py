@@ -124,7 +124,8 @@ class Planter:
         return dict(sorted(runs.items()))
 
     def _try(self, case: Case, position: tuple[str, int], code: str) -> Outcome:
-        files, runs = RELEASES[NEAR].files(), self._lines(self._profile(case), in_others=False)
+        files, profile = RELEASES[NEAR].files(), self._profile(case)
+        runs = self._lines(profile, in_others=False) | self._lines(profile, in_others=True)
         decoys = self.draw.sample([other for other in runs if other != position], DECOYS)
         added = {decoy: HARMLESS.format(0) for decoy in decoys} | {position: unless_scripted(code)}
         for (file, number), text in sorted(added.items(), reverse=True):
