@@ -163,10 +163,9 @@ def planted_allocations(rig: Rig, count: int) -> None:
 
 
 def release_causes(rig: Rig, count: int) -> None:
-    """Whether each change of the core tier between the last releases gets a cause."""
-    targets = [
-        _target(rig, rig.commit_release(version)) for version in list(RELEASES)[-count - 1 :]
-    ]
+    """Whether each change of the core tier between the first releases gets a cause."""
+    # The later releases change nothing in it.
+    targets = [_target(rig, rig.commit_release(version)) for version in list(RELEASES)[: count + 1]]
     found = []
     with open_bench(find_workspace(rig.workspace), targets[-1:]) as bench:
         cases = [case for case in bench.select([], kernels=False) if case.decides]
