@@ -14,6 +14,9 @@ LONGEST_FILES = {
     "test_explain",
     "test_work",
     "test_kills",
+    "test_long_job",
+    "test_asv",
+    "test_scripts",
 }
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from adjustments import MADE_UP_MARK
+from adjustments import MADE_UP_MARK, SHORT_RUNS
 
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.workspace.scaffold import create_workspace
@@ -34,7 +34,7 @@ FAST = {
     "TORCHREC_ASV_PRECISION": "20",
     "TORCHREC_ASV_REFERENCE_JOBS": "false",
     "PYTHONPATH": str(Path(__file__).parent / "startup"),
-    "SHORT_RUNS": "1",
+    "SHORT_RUNS": " ".join(SHORT_RUNS),
 }
 # Beside `FAST`, for a command whose runs must be as long as a user's.
 WHOLE_RUNS = {"SHORT_RUNS": ""}

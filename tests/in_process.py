@@ -1,6 +1,7 @@
 """Commands that run in the test's own process, so that a file of tests loads the stack once."""
 
 from contextlib import ExitStack, chdir
+from importlib import import_module
 
 import pytest
 from adjustments import SHORT_RUNS
@@ -8,21 +9,22 @@ from helpers import FAST
 from typer.testing import CliRunner
 
 from torchrec_asv.commands import build_app
+from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.pool.engine import LocalEngine
 from torchrec_asv.workspace import bench
 
 
 @pytest.fixture(scope="module", autouse=True)
 def one_engine():
-    """The commands of the file that imports this share their workers, and so a project's suite."""
+    """The commands of the file that imports this share their workers, for each suite."""
     started = {}
 
     def shared(options, device, lanes):
-        if options.project not in started:
-            engine = started[options.project] = LocalEngine(options, device, 1)
+        if (key := (options.project, options.suite.key)) not in started:
+            engine = started[key] = LocalEngine(options, device, 1)
             cleanup.callback(engine.close)
             engine.close = lambda: None
-        return started[options.project]
+        return started[key]
 
     with ExitStack() as cleanup, pytest.MonkeyPatch.context() as patch:
         patch.setattr(bench, "LocalEngine", shared)
@@ -31,9 +33,14 @@ def one_engine():
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    for module, constants in SHORT_RUNS.items():
-        for name, value in constants.items():
-            monkeypatch.setattr(f"{module}.{name}", value)
+    for name, shorten in SHORT_RUNS.items():
+        shorten(import_module(name), monkeypatch.setattr)
+
+
+@pytest.fixture(autouse=True)
+def few_pairs(monkeypatch):
+    few = Sampling(min_pairs=4, max_pairs=4, precision=0.2, seconds_per_pair=(0.02, 0.05))
+    monkeypatch.setattr(bench.Bench, "sampling", few)
 
 
 def invoke(*arguments, cwd, env=None, status=0):

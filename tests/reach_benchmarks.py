@@ -7,7 +7,7 @@ from torchrec import planted
 
 from ._ranks import Ranks
 
-tier = "full"
+tier, counts = "full", False
 
 
 def time_thread():

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from github_stand_in import github_stand_in
-from helpers import CONSTRUCTOR, DIAL, JAGGED, Clone, make_workspace
+from helpers import CONSTRUCTOR, DIAL, JAGGED, SMALL_PACKAGE, Clone, made_up_workspace
 from workflow_runner import load, run_job
 
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH
@@ -16,9 +16,9 @@ WORKFLOWS = ".github/workflows"
 
 @pytest.fixture(scope="module")
 def fork(tmp_path_factory):
-    fork = Clone(tmp_path_factory.mktemp("check") / "fork")
+    fork = Clone(tmp_path_factory.mktemp("check") / "fork", files=SMALL_PACKAGE)
     # A high threshold: the planted change is large, and noise is not wanted.
-    make_workspace(fork.path / "perf", fork.path, threshold=50)
+    made_up_workspace(fork.path / "perf", fork, threshold=50)
     create_with_workflows(fork.path / "perf", None, URL, pages=False)
     fork.plant_dial()
     return fork

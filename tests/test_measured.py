@@ -56,7 +56,7 @@ def time_steps():
         extra.every_100th()
 NET = extra.Net()
 class Modes:
-    params = ["script", "compile"]
+    params, counts = ["script", "compile"], False
     def setup(self, mode):
         sys.modules["blocked"] = None
         if mode == "script":

@@ -76,6 +76,8 @@ class Watched(Project):
     @contextmanager
     def open_recorder(self, workspace):
         with simulated_engine(self.cost, spread=0.001) as engine:
+            # A swing inside a pair moves its ratio by 2%, and these tests expect exact ones.
+            engine.simulated[0].swing = 0
             versions = {"python": "3.11.0"}
             bench = Bench(workspace, engine, self.suite, versions, self.suite_key)
             yield Recorder(bench, is_dry=False)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import Clone, asv, cli, make_workspace
-from in_process import invoke, one_engine, short_runs  # noqa: F401
+from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 
 pytestmark = pytest.mark.stack
 

@@ -1,4 +1,4 @@
-"""Real sweeps of real commits. What they plant is large, so a few short pairs find it."""
+"""Real sweeps of a small package. What they plant is large, so a few short pairs find it."""
 
 import json
 import os
@@ -16,15 +16,12 @@ from helpers import (
     SMALL_PACKAGE,
     Clone,
     made_up_workspace,
-    make_workspace,
     wait_until,
 )
-from in_process import invoke, one_engine, short_runs  # noqa: F401
+from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 
-from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.results.store import all_stores
-from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import find_workspace
 
 pytestmark = pytest.mark.stack
@@ -42,12 +39,6 @@ from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
 KeyedJaggedTensor.__init__ = _slowly(KeyedJaggedTensor.__init__)
 """
-
-
-@pytest.fixture(autouse=True)
-def few_pairs(monkeypatch):
-    few = Sampling(min_pairs=4, max_pairs=4, precision=0.2, seconds_per_pair=(0.02, 0.05))
-    monkeypatch.setattr(Bench, "sampling", few)
 
 
 def command(workspace, *arguments, cwd="."):
@@ -74,22 +65,15 @@ def readings(workspace):
     return {id_: found for id_, found in every if not found[CONSTRUCTOR_CASE].carried_from}
 
 
-SETTINGS = {"threshold": 30, "reference_jobs": False}
-
-
 @pytest.fixture
 def clone(tmp_path):
     clone = Clone(tmp_path / "clone", files=SMALL_PACKAGE)
     clone.start = clone.plant_dial()
-    clone.workspace = made_up_workspace(tmp_path / "workspace", clone, **SETTINGS)
+    clone.workspace = made_up_workspace(tmp_path / "workspace", clone, threshold=30)
     return clone
 
 
-def test_reverted_changes_of_every_kind_are_pinned_and_a_second_call_does_only_the_new(tmp_path):
-    """This one sweeps real TorchRec."""
-    clone = Clone(tmp_path / "clone")
-    clone.start = clone.plant_dial()
-    clone.workspace = make_workspace(tmp_path / "workspace", clone.path, **SETTINGS)
+def test_reverted_changes_of_every_kind_are_pinned_and_a_second_call_does_only_the_new(clone):
     expected, skipped = [], []
 
     def commit_and_revert():

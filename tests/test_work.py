@@ -17,7 +17,7 @@ from helpers import (
     cli,
     made_up_workspace,
 )
-from in_process import invoke, one_engine, short_runs  # noqa: F401
+from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 
 from torchrec_asv.reach import traces
 from torchrec_asv.reach.survey import Survey
@@ -139,7 +139,8 @@ def test_a_call_after_its_own_setup_is_checked_without_another_run(clone, tmp_pa
     path.write_text(
         "from torchrec import parts\ncounts, number = False, 1\n"
         f"def setup():\n    open({str(log)!r}, 'a').write('x')\n"
-        "def time_it():\n    return parts.shared()\n"
+        # The edit is too small a part of this call for it to be one that is timed.
+        "def time_it():\n    sum(range(10**6))\n    return parts.shared()\n"
         "def check_output(output):\n    assert output < 10**7\n"
     )
     try:

@@ -1,17 +1,34 @@
 """What the tests change in the product to be quick, in their own process and in its commands."""
 
+from functools import partial
+
 MADE_UP_MARK = ".made-up"
-# For tests whose plants are large, and lie in every call. By module, the constants to set.
+
+
+def _short_profiles(module, assign):
+    assign(module, "LIMIT_SECONDS", 0.5)
+
+
+def _short_long_runs(module, assign):
+    assign(module, "LONG_RUN_SECONDS", (0.05, 0.15))
+
+
+def _short_pairs(module, assign):
+    assign(module, "Sampling", partial(module.Sampling, seconds_per_pair=(0.02, 0.05)))
+
+
+# For tests whose plants are large, and lie in every call. Each is for one module.
 SHORT_RUNS = {
-    "torchrec_asv.compare.timed_pairs": {"LONG_RUN_SECONDS": (0.05, 0.15)},
-    "torchrec_asv.explain.profiling": {"LIMIT_SECONDS": 0.5},
+    "torchrec_asv.explain.profiling": _short_profiles,
+    "torchrec_asv.compare.timed_pairs": _short_long_runs,
+    "torchrec_asv.workspace.bench": _short_pairs,
 }
 
 
 def allow_made_up_projects(module):
     """Has `workspace.workspace` give a marked workspace a project with no suite and no FBGEMM."""
     plain = module.open_workspace
-    # Tracing would import it anew in each fork.
+    # Unless it is preloaded, tracing imports torch._dynamo anew in each fork.
     made_up = module.Project("torchrec", held_still=("torch",), preloaded=("torch._dynamo",))
 
     def open_workspace(root, *arguments):

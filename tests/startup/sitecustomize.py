@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 from adjustments import SHORT_RUNS, allow_made_up_projects
@@ -14,6 +15,5 @@ if find_spec("torchrec_asv"):
         after_import(name, lambda: change(sys.modules[name]))
 
     adjust("torchrec_asv.workspace.workspace", allow_made_up_projects)
-    if os.environ.get("SHORT_RUNS"):
-        for name, constants in SHORT_RUNS.items():
-            adjust(name, lambda module, constants=constants: vars(module).update(constants))
+    for name in os.environ.get("SHORT_RUNS", "").split():
+        adjust(name, partial(SHORT_RUNS[name], assign=setattr))
