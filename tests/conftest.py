@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from adjustments import allow_made_up_projects
 
@@ -34,3 +36,8 @@ def pytest_collection_modifyitems(items):
     )
     items.sort(key=lambda item: (item.path not in browser, item.path not in stack))
     items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+
+
+def pytest_collection_finish():
+    """Spares each full collection the modules and the tests, which all stay."""
+    gc.freeze()

@@ -1,6 +1,7 @@
 """A user's benchmarks, each of which reaches a function of its own in another way."""
 
 import threading
+import time
 
 import torch
 from torchrec import planted
@@ -14,6 +15,10 @@ def time_thread():
     thread = threading.Thread(target=planted.in_thread)
     thread.start()
     thread.join()
+
+
+# On a busy machine, the new thread's wait for a core would outweigh what the tests plant.
+time_thread.timer = time.process_time
 
 
 def time_branches():
