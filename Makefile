@@ -13,7 +13,7 @@ test: lint
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 quick: lint
-	$(BIN)/pytest -n 2 --dist worksteal -m "not stack and not browser"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not stack and not browser"
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

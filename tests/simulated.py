@@ -136,6 +136,7 @@ def simulated_engine(cost, lanes=1, spread=0.005, seed=0):
 
     with (
         patch.object(engine, "Lane", new_lane),
+        patch.object(engine, "_idlest_first", list),  # It would wait to see the real cores' load.
         patch.object(engine, "read_limits", lambda: Limits([[cpu] for cpu in range(lanes)])),
     ):
         started = engine.LocalEngine(Options(suite=None), "cpu", lanes)

@@ -1,10 +1,10 @@
-"""`diff`, `coverage` and `sweep` choose cases by what a change edits, on real TorchRec."""
+"""`diff`, `coverage` and `sweep` choose cases by what a change edits."""
 
 import json
 from pathlib import Path
 
 import pytest
-from helpers import Clone, asv, cli, make_workspace
+from helpers import SMALL_PACKAGE, Clone, asv, cli, made_up_workspace
 from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 
 pytestmark = pytest.mark.stack
@@ -44,17 +44,15 @@ WHOLE = {"lines_not_run": [], "removed_lines_not_run": []}
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """The installed suite is blanked out, apart from one core case, to keep the traces short."""
     folder = tmp_path_factory.mktemp("reach")
-    clone = Clone(folder / "clone")
+    clone = Clone(folder / "clone", files=SMALL_PACKAGE)
     clone.write(PLANTED, SOURCE)
     clone.start = clone.commit("Plant functions")
-    installed = (Path(__file__).parents[1] / "benchmarks").glob("[a-z]*.py")
-    own = dict.fromkeys((path.name for path in installed), "") | {
+    own = {
         "own.py": (Path(__file__).parent / "reach_benchmarks.py").read_text(),
         "core.py": "def time_idle():\n    sum(range(1000))\n",
     }
-    clone.workspace = make_workspace(folder / "workspace", clone.path, benchmarks=own)
+    clone.workspace = made_up_workspace(folder / "workspace", clone, own, reference=clone.start)
     return clone
 
 

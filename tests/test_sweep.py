@@ -16,6 +16,7 @@ from helpers import (
     SMALL_PACKAGE,
     Clone,
     made_up_workspace,
+    make_workspace,
     wait_until,
 )
 from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
@@ -107,7 +108,11 @@ def test_reverted_changes_of_every_kind_are_pinned_and_a_second_call_does_only_t
     assert len(after) - len(before) <= 2
 
 
-def test_a_merge_is_searched_and_broken_commits_give_a_range(clone):
+def test_a_merge_is_searched_and_broken_commits_give_a_range(tmp_path):
+    """This one sweeps real TorchRec, with the installed suite."""
+    clone = Clone(tmp_path / "clone")
+    clone.start = clone.plant_dial()
+    clone.workspace = make_workspace(tmp_path / "workspace", clone.path, threshold=30)
     clone.git("checkout", "-q", "-b", "other")
     clone.write("other.txt", "")
     clone.commit("Add a file")
