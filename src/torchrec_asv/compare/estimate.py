@@ -18,6 +18,11 @@ def normal_margin(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
+def widening_to(confidence: float) -> float:
+    """Returns how much wider than a stored 95% interval one at this confidence is."""
+    return normal_margin(confidence) / normal_margin(0.95)
+
+
 @cache
 def student_margin(confidence: float, freedom: int) -> float:
     """The same, where the error is itself estimated with so many degrees of freedom."""

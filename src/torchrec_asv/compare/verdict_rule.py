@@ -10,7 +10,7 @@ from statistics import median, median_low
 
 from torchrec_asv.compare.comparison import Comparison, Failure, Verdict
 from torchrec_asv.compare.count_changes import count_changes
-from torchrec_asv.compare.estimate import estimate, normal_margin, ratio_interval
+from torchrec_asv.compare.estimate import estimate, ratio_interval, widening_to
 from torchrec_asv.compare.noise import MODEL, Model, Noise, fit
 from torchrec_asv.compare.readings import (
     MEMORY_SLACK,
@@ -54,7 +54,7 @@ class Rule:
     @property
     def widening(self) -> float:
         """How much wider than a stored 95% interval one at this confidence is."""
-        return normal_margin(self.confidence) / normal_margin(0.95)
+        return widening_to(self.confidence)
 
     @property
     def limits(self) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from asv_runner.statistics import compute_stats
 
-from torchrec_asv.compare.estimate import normal_margin
+from torchrec_asv.compare.estimate import widening_to
 from torchrec_asv.compare.readings import interval_of
 from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.records import Reading
@@ -114,7 +114,7 @@ def _cell(reading: Reading) -> dict[str, Any]:
     _, stats = compute_stats(reading.samples, reading.number)
     # asv's own interval takes the order of a couple's pairs for noise, and so would hide changes.
     if reading.paired and (ends := interval_of(reading)):
-        wide = ends.widened(normal_margin(0.99) / normal_margin(0.95))
+        wide = ends.widened(widening_to(0.99))
         stats |= {"ci_99_a": wide.low, "ci_99_b": wide.high}
     columns = {f"stats_{name}": float(f"{stats[name]:.5g}") for name in STATS}
     counts = {"stats_number": reading.number, "stats_repeat": len(reading.samples)}
