@@ -142,6 +142,18 @@ def test_a_case_with_ranks_has_every_lane_to_itself():
     assert {len(list(run)) % 4 for name, run in groupby(order) if name == ranked.name} == {0}
 
 
+def test_cases_with_ranks_do_not_take_turns_with_the_others_which_would_leave_lanes_idle():
+    ranked, order = Case(replace(benchmark("a.A.time_ranks"), all_cores=True), ()), []
+
+    def cost(lane, target, case):
+        order.append(case.name)
+        return CALL * (1.1 if target == "head" else 1)
+
+    with simulated_engine(cost, lanes=2) as engine:
+        compare(engine, [TIMED, ranked])
+    assert [name for name, _ in groupby(order)] == [TIMED.name, ranked.name]
+
+
 def test_closing_wakes_whoever_waits_for_a_job_that_never_started():
     with simulated_engine(by_round(1)) as engine:
         is_interrupted = threading.Event()

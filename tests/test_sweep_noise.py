@@ -4,10 +4,12 @@ from contextlib import contextmanager
 
 import pytest
 from fakes import TIMED
+from msgspec.structs import replace
 from simulated import simulated_engine
 from site_fixtures import Project, git
 
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Case
 from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.results.joined import join_lines
 from torchrec_asv.timeline.follow_up import follow_up
@@ -167,7 +169,7 @@ def test_measuring_starts_before_git_is_asked_for_later_commits(project):
         assert recorder.workspace.history.source.cache_info().currsize < LENGTH / 2
 
 
-def test_the_walk_that_is_furthest_behind_goes_on():
+def test_the_walk_that_is_furthest_behind_goes_on_and_those_with_ranks_go_last():
     visited = []
 
     def walk(*positions):
@@ -175,5 +177,7 @@ def test_the_walk_that_is_furthest_behind_goes_on():
             yield position
             visited.append(position)
 
-    in_lockstep([walk(1, 5, 9), walk(5, 6), walk(), walk(1, 9)], lanes=1)
-    assert visited == [1, 1, 5, 5, 6, 9, 9]
+    ranked = Case(replace(TIMED.benchmark, all_cores=True), ())
+    plain = [(TIMED, each) for each in (walk(1, 5, 9), walk(5, 6), walk(), walk(1, 9))]
+    in_lockstep([(ranked, walk(2, 7)), *plain], lanes=1)
+    assert visited == [1, 1, 5, 5, 6, 9, 9, 2, 7]

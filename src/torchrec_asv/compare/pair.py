@@ -75,6 +75,9 @@ class Pair:
     def _fill_lanes(self, trials: Sequence[_Trial], policy: Policy) -> None:
         lanes = 1 if self.shares_lanes else self.engine.lanes
         idle = lanes - sum(len(trial.running) for trial in trials)
+        # Between the others, each job that needs every core would wait for all lanes to empty.
+        kind = trials[0].case.benchmark.needs_every_core
+        trials = [trial for trial in trials if trial.case.benchmark.needs_every_core == kind]
         for trial in trials:
             if idle and not trial.running:
                 self._start(trial, policy, inspects=not self._wants_samples(trial, policy))

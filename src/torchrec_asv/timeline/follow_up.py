@@ -76,7 +76,8 @@ def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, O
                 say(_describe(case, expected, found))
             advance(1)
 
-        in_lockstep((pair(*item) for item in work), recorder.bench.engine.lanes)
+        pairings = ((case, pair(case, expected)) for case, expected in work)
+        in_lockstep(pairings, recorder.bench.engine.lanes)
 
 
 def _pair(probe: MeasuringProbe, expected: Outcome, is_at_tip: bool) -> FollowUp | None:

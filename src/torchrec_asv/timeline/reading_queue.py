@@ -96,7 +96,8 @@ class ReadingQueue:
         """Yields a task for each workload. It asks git for a tree only when its turn has come."""
         for commit, cases in work:
             target, workloads = self._workspace.target_at(commit), defaultdict(list)
-            for case in cases:
+            # One that needs every core would leave lanes idle before and after it.
+            for case in sorted(cases, key=lambda case: case.benchmark.needs_every_core):
                 workloads[case.workload].append(case)
             yield from (_Task(commit, target, group) for group in workloads.values())
 

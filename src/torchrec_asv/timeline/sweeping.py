@@ -91,22 +91,25 @@ class Sweep:
         unsettled = ((s, self._unsettled(s, wanted(s.case.name))) for s in every)
         work = [(series, stretches) for series, stretches in unsettled if stretches]
         total = sum(high - low for _, stretches in work for low, high in stretches)
+        stops = self._itinerary.stops
         with progress("Sweeping", total) as advance:
             walks = (
-                self._settler(s).walk(stretches, self._itinerary.stops[s.case.workload], advance)
+                (s.case, self._settler(s).walk(stretches, stops[s.case.workload], advance))
                 for s, stretches in work
             )
             in_lockstep(walks, self._recorder.bench.engine.lanes)
 
     def _confirm(self, every: Sequence[Series]) -> None:
         work = [
-            (self._settler(s), low, high)
+            (s, low, high)
             for s in every
             for low, high in neighbours_to_confirm(self._history, s, self._rule.for_case(s.case))
             if low >= self._start
         ]
         with progress("Confirming changes", len(work), is_shown=bool(work)) as advance:
-            pairings = (settler.confirm(low, high, advance) for settler, low, high in work)
+            pairings = (
+                (s.case, self._settler(s).confirm(low, high, advance)) for s, low, high in work
+            )
             in_lockstep(pairings, self._recorder.bench.engine.lanes)
 
     def _unsettled(self, series: Series, wanted: Iterable[int]) -> list[Stretch]:
