@@ -166,6 +166,11 @@ EDITS = {
     "shadowed": ("calls", "def call(", "inner = other\ndef call("),
     "dotted constant": ("consts", "DOTTED = 1", "DOTTED = #"),
     "renamed constant": ("consts", "ALIASED = 1", "ALIASED = #"),
+    "import with a fallback": (
+        "calls",
+        "def inner(",
+        "try:\n    from .consts import EARLY as RENAMED\nexcept ImportError:\n    pass\ndef inner(",
+    ),
     "constant in a branch": ("consts", "BEHIND_FLAG = 1", "BEHIND_FLAG = #"),
     "default": ("consts", "DEFAULT = 1", "DEFAULT = #"),
     "derived constant": ("consts", "ROOT = 1", "ROOT = #"),

@@ -73,12 +73,18 @@ LOAD = "row.load()"
         ("return 4", "return 5", [("function", "guarded", [18], [18])]),
         ("register(Table)", "warm_up()", [("module", "<module>", [19], [19])]),
         ("from a", "from b", [("imports", "<module>", [1], [1]), ("value", "helper", [1], [1])]),
+        ("if LIMIT:", "if LIMIT > 1:", [("imports", "<module>", [16], [16])]),
+        (
+            "if LIMIT:",
+            "if warm_up():",
+            [("imports", "<module>", [16], []), ("module", "<module>", [], [16])],
+        ),
         ("LIMIT = 3", "LIMIT = (", [("file", "a.py", [], [])]),
         (
             "def guarded",
             "def renamed",
             [
-                ("module", "<module>", [], []),
+                ("imports", "<module>", [], []),
                 ("function", "renamed", [], [18]),
                 ("function", "guarded", [18], []),
             ],

@@ -190,21 +190,34 @@ def test_a_slowdown_that_is_accepted_hides_none_in_the_cases_that_it_spoke_for(c
         accepted.unlink()
 
 
-def test_a_new_base_borrows_the_traces_whose_code_it_has(clone, monkeypatch):
+@pytest.fixture
+def traced(clone, monkeypatch):
+    """The benchmarks that are traced from here on. The first commit's traces are cached."""
     edit(clone, "unused")
     assert diff(clone, status=3)[1] == {}
-    edit(clone, "shared", f"_ = {time.time_ns()}")
-    clone.commit("A base that was never traced")
-    edit(clone, "unused", "_ = 2")
-    traced, plain = [], traces._trace
+    names, plain = [], traces._trace
 
     def noting(lane, case, **how):
-        traced.append(case.benchmark.name)
+        names.append(case.benchmark.name)
         return plain(lane, case, **how)
 
     monkeypatch.setattr(traces, "_trace", noting)
+    return names
+
+
+def test_a_new_base_borrows_the_traces_whose_code_it_has(clone, traced):
+    edit(clone, "shared", f"_ = {time.time_ns()}")
+    clone.commit("A base that was never traced")
+    edit(clone, "unused", "_ = 2")
     found, *_ = diff(clone, status=3)
     assert (traced, len(found["unchanged"])) == (["full.Shared.time_it"] * 4, CASES)
+
+
+def test_a_new_method_and_a_guarded_import_have_only_the_users_of_the_class_traced(clone, traced):
+    clone.append(PARTS, f"    def save(self):\n        return {time.time_ns()}\n")
+    clone.append(PARTS, "try:\n    from json import dumps\nexcept ImportError:\n    pass\n")
+    found, *_ = diff(clone, status=3)
+    assert (traced, len(found["unchanged"])) == (["full.Training.time_it"] * 2, CASES)
 
 
 def test_a_case_that_keeps_state_is_followed_until_its_rare_code_shows(clone):

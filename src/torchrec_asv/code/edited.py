@@ -153,7 +153,7 @@ class _Definitions:
                 for name in dict(bound_imports(node)):
                     self.nodes["value", name].append(node)
             else:
-                self.nodes["module", MODULE].append(node)
+                self.nodes["imports" if _only_binds(node) else "module", MODULE].append(node)
                 self._add_inner(node, owner)
 
     def _add_inner(self, node: ast.AST, owner: str) -> None:
@@ -162,3 +162,14 @@ class _Definitions:
             self._add(
                 [s for case in inner for s in case.body] if block == "cases" else inner, owner
             )
+
+
+def _only_binds(node: ast.AST) -> bool:
+    """Tells whether a statement only gives names a meaning, as an import with a fallback does."""
+    if isinstance(node, _Imports | Function | ast.ClassDef | ast.Pass):
+        return True
+    if isinstance(node, ast.Try | ast.ExceptHandler | ast.If):
+        asks = isinstance(node, ast.If) and any(type(n) is ast.Call for n in ast.walk(node.test))
+        inner = (child for block in BLOCKS for child in getattr(node, block, []))
+        return not asks and all(map(_only_binds, inner))
+    return isinstance(node, ast.stmt) and bool(bound_names(node))

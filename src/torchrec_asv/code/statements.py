@@ -3,6 +3,7 @@
 import ast
 import copy
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
@@ -69,7 +70,9 @@ def differing(old: Sequence[Row], new: Sequence[Row]) -> Difference:
 
     preparing = list(filter(has_work_below, working))
     branches = [row for row in preparing if not isinstance(row.node, ast.Import | ast.ImportFrom)]
-    preparing += [row for row in working if branches and _names_a_flag(row, branches, new)]
+    if spans := [branch.prepares for branch in branches if branch.prepares]:
+        reads = _reads_by_name(new)
+        preparing += [row for row in working if _names_a_flag(row, spans, reads)]
     demoted = {row.statement: row.statement._replace(role=Role.PREPARES) for row in preparing}
     return Difference(
         frozenset(row.statement for row in removed),
@@ -84,19 +87,20 @@ def _called_in(rows: Sequence[Row]) -> frozenset[str]:
     return frozenset(ast.unparse(function).rpartition(".")[2] for function in calls)
 
 
-def _names_a_flag(row: Row, branches: Sequence[Row], rows: Sequence[Row]) -> bool:
+def _reads_by_name(rows: Sequence[Row]) -> dict[str, list[Span]]:
+    reads = defaultdict(list)
+    for part in (part for row in rows for part in _parts_of(row)):
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load):
+            reads[part.id].append(span_of(part))
+    return reads
+
+
+def _names_a_flag(row: Row, branches: Sequence[Span], reads: Mapping[str, list[Span]]) -> bool:
     """Tells whether a row sets a variable that nothing reads but the new branches."""
     if not isinstance(row.node, ast.Assign | ast.AnnAssign):
         return False
-    names = bound_names(row.node)
-    reads = [
-        span_of(part)
-        for other in rows
-        for part in _parts_of(other)
-        if isinstance(part, ast.Name) and part.id in names and isinstance(part.ctx, ast.Load)
-    ]
-    spans = [branch.prepares for branch in branches if branch.prepares]
-    return bool(reads) and all(any(encloses(span, read) for span in spans) for read in reads)
+    own = [read for name in bound_names(row.node) for read in reads.get(name, [])]
+    return bool(own) and all(any(encloses(branch, read) for branch in branches) for read in own)
 
 
 def _parts_of(row: Row) -> Iterable[ast.AST]:

@@ -37,6 +37,8 @@ class _Planner:
         self._functions = _called_places(edits)
         removed = _called_places(edit for edit in edits if edit.statements[0])
         self._questions = [Questions(removed)]
+        # A script nearly always meets the edits, so one trace answers for the removed lines too.
+        base.of([case for case in cases if case.benchmark.script], self._questions[0])
         self._before = base.of(cases)
         self._after: dict[str, Trace] = {}
         loaded = frozenset().union(*(trace.loaded for trace in self._before.values()))
@@ -173,13 +175,13 @@ class _Planner:
         effects, ran = self._effects, {name.rpartition(".")[2] for _, name in trace.places}
 
         def may_take_over(edit: Edit) -> bool:
-            owner, _, method = edit.name.rpartition(".")
-            if edit.kind != "function":
-                return edit.kind == "class" and edit.file in trace.files
             # A class that is new as a whole can only be reached through another edit.
-            is_new_method = not edit.is_on_both_sides and self._base_has_class(edit.file, owner)
-            is_near = edit.file in trace.files or (method in ran and edit.file in trace.loaded)
-            return bool(is_new_method and is_near)
+            if edit.kind != "function":
+                return edit.kind == "class" and edit.is_on_both_sides and edit.file in trace.files
+            top, method = edit.name.partition(".")[0], edit.name.rpartition(".")[2]
+            is_new_method = not edit.is_on_both_sides and self._base_has_class(edit.file, top)
+            is_used = (edit.file, top) in trace.names or top in trace.mentions or method in ran
+            return is_new_method and is_used and edit.file in trace.loaded
 
         return (
             trace.status == "failed"
@@ -196,7 +198,7 @@ class _Planner:
         )
 
     def _base_has_class(self, file: str, name: str) -> bool:
-        return name.partition(".")[0] in outline(self._sides[0].tree.read(file) or b"").classes
+        return name in outline(self._sides[0].tree.read(file) or b"").classes
 
     def _is_affected(self, trace: Trace, other: Traces) -> bool:
         """Says whether the code that a trace ran differs on the other side."""
