@@ -4,7 +4,7 @@ import pytest
 from adjustments import allow_made_up_projects
 
 from torchrec_asv.workspace import workspace
-from torchrec_asv.workspace.settings import PREFIX, Settings
+from torchrec_asv.workspace.settings import PREFIX, SETTING_TYPES
 
 allow_made_up_projects(workspace)
 
@@ -24,7 +24,7 @@ LONGEST_FILES = {
 
 @pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
-    for name in Settings.model_fields:
+    for name in SETTING_TYPES:
         monkeypatch.delenv(PREFIX + name.upper(), raising=False)
 
 

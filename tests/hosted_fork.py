@@ -15,7 +15,7 @@ from torchrec_asv.hosting.handover import Report, encode_report
 from torchrec_asv.hosting.issues import update_issues
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merged_labels import note_labels
-from torchrec_asv.hosting.tonight import begin_night
+from torchrec_asv.hosting.night_start import begin_night
 from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.results.store import Store
 from torchrec_asv.workspace.workspace import find_workspace

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from fakes import has_ended
 from helpers import cli, wait_until
+from msgspec.json import encode
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.stacks import install, pythons, table
@@ -25,11 +26,11 @@ def get_requires_for_build_wheel(config_settings=None):
 """
 STUCK_PROJECT = '[build-system]\nrequires = []\nbuild-backend = "stuck"\nbackend-path = ["."]\n'
 INSTALLER = """
-import sys
+import msgspec, sys
 from torchrec_asv.stacks import install, table
 
 table._TABLE["shared"] = []
-install.ensure_installed(table.Stack.model_validate_json(sys.argv[1]))
+install.ensure_installed(msgspec.json.decode(sys.argv[1], type=table.Stack))
 """
 RUNNING_JOB = """
 from torchrec_asv.core.cache_folder import cache_dir
@@ -84,7 +85,7 @@ def test_a_killed_install_leaves_nothing_and_the_next_one_recovers(index, tmp_pa
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     stack = tiny_stack("extra")
-    with subprocess.Popen([sys.executable, "-c", INSTALLER, stack.model_dump_json()]) as installer:
+    with subprocess.Popen([sys.executable, "-c", INSTALLER, encode(stack)]) as installer:
         wait_until(lambda: (tmp_path / "begun").exists() or installer.poll() is not None)
         family = psutil.Process(installer.pid).children(recursive=True)
         installer.kill()

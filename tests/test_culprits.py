@@ -60,7 +60,7 @@ def test_a_partial_fix_leaves_it_open_and_says_what_remains(project):
     project.line().record(BUILD, [1, 2, 1.3])
     regression, _ = load_culprits(project.workspace)
     assert regression.state == "open"
-    assert regression.effects[0].outcome.ratio.value == pytest.approx(1.3, rel=0.01)
+    assert regression.effects[0].remainder.ratio.value == pytest.approx(1.3, rel=0.01)
 
 
 def test_a_regression_that_returns_is_a_new_one(project):
@@ -163,8 +163,8 @@ def regression_at(project, position):
 
 
 def summary(effect):
-    ratio = effect.outcome.ratio
-    return effect.state, ratio and round(ratio.value, 2), effect.outcome.is_estimate
+    ratio = effect.remainder.ratio
+    return effect.state, ratio and round(ratio.value, 2), effect.remainder.is_estimate
 
 
 def test_what_is_left_comes_from_the_tip_and_not_from_the_changes_that_were_found(project):
@@ -178,7 +178,7 @@ def test_what_is_left_comes_from_the_tip_and_not_from_the_changes_that_were_foun
     follow(line, BUILD, 0, 7, 1.11)
     effect = regression_at(project, 1)
     assert summary(effect) == ("open", 1.11, False)
-    assert (effect.outcome.at, effect.outcome.machine) == (project.commits[7], "Xeon")
+    assert (effect.remainder.at, effect.remainder.machine) == (project.commits[7], "Xeon")
     project.commit("A new tip")
     assert summary(regression_at(project, 1)) == ("open", 1.11, True)
 
@@ -224,7 +224,7 @@ def test_a_later_regression_does_not_reopen_one_that_was_measured_as_fixed(proje
     follow(line, BUILD, 0, 4, 1.0)
     follow(line, BUILD, 0, 7, 1.5, at_tip=True)
     assert summary(regression_at(project, 1)) == ("fixed", 1.0, False)
-    assert regression_at(project, 1).outcome.at == project.commits[4]
+    assert regression_at(project, 1).remainder.at == project.commits[4]
 
 
 def test_a_model_that_never_felt_a_regression_cannot_close_it(project):

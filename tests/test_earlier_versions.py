@@ -12,7 +12,7 @@ from site_fixtures import BUILD, MEASURED_AT, TO_DICT, Project
 from torchrec_asv.core.records import Calibration
 from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.hosting.merge import merge_results
-from torchrec_asv.hosting.tonight import start_of_case
+from torchrec_asv.hosting.night_start import start_of_case
 from torchrec_asv.results.catalog import read_catalog, write_catalog
 from torchrec_asv.site.writing import write_pages
 from torchrec_asv.workspace.workspace import find_workspace

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import psutil
 import pytest
 from helpers import make_workspace, wait_until
+from msgspec import structs
 
 from torchrec_asv.compare.jobs import measure_cases
 from torchrec_asv.compare.readings import to_reading
@@ -241,7 +242,7 @@ def test_only_what_no_user_can_change_is_discovered_once(bench, tmp_path):
     options, reference = Options(suite_of(plain)), plain.reference
     assert (key := discovery_key(options, reference))
     assert discovery_key(options, plain.target("pypi:1.0.0")) == key
-    with_extras = replace(reference, stack=reference.stack.model_copy(update={"extras": ("x",)}))
+    with_extras = replace(reference, stack=structs.replace(reference.stack, extras=("x",)))
     assert not discovery_key(options, with_extras)
     assert not discovery_key(replace(options, pythonpath=("/code",)), reference)
     assert not discovery_key(Options(suite_of(bench.workspace)), reference)

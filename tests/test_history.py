@@ -184,8 +184,10 @@ def test_init_refuses_what_is_not_torchrec_and_overwrites_nothing(clone, tmp_pat
         ({"matrix": {}}, {}, "nothing is built"),
         ({"torchrec_asv": {"threads": 0}}, {}, "threads is 0"),
         ({"torchrec_asv": {"stacks": {"x": {"pyhton": "p"}}}}, {}, "Did you mean 'python'"),
+        ({"torchrec_asv": {"tier": "ful"}}, {}, "Did you mean 'full'"),
+        ({}, {"TORCHREC_ASV_THRESHOLD": "high"}, "Setting threshold is 'high'"),
         ({}, {"TORCHREC_ASV_TEIR": "full"}, "Did you mean 'TORCHREC_ASV_TIER'"),
-        ({}, {"TORCHREC_ASV_TIER": "all"}, "'core' or 'full'"),
+        ({}, {"TORCHREC_ASV_TIER": "all"}, "Valid: core, full"),
     ],
 )
 def test_a_wrong_setting_is_refused(tmp_path, monkeypatch, config, variables, message):

@@ -15,7 +15,7 @@ from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.issues import update_issues
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.night import report_night
-from torchrec_asv.hosting.tonight import start_of_case
+from torchrec_asv.hosting.night_start import start_of_case
 
 __all__ = ["fork"]  # A fixture.
 

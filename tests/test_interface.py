@@ -14,7 +14,7 @@ import typer
 from helpers import cli, make_workspace
 
 from torchrec_asv.commands import build_app
-from torchrec_asv.workspace.settings import Settings
+from torchrec_asv.workspace.settings import SETTING_TYPES
 
 PROJECT = Path(__file__).parents[1]
 RELEASED = PROJECT / "tests" / "samples" / "interface.txt"
@@ -32,7 +32,7 @@ def options_of(command, path):
 def interface():
     """A line for each command, one for the settings, and one for each file of helpers."""
     yield from options_of(typer.main.get_command(build_app()), "torchrec-asv")
-    yield " ".join(["settings", *Settings.model_fields])
+    yield " ".join(["settings", *SETTING_TYPES])
     for path in PROJECT.glob("benchmarks/_*.py"):
         names = symtable.symtable(path.read_text(), path.name, "exec").get_symbols()
         bound = (name.get_name() for name in names if name.is_assigned() or name.is_imported())

@@ -19,7 +19,7 @@ from torchrec_asv.measure.names import find_benchmarks, measurable
 from torchrec_asv.measure.row_files import render_csv
 from torchrec_asv.measure.row_plot import save_plot
 from torchrec_asv.measure.row_table import render_tables
-from torchrec_asv.measure.rows import Method, Outcome, Results, Row, SideName, Timing, add_speedups
+from torchrec_asv.measure.rows import Figures, Method, Results, Row, SideName, Timing, add_speedups
 
 
 def benchmark(name, grid, metric="time", **fields):
@@ -181,18 +181,18 @@ def results_of(*rows):
         threads=1,
         isa=None,
         method=Method(),
-        sides=sides[: len(rows[0].outcomes)],
+        sides=sides[: len(rows[0].by_side)],
         rows=list(rows),
     )
 
 
 def timed(seconds):
-    return Outcome(timing=Timing.of([seconds] * 2), memory=8_000_000, work={"flops": 4e6})
+    return Figures(timing=Timing.of([seconds] * 2), memory=8_000_000, work={"flops": 4e6})
 
 
 PAIRED = results_of(
     Row(Case(GEMM, ("8", "'fp32'")), [timed(0.004), timed(0.002)], Interval(2, 1.9, 2.1)),
-    Row(Case(GEMM, ("8", "'int8'")), [timed(0.001), Outcome(status="skipped", reason="no")]),
+    Row(Case(GEMM, ("8", "'int8'")), [timed(0.001), Figures(status="skipped", reason="no")]),
 )
 
 
@@ -215,7 +215,7 @@ def test_table():
 
 def test_csv_keeps_text_as_text():
     own = benchmark("own.time_it", {"label": ["=A1"], "code": ["007"], "status": [-1]})
-    failed = Outcome(status="failed", reason='@odd, "very"\nodd')
+    failed = Figures(status="failed", reason='@odd, "very"\nodd')
     (line,) = csv.DictReader(io.StringIO(render_csv(results_of(Row(own.cases[0], [failed])))))
     assert (line["label"], line["code"], line["param_status"]) == ("'=A1", "'007", "-1")
     assert (line["status"], line["reason"]) == ("failed", '\'@odd, "very"\nodd')

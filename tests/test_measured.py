@@ -12,7 +12,7 @@ from in_process import invoke, one_engine, short_runs  # noqa: F401
 from made_up_package import FILES, edited
 
 from torchrec_asv.reach.surroundings import with_values, without_values
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.timeline.recorder import open_recorder
 from torchrec_asv.workspace.workspace import find_workspace
 

@@ -100,7 +100,7 @@ def test_what_is_left_of_a_regression_is_one_figure_on_every_page(page, followed
         "cases/kjt.ToDict.*": [gone],
     }.items():
         visit(page, followed, pattern)
-        expect(page.locator(".outcome")).to_contain_text(texts)
+        expect(page.locator(".remainder")).to_contain_text(texts)
         expect(page.locator(".drifted")).to_have_count(0)
     for ends, name, cells in (
         ("base=v0.1.0&head=v0.5.0", "eager", ["slower", "+11%+9.9% to +12%paired directly"]),

@@ -98,7 +98,7 @@ def test_the_tip_is_paired_once_with_the_parent_of_each_regression(project):
         return {3: 2, 4: 2, 8: 1.5, 9: 1.5}.get(at, 1.2 if at > 9 else 1)
 
     sweep(project, level, 0.005, seed=5)
-    assert [effect.outcome.is_estimate for effect in regressions(project)] == [True, True]
+    assert [effect.remainder.is_estimate for effect in regressions(project)] == [True, True]
     with recording(project, level) as recorder:
         follow_up(recorder, [TIMED])
         assert set(recorder.timed) == {2, 7, LENGTH - 1}
@@ -106,17 +106,17 @@ def test_the_tip_is_paired_once_with_the_parent_of_each_regression(project):
         follow_up(recorder, [TIMED])
         assert not recorder.timed
         lasting, fixed = regressions(project)
-        assert (lasting.state, lasting.outcome.is_estimate) == ("open", False)
-        assert lasting.outcome.ratio.value == pytest.approx(1.2, rel=0.01)
-        assert (fixed.state, fixed.outcome.is_estimate) == ("fixed", False)
+        assert (lasting.state, lasting.remainder.is_estimate) == ("open", False)
+        assert lasting.remainder.ratio.value == pytest.approx(1.2, rel=0.01)
+        assert (fixed.state, fixed.remainder.is_estimate) == ("fixed", False)
 
     (project.clone / "torchrec" / "__init__.py").write_text("N = 0")
     git(project.clone, "commit", "-qam", "Mend the rest")
-    assert [effect.outcome.is_estimate for effect in regressions(project)] == [True, False]
+    assert [effect.remainder.is_estimate for effect in regressions(project)] == [True, False]
     with recording(project, lambda at: 1 if at == LENGTH else level(at)) as recorder:
         follow_up(recorder, [TIMED])
         assert (set(recorder.timed), len(recorder.store.follow_ups())) == ({7, LENGTH}, 2)
-    assert {(e.state, e.outcome.is_estimate) for e in regressions(project)} == {("fixed", False)}
+    assert {(e.state, e.remainder.is_estimate) for e in regressions(project)} == {("fixed", False)}
 
 
 def test_runners_that_take_turns_make_one_history(project, monkeypatch):

@@ -8,7 +8,7 @@ from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest, every_reached, telling
-from torchrec_asv.reach.trace import Trace, Work
+from torchrec_asv.reach.trace_records import Trace, Work
 from torchrec_asv.reach.work_changes import OWN_OPERATORS, PEAK, SMALL_THINGS, VALUES, differences
 
 FILE = "torchrec/a.py"

@@ -9,7 +9,7 @@ from simulated import Named, SimulatedLane
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.measure.row_jobs import _time_single_calls
-from torchrec_asv.measure.rows import Method, Outcome
+from torchrec_asv.measure.rows import Figures, Method
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.worker.runtime.clocks import CoreTimes, core_times, undelayed
 
@@ -81,7 +81,7 @@ def test_measure_blames_the_side_that_failed_though_both_hold_the_same_tree():
             raise CaseError("failed", "killed")
         return 0.001
 
-    sides = [(first, Outcome()), (second, Outcome())]
+    sides = [(first, Figures()), (second, Figures())]
     method = Method(iterations=3)
     _time_single_calls(SimulatedLane(cost, 0, 0, set()), TIMED, sides, False, method)
     assert [(side.status, len(side.seconds)) for _, side in sides] == [("ok", 3), ("failed", 0)]

@@ -153,7 +153,7 @@ def measure(
     targets = choose_targets(found, (target, stack), (against, against_stack))
     results = run_request(found, targets, request)
     write_results(results, files)
-    statuses = {outcome.status for row in results.rows for outcome in row.outcomes} - {"ok"}
+    statuses = {figures.status for row in results.rows for figures in row.by_side} - {"ok"}
     if statuses:
         raise typer.Exit(SOME_SKIPPED if statuses == {"skipped"} else SOME_FAILED)
 

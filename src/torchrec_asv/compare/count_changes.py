@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Metric, Side
+from torchrec_asv.core.records import HOOKED_COUNT_UNITS, Metric, Side
 from torchrec_asv.worker.instruments.reports import CountSite
 
 
@@ -37,7 +37,7 @@ def count_changes(
     changes = []
     for name in head.counts:
         gains = [after.counts[name] - before.counts[name] for before, after in rounds]
-        if (name in CLUSTER_COUNT_UNITS or name in gated) and (min(gains) > 0 or max(gains) < 0):
+        if (name in HOOKED_COUNT_UNITS or name in gated) and (min(gains) > 0 or max(gains) < 0):
             sign = 1 if gains[0] > 0 else -1
             lines = _changed_lines(name, base.sites, head.sites)
             lines.sort(key=lambda line: sign * (line.values[0] - line.values[1]))

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case, Metric
+from torchrec_asv.core.records import HOOKED_COUNT_UNITS, Case, Metric
 from torchrec_asv.core.timings import spending
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane, workload_on
@@ -12,7 +12,7 @@ from torchrec_asv.worker.instruments.reports import CountSite
 
 def read_count(lane: Lane, case: Case, target: Target, metric: Metric) -> int:
     """Returns one count of the call that is timed."""
-    if metric in CLUSTER_COUNT_UNITS:
+    if metric in HOOKED_COUNT_UNITS:
         return sum(site.amount for site in count_sites(lane, case, target) if site.name == metric)
     return _profiled(lane, case, target)[0 if is_fresh(lane, case, target) else -1][metric]
 
@@ -21,7 +21,7 @@ def all_counts(lane: Lane, case: Case, target: Target) -> dict[Metric, int]:
     """Returns every count but the slow `instructions`, also those that have no series."""
     benchmark = case.benchmark
     profiled = list(_profiled(lane, case, target)[0]) if benchmark.counts else []
-    metrics = [*profiled, *CLUSTER_COUNT_UNITS] if benchmark.counted else []
+    metrics = [*profiled, *HOOKED_COUNT_UNITS] if benchmark.counted else []
     return {metric: read_count(lane, case, target, metric) for metric in metrics}
 
 

@@ -13,7 +13,7 @@ Status = Literal["ok", "skipped", "failed", "needs_stack"]
 Metric = Literal["time", "memory", "track", CountName, "leaked_bytes"]
 COUNT_UNITS: dict[Metric, str] = {name: count.unit for name, count in COUNTS.items()}
 # What a GPU cluster would feel. These are counted by line, and in ranks too.
-CLUSTER_COUNT_UNITS: dict[Metric, str] = {
+HOOKED_COUNT_UNITS: dict[Metric, str] = {
     name: count.unit for name, count in COUNTS.items() if count.hook
 }
 # The series that come with a timed benchmark.

@@ -82,9 +82,8 @@ class _Run:
         settings = workspace.settings
         self._accepted = workspace.accepted
         self._rule = Rule(workspace.threshold, gated=settings.gate_counts)
-        has_tier = "tier" in settings.model_fields_set
-        self.follows_edits = choice.all_reached or not (choice.patterns or has_tier)
-        self._tier = "full" if self.follows_edits else settings.tier
+        self.follows_edits = choice.all_reached or not (choice.patterns or settings.tier)
+        self._tier = "full" if self.follows_edits else settings.tier or "core"
         self._found = Diff(
             describe(sides[0]),
             describe(sides[1]),

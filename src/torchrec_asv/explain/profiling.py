@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 from torchrec_asv.compare.counting import all_counts, is_fresh
 from torchrec_asv.compare.timed_pairs import long_run_seconds
 from torchrec_asv.core.explanation_records import Explanation, Habits
-from torchrec_asv.core.records import CLUSTER_COUNT_UNITS, Case
+from torchrec_asv.core.records import HOOKED_COUNT_UNITS, Case
 from torchrec_asv.core.timings import spending
 from torchrec_asv.explain.breakdown import Calls, habits_of
 from torchrec_asv.explain.causes import Measured
@@ -137,9 +137,7 @@ def _with_counts(explained: Explanation, lane: Lane, case: Case, targets: Target
     with suppress(CaseError):
         base, head = (all_counts(lane, case, target) for target in targets)
         pairs = {name: (base[name], head[name]) for name in base}
-        explained.counts = {
-            n: p for n, p in pairs.items() if any(p) or n not in CLUSTER_COUNT_UNITS
-        }
+        explained.counts = {n: p for n, p in pairs.items() if any(p) or n not in HOOKED_COUNT_UNITS}
     return explained
 
 

@@ -12,7 +12,7 @@ from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.case_names import exact_pattern, pattern_for
 from torchrec_asv.core.finding_records import Change
 from torchrec_asv.core.records import Commit
-from torchrec_asv.findings.fates import Aftermath, Outcome, runs_again_at
+from torchrec_asv.findings.fates import Aftermath, Remainder, runs_again_at
 from torchrec_asv.findings.steps import Step, placed, standing, suggested_steps
 from torchrec_asv.results.series import History, Series
 
@@ -24,7 +24,7 @@ STATES: tuple[State, ...] = get_args(State)
 class Effect:
     """A change of one case on one line, and what has become of it.
 
-    Each regression but a failure has an `outcome`. `fixed_by` is the change that undid it. Where
+    Each regression but a failure has a `remainder`. `fixed_by` is the change that undid it. Where
     the case came back with no such change, `recovered_at` is the commit from which it has.
     `exceeded` is an entry of accepted.toml that names an open one, but does not go as far.
     """
@@ -33,7 +33,7 @@ class Effect:
     change: Change
     stretch: range
     state: State = "improvement"
-    outcome: Outcome | None = None
+    remainder: Remainder | None = None
     fixed_by: "Effect | None" = None
     recovered_at: Commit | None = None
     accepted: Accepted | None = None
@@ -41,7 +41,7 @@ class Effect:
 
     @property
     def remaining(self) -> float | None:
-        ratio = self.outcome and self.outcome.ratio
+        ratio = self.remainder and self.remainder.ratio
         is_eased = ratio and abs(math.log(ratio.value)) < abs(self.change.growth) - 0.03
         return ratio.value if ratio and is_eased and self.state == "open" else None
 
@@ -110,7 +110,7 @@ class Culprit:
     @property
     def is_estimate(self) -> bool:
         """Whether its state rests on an estimate. One measured case is enough to hold it open."""
-        estimated = [bool(e.outcome and e.outcome.is_estimate) for e in self.leading]
+        estimated = [bool(e.remainder and e.remainder.is_estimate) for e in self.leading]
         return any(estimated) if self.state == "fixed" else all(estimated)
 
     @property
@@ -230,13 +230,13 @@ def _timeline(history: History, series: Series, effects: Sequence[Effect]) -> li
 
 
 def _follow(history: History, effect: Effect, later: Sequence[Effect], rule: Rule) -> None:
-    """Sets the regression's outcome, and what fixed it."""
+    """Sets the regression's remainder, and what fixed it."""
     steps = [item.step for item in later]
     aftermath = Aftermath(history, effect.series, effect.step, steps, rule)
-    effect.outcome = aftermath.outcome()
-    effect.state = "fixed" if effect.outcome.is_gone else "open"
-    if effect.outcome.is_gone:
-        fix = aftermath.fix(effect.outcome)
+    effect.remainder = aftermath.remainder()
+    effect.state = "fixed" if effect.remainder.is_gone else "open"
+    if effect.remainder.is_gone:
+        fix = aftermath.fix(effect.remainder)
         if isinstance(fix, Commit):
             effect.recovered_at = fix
         else:

@@ -16,7 +16,7 @@ Values = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Remainder:
     """How `at` compares with `since`, the last commit on the main line before the regression.
 
     `at` is the tip or, where the case was mended and then regressed anew, the commit before that.
@@ -67,18 +67,18 @@ class Aftermath:
     later: Sequence[Step]
     rule: Rule
 
-    def outcome(self) -> Outcome:
+    def remainder(self) -> Remainder:
         """Tells what became of it. One that was gone before the next regression stays fixed."""
         relapses = (step.stretch.start - 1 for step in self.later if step.change.is_worse)
         ends = {end for end in relapses if end > self.step.stretch[-1]}
         for end in sorted({*ends, len(self.history.commits) - 1}):
-            if (outcome := self._paired(end) or self._estimated(end)).is_gone:
+            if (remainder := self._paired(end) or self._estimated(end)).is_gone:
                 break
-        return outcome
+        return remainder
 
-    def fix(self, outcome: Outcome) -> Step | Commit:
+    def fix(self, remainder: Remainder) -> Step | Commit:
         """Finds the improvement that undid it or else the commit from which it is gone."""
-        end = self.history.position[outcome.at.id]
+        end = self.history.position[remainder.at.id]
         improvements = self._improvements(end)
         if found := next((s for s in improvements if self._estimated(s.stretch[-1]).is_gone), None):
             return found
@@ -87,20 +87,20 @@ class Aftermath:
             if not self._is_gone(*self._readings(position)):
                 break
             back = self.history.commits[position]
-        return back or (improvements[-1] if improvements else outcome.at)
+        return back or (improvements[-1] if improvements else remainder.at)
 
     @property
     def _start(self) -> int:
         return self.step.stretch.start - 1
 
-    def _paired(self, end: int) -> Outcome | None:
+    def _paired(self, end: int) -> Remainder | None:
         own = [(self.series, self.step.change)] if self.step.change.confirmed else []
         since, at = self.history.commits[self._start], self.history.commits[end]
         for series, pairing in [*self._follow_ups(), *own]:
             if (pairing.since, pairing.commit) == (since.id, at.id):
                 ratio, values = ratio_of(pairing), pairing.values
                 if (is_gone := self._is_gone(ratio, values)) is not None:
-                    return Outcome(since, at, ratio, values, is_gone, series.line.machine.name)
+                    return Remainder(since, at, ratio, values, is_gone, series.line.machine.name)
         return None
 
     def _follow_ups(self) -> Iterator[tuple[Series, FollowUp | Change]]:
@@ -121,8 +121,8 @@ class Aftermath:
                 if is_gone is False or (is_gone and is_witness):
                     yield series, pairing
 
-    def _estimated(self, end: int) -> Outcome:
-        """Estimates the outcome from the last that is known, times the steps found after that."""
+    def _estimated(self, end: int) -> Remainder:
+        """Estimates the remainder from the last that is known, times the steps found after that."""
         reached, ratio, values = self._last_known(end)
         for step in self.later:
             if reached < step.stretch[-1] <= end:
@@ -133,7 +133,7 @@ class Aftermath:
         if is_gone is None and ratio and self._improvements(end):
             is_gone = self.rule.is_likely_gone(self.step.change, ratio)
         commits = self.history.commits
-        return Outcome(commits[self._start], commits[end], ratio, values, bool(is_gone))
+        return Remainder(commits[self._start], commits[end], ratio, values, bool(is_gone))
 
     def _last_known(self, end: int) -> tuple[int, Interval | None, Values | None]:
         """Gives the last known position and figures: of a pairing, a reading or the regression."""

@@ -110,15 +110,15 @@ def _ending(effect: Effect, commit_url: str) -> str:
         return f"Accepted: {_text(effect.accepted.reason)}"
     if effect.change.is_failure and effect.recovered_at:
         return f"Runs again at {_link(effect.recovered_at, commit_url)}"
-    outcome = effect.outcome
-    assert outcome
-    if ratio := outcome.ratio:
+    remainder = effect.remainder
+    assert remainder
+    if ratio := remainder.ratio:
         left = f"{format_ratio(ratio.value)} ({format_interval(ratio.low, ratio.high)})"
     else:
-        assert outcome.values
-        left = format_from_to(outcome.values, effect.change.unit)
+        assert remainder.values
+        left = format_from_to(remainder.values, effect.change.unit)
     fix = f" by {effect.fixed_by.change.commit}" if effect.fixed_by else ""
-    ends = f"{_link(outcome.at, commit_url)} against {_link(outcome.since, commit_url)}"
+    ends = f"{_link(remainder.at, commit_url)} against {_link(remainder.since, commit_url)}"
     return f"Fixed{fix}. Pairing {ends} gives {left}"
 
 

@@ -16,6 +16,7 @@ from torchrec_asv.hosting.issue_text import (
     read_marker,
 )
 from torchrec_asv.hosting.journal import Journal, Reported
+from torchrec_asv.hosting.night_start import backfill_end
 from torchrec_asv.hosting.regressions import (
     Regression,
     confirmed_effects,
@@ -24,7 +25,6 @@ from torchrec_asv.hosting.regressions import (
     is_same,
     open_effects,
 )
-from torchrec_asv.hosting.tonight import backfill_end
 from torchrec_asv.results.series import History
 from torchrec_asv.site.public_text import web_url
 from torchrec_asv.workspace.workspace import Workspace
@@ -105,5 +105,5 @@ def _is_settled(effect: Effect) -> bool:
 
     An estimate closes no issue. That a case runs again is always a measurement.
     """
-    is_measured = effect.outcome is None or not effect.outcome.is_estimate
+    is_measured = effect.remainder is None or not effect.remainder.is_estimate
     return effect.state == "accepted" or (effect.state == "fixed" and is_measured)

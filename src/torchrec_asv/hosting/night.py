@@ -21,8 +21,8 @@ from torchrec_asv.hosting.github import GitHub
 from torchrec_asv.hosting.issues import unreported, update_issues
 from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merged_labels import note_labels
+from torchrec_asv.hosting.night_start import begin_night, start_of_case
 from torchrec_asv.hosting.regressions import accepted_by_labels, find_regressions
-from torchrec_asv.hosting.tonight import begin_night, start_of_case
 from torchrec_asv.results.lock import lock_results
 from torchrec_asv.results.series import History
 from torchrec_asv.results.store import all_stores

@@ -7,7 +7,7 @@ import msgspec
 
 from torchrec_asv.core.spreadsheet import csv_text
 from torchrec_asv.measure.row_table import SIDES
-from torchrec_asv.measure.rows import Outcome, Results, Row
+from torchrec_asv.measure.rows import Figures, Results, Row
 
 JSON_VERSION = 1
 
@@ -26,7 +26,7 @@ def render_json(results: Results) -> str:
         "warmup": results.method.warmup,
         "sides": dict(zip(SIDES, results.sides, strict=False)),
         "rows": [
-            _fields(results, row, side) | {"seconds": row.outcomes[side].seconds}
+            _fields(results, row, side) | {"seconds": row.by_side[side].seconds}
             for row, side in _each_side(results)
         ],
     }
@@ -37,7 +37,7 @@ def render_trace(results: Results) -> str:
     """Renders each case as a process of its own. All start at zero, so that they line up."""
     events: list[dict[str, Any]] = []
     for process, (row, side) in enumerate(_each_side(results), 1):
-        if spans := row.outcomes[side].events:
+        if spans := row.by_side[side].events:
             label = {"name": f"{row.title}, {results.sides[side]}"}
             events.append({"ph": "M", "name": "process_name", "pid": process, "args": label})
             events += [span | {"pid": process} for span in spans]
@@ -49,14 +49,14 @@ def _each_side(results: Results) -> Iterator[tuple[Row, int]]:
 
 
 def _fields(results: Results, row: Row, side: int) -> dict[str, Any]:
-    outcome = row.outcomes[side]
+    figures = row.by_side[side]
     ratio = row.ratio if side == 0 else None
     return {
         "case": row.name,
         "params": row.params,
         "side": SIDES[side],
-        "status": outcome.status,
-        **_figures(outcome),
+        "status": figures.status,
+        **_figures(figures),
         "unit": row.case.benchmark.unit if row.case.metric == "track" else None,
         "ratio": ratio and ratio.value,
         "ratio_low": ratio and ratio.low,
@@ -67,21 +67,21 @@ def _fields(results: Results, row: Row, side: int) -> dict[str, Any]:
         "threads": results.threads,
         "flush": results.method.flush,
         "isa": results.isa,
-        "reason": outcome.reason or None,
+        "reason": figures.reason or None,
     }
 
 
-def _figures(outcome: Outcome) -> dict[str, Any]:
-    timing = outcome.timing
+def _figures(figures: Figures) -> dict[str, Any]:
+    timing = figures.timing
     return {
         "iterations": timing and timing.iterations,
         **{f"{name}_s": timing and getattr(timing, name) for name in ("mean", "std", "p50", "p90")},
-        "memory_bytes": outcome.memory,
-        "gflops": outcome.billions_per_second("flops"),
-        "gb_per_s": outcome.billions_per_second("bytes"),
-        "mse": outcome.work.get("mse"),
-        "speedup_over_fp32": outcome.speedup,
-        "value": outcome.value,
+        "memory_bytes": figures.memory,
+        "gflops": figures.billions_per_second("flops"),
+        "gb_per_s": figures.billions_per_second("bytes"),
+        "mse": figures.work.get("mse"),
+        "speedup_over_fp32": figures.speedup,
+        "value": figures.value,
     }
 
 

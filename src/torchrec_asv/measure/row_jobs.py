@@ -17,7 +17,7 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.numbers import format_value
 from torchrec_asv.core.records import Case
-from torchrec_asv.measure.rows import Method, Outcome, Row, Timing
+from torchrec_asv.measure.rows import Figures, Method, Row, Timing
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.limits import read_limits
@@ -71,61 +71,61 @@ def measure_row(
     """Measures a case on each target. One that cannot run it gets a reason, and the rest go on."""
     if case.metric == "track":
         return Row(case, [_tracked(lane, case, target) for target in targets])
-    row = Row(case, [Outcome() for _ in targets])
+    row = Row(case, [Figures() for _ in targets])
     fresh = False
-    for target, outcome in zip(targets, row.outcomes, strict=True):
-        with _noting_failure(outcome):
+    for target, figures in zip(targets, row.by_side, strict=True):
+        with _noting_failure(figures):
             fresh |= is_fresh(lane, case, target)
-    sides = list(zip(targets, row.outcomes, strict=True))
+    sides = list(zip(targets, row.by_side, strict=True))
     _time_single_calls(lane, case, sides, fresh, method)
-    for target, outcome in sides:
-        if outcome.status == "ok":
-            with _noting_failure(outcome):
-                _add_details(lane, case, target, outcome, fresh, method)
-    if [outcome.status for outcome in row.outcomes] == ["ok", "ok"]:
-        with _noting_failure(*row.outcomes):
+    for target, figures in sides:
+        if figures.status == "ok":
+            with _noting_failure(figures):
+                _add_details(lane, case, target, figures, fresh, method)
+    if [figures.status for figures in row.by_side] == ["ok", "ok"]:
+        with _noting_failure(*row.by_side):
             row.ratio = _ratio(lane, case, targets, replace(sampling, flush=method.flush))
     return row
 
 
 @contextmanager
-def _noting_failure(*outcomes: Outcome) -> Iterator[None]:
+def _noting_failure(*by_side: Figures) -> Iterator[None]:
     try:
         yield
     except CaseError as error:
-        for outcome in outcomes:
-            _fail(outcome, error)
+        for figures in by_side:
+            _fail(figures, error)
 
 
-def _fail(outcome: Outcome, error: CaseError) -> None:
-    outcome.status, outcome.reason, outcome.output = error.status, error.reason, error.output
+def _fail(figures: Figures, error: CaseError) -> None:
+    figures.status, figures.reason, figures.output = error.status, error.reason, error.output
 
 
-def _tracked(lane: Lane, case: Case, target: Target) -> Outcome:
+def _tracked(lane: Lane, case: Case, target: Target) -> Figures:
     side = read_side(lane, case, target)
     value = median(side.values) if side.values else None
-    return Outcome(status=side.status, reason=side.reason, value=value)
+    return Figures(status=side.status, reason=side.reason, value=value)
 
 
 def _time_single_calls(
-    lane: Lane, case: Case, sides: Sequence[tuple[Target, Outcome]], fresh: bool, method: Method
+    lane: Lane, case: Case, sides: Sequence[tuple[Target, Figures]], fresh: bool, method: Method
 ) -> None:
     """Fills in each side's times. Where one side fails, the other is timed again alone."""
-    outcomes = [outcome for _, outcome in sides if outcome.status == "ok"]
-    targets = [target for target, outcome in sides if outcome.status == "ok"]
+    by_side = [figures for _, figures in sides if figures.status == "ok"]
+    targets = [target for target, figures in sides if figures.status == "ok"]
     if not targets:
         return
     try:
         with started_sides(lane, case, targets, fresh, method.flush, method.warmup) as started:
             costs = _observe(lane, started, method.iterations)
-            figures = [side.call(remote.kernel_figures.of_one_call) for side in started]
+            works = [side.call(remote.kernel_figures.of_one_call) for side in started]
     except SideError as failure:
         # Two sides that hold the same tree are equal, so only identity tells them apart.
-        _fail(next(outcome for side, outcome in sides if side is failure.target), failure.error)
+        _fail(next(figures for side, figures in sides if side is failure.target), failure.error)
         _time_single_calls(lane, case, sides, fresh, method)
         return
-    for outcome, seconds, work in zip(outcomes, costs, figures, strict=True):
-        outcome.seconds, outcome.timing, outcome.work = seconds, Timing.of(seconds), work
+    for figures, seconds, work in zip(by_side, costs, works, strict=True):
+        figures.seconds, figures.timing, figures.work = seconds, Timing.of(seconds), work
 
 
 def _observe(lane: Lane, sides: Sequence[TimedSide], iterations: int | None) -> list[list[float]]:
@@ -145,20 +145,19 @@ def _observe(lane: Lane, sides: Sequence[TimedSide], iterations: int | None) -> 
 
 
 def _add_details(
-    lane: Lane, case: Case, target: Target, outcome: Outcome, fresh: bool, method: Method
+    lane: Lane, case: Case, target: Target, figures: Figures, fresh: bool, method: Method
 ) -> None:
     """Adds the trace, if one was asked for, and the peak of memory."""
     if method.trace:
         with lane.worker(target, case) as worker:
-            outcome.events = worker.call(remote.chrome_trace.trace_events, fresh=fresh)
+            figures.events = worker.call(remote.chrome_trace.trace_events, fresh=fresh)
     # Ranks and fresh interpreters allocate in other processes than the one that is watched.
-    is_raw = case.benchmark.name.rpartition(".")[2].startswith("timeraw_")
-    if case.benchmark.script or not (case.benchmark.all_cores or is_raw):
+    if case.benchmark.script or not (case.benchmark.all_cores or case.benchmark.is_raw):
         peak = Case(structs.replace(case.benchmark, metric="memory"), case.params)
         side = read_side(lane, peak, target)
         if side.status != "ok":
             raise CaseError(side.status, side.reason, output=side.output)
-        outcome.memory = median(side.values)
+        figures.memory = median(side.values)
 
 
 def _ratio(lane: Lane, case: Case, targets: Sequence[Target], sampling: Sampling) -> Interval:

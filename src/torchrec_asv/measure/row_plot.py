@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
 from torchrec_asv.core.console import warn
 from torchrec_asv.measure.row_table import SIDES, describe_conditions
-from torchrec_asv.measure.rows import Outcome, Results, Row
+from torchrec_asv.measure.rows import Figures, Results, Row
 
 MOST_OPERATIONS = 24
 MOST_TICKS = 12
@@ -23,7 +23,7 @@ WIDE_SPAN = 20
 class Quantity(NamedTuple):
     label: str
     symbol: str
-    read: Callable[[Outcome], float | None]
+    read: Callable[[Figures], float | None]
 
 
 def save_plot(results: Results, path: Path) -> None:
@@ -49,13 +49,13 @@ def save_plot(results: Results, path: Path) -> None:
 def _quantities(rows: list[Row]) -> list[Quantity]:
     """Chooses at most two things to plot: the time, and the best measure of throughput."""
     candidates = [
-        Quantity("time, P50", "s", lambda outcome: outcome.timing.p50 if outcome.timing else None),
-        Quantity("GFLOPS", "", lambda outcome: outcome.billions_per_second("flops")),
-        Quantity("GB/s", "", lambda outcome: outcome.billions_per_second("bytes")),
-        Quantity(rows[0].case.benchmark.unit, "", lambda outcome: outcome.value),
+        Quantity("time, P50", "s", lambda figures: figures.timing.p50 if figures.timing else None),
+        Quantity("GFLOPS", "", lambda figures: figures.billions_per_second("flops")),
+        Quantity("GB/s", "", lambda figures: figures.billions_per_second("bytes")),
+        Quantity(rows[0].case.benchmark.unit, "", lambda figures: figures.value),
     ]
-    outcomes = [outcome for row in rows for outcome in row.outcomes]
-    return [item for item in candidates if any(item.read(o) is not None for o in outcomes)][:2]
+    by_side = [figures for row in rows for figures in row.by_side]
+    return [item for item in candidates if any(item.read(o) is not None for o in by_side)][:2]
 
 
 def _draw(axes: Axes, rows: list[Row], quantity: Quantity) -> None:
@@ -65,10 +65,10 @@ def _draw(axes: Axes, rows: list[Row], quantity: Quantity) -> None:
     across = max(sizes, key=lambda name: len(values[name]), default=None)
     series: dict[str, dict[float, float]] = {}
     for row in rows:
-        for side, outcome in zip(SIDES, row.outcomes, strict=False):
-            if (value := quantity.read(outcome)) is not None:
+        for side, figures in zip(SIDES, row.by_side, strict=False):
+            if (value := quantity.read(figures)) is not None:
                 words = [f"{name}={row.params[name]}" for name in varying if name != across]
-                if len(row.outcomes) > 1:
+                if len(row.by_side) > 1:
                     words.append(side)
                 label = " ".join(words)
                 series.setdefault(label, {})[float(row.params[across]) if across else 0] = value

@@ -10,7 +10,7 @@ from torchrec_asv.compare.failure_text import failure_notes
 from torchrec_asv.compare.readings import MEMORY_FLOOR
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.numbers import format_interval, format_ratio, format_value
-from torchrec_asv.measure.rows import Outcome, Results, Row
+from torchrec_asv.measure.rows import Figures, Results, Row
 
 SIDES = ("target", "against")
 # Wide enough that no number is ever cut or folded.
@@ -35,11 +35,11 @@ def describe_conditions(results: Results) -> str:
 
 def problems(rows: list[Row]) -> Iterator[str]:
     for row in rows:
-        for side, outcome in zip(SIDES, row.outcomes, strict=False):
-            if outcome.status != "ok":
-                where = f" ({side})" if len(row.outcomes) > 1 else ""
-                yield f"{_status(outcome).capitalize()}: {row.title}{where}: {outcome.reason}"
-                yield from failure_notes(row.case, outcome.output, outcome.debug)
+        for side, figures in zip(SIDES, row.by_side, strict=False):
+            if figures.status != "ok":
+                where = f" ({side})" if len(row.by_side) > 1 else ""
+                yield f"{_status(figures).capitalize()}: {row.title}{where}: {figures.reason}"
+                yield from failure_notes(row.case, figures.output, figures.debug)
 
 
 def _heading(results: Results) -> str:
@@ -54,15 +54,15 @@ def _block(rows: list[Row]) -> str:
     first = rows[0].params
     varying = [name for name in first if any(row.params[name] != first[name] for row in rows)]
     fixed = " ".join(f"{name}={value}" for name, value in first.items() if name not in varying)
-    is_paired = len(rows[0].outcomes) > 1
+    is_paired = len(rows[0].by_side) > 1
     labels = [*varying, "side"] if is_paired else varying
     lines = []
     for row in rows:
-        for side, outcome in zip(SIDES, row.outcomes, strict=False):
+        for side, figures in zip(SIDES, row.by_side, strict=False):
             values = [str(row.params[name]) for name in varying]
             if is_paired:
                 values.append(side)
-            lines.append((values, _cells(row, outcome)))
+            lines.append((values, _cells(row, figures)))
     shown = [name for name in lines[0][1] if any(cells[name] for _, cells in lines)]
     table = Table(box=None, pad_edge=False)
     for heading in [*labels, *shown]:
@@ -78,7 +78,7 @@ def _block(rows: list[Row]) -> str:
     return "\n".join([f"{rows[0].name}  {fixed}".rstrip(), *body])
 
 
-def _cells(row: Row, outcome: Outcome) -> dict[str, str]:
+def _cells(row: Row, figures: Figures) -> dict[str, str]:
     def cell(value: float | None, show: Callable[[float], str]) -> str:
         return "" if value is None else show(value)
 
@@ -86,25 +86,25 @@ def _cells(row: Row, outcome: Outcome) -> dict[str, str]:
         return cell(value, lambda value: format_value(value, "seconds"))
 
     def rate(figure: str) -> str:
-        return cell(outcome.billions_per_second(figure), lambda value: format_value(value, ""))
+        return cell(figures.billions_per_second(figure), lambda value: format_value(value, ""))
 
-    timing, unit = outcome.timing, row.case.benchmark.unit
-    ratio = row.ratio if outcome is row.outcomes[0] else None
+    timing, unit = figures.timing, row.case.benchmark.unit
+    ratio = row.ratio if figures is row.by_side[0] else None
     return {
         "iters": str(timing.iterations) if timing else "",
         "mean": seconds(timing.mean if timing else None),
         "std": seconds(timing.std if timing else None),
         "P50": seconds(timing.p50 if timing else None),
         "P90": seconds(timing.p90 if timing else None),
-        "memory": cell(outcome.memory, _memory),
-        f"value ({unit})": cell(outcome.value, lambda value: format_value(value, unit)),
+        "memory": cell(figures.memory, _memory),
+        f"value ({unit})": cell(figures.value, lambda value: format_value(value, unit)),
         "GFLOPS": rate("flops"),
         "GB/s": rate("bytes"),
-        "MSE": cell(outcome.work.get("mse"), "{:.2g}".format),
-        "vs fp32": cell(outcome.speedup, "{:.2f}x".format),
+        "MSE": cell(figures.work.get("mse"), "{:.2g}".format),
+        "vs fp32": cell(figures.speedup, "{:.2f}x".format),
         "time ratio": format_ratio(ratio.value) if ratio else "",
         "95% interval": format_interval(ratio.low, ratio.high) if ratio else "",
-        "status": "" if outcome.status == "ok" else _status(outcome),
+        "status": "" if figures.status == "ok" else _status(figures),
     }
 
 
@@ -113,5 +113,5 @@ def _memory(value: float) -> str:
     return f"<{text}" if value <= MEMORY_FLOOR else text
 
 
-def _status(outcome: Outcome) -> str:
-    return "skipped" if outcome.status == "skipped" else "failed"
+def _status(figures: Figures) -> str:
+    return "skipped" if figures.status == "skipped" else "failed"

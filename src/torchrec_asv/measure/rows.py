@@ -29,7 +29,7 @@ class Timing(Struct, frozen=True):
         return cls(len(seconds), float(np.mean(seconds)), std, p50, p90)
 
 
-class Outcome(Struct, kw_only=True):
+class Figures(Struct, kw_only=True):
     """What one target gave. `value` is that of a `track_` benchmark, `debug` for a failure."""
 
     status: Status = "ok"
@@ -52,10 +52,10 @@ class Outcome(Struct, kw_only=True):
 
 
 class Row(Struct):
-    """One case's outcome on each side. `ratio` is the first side's time over the second's."""
+    """One case's figures on each side. `ratio` is the first side's time over the second's."""
 
     case: Case
-    outcomes: list[Outcome]
+    by_side: list[Figures]
     ratio: Interval | None = None
 
     @property
@@ -123,6 +123,6 @@ def add_speedups(rows: list[Row]) -> None:
     baselines = {sizes(row): row for row in kernels if row.params["dtype"] == BASELINE_DTYPE}
     for row in kernels:
         if (baseline := baselines.get(sizes(row), row)) is not row:
-            for ours, theirs in zip(row.outcomes, baseline.outcomes, strict=True):
+            for ours, theirs in zip(row.by_side, baseline.by_side, strict=True):
                 if ours.timing and theirs.timing:
                     ours.speedup = theirs.timing.p50 / ours.timing.p50

@@ -14,7 +14,7 @@ from torchrec_asv.measure.grid import Values, build_cases, check_values
 from torchrec_asv.measure.isa import isa_environment, processor_flags
 from torchrec_asv.measure.names import find_benchmarks, measurable
 from torchrec_asv.measure.row_jobs import measure_row, refuse_oversized
-from torchrec_asv.measure.rows import Method, Outcome, Results, Row, SideName, add_speedups
+from torchrec_asv.measure.rows import Figures, Method, Results, Row, SideName, add_speedups
 from torchrec_asv.pool.faults import CaseDoesNotFit
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
@@ -99,9 +99,9 @@ def run_request(workspace: Workspace, targets: Sequence[Target], request: Reques
                 results.rows.append(
                     row := _row(submit(partial(job, case=case), case), case, targets)
                 )
-                for target, outcome in zip(targets, row.outcomes, strict=True):
-                    if outcome.status not in ("ok", "skipped"):
-                        outcome.debug = target.debug_command(case)
+                for target, figures in zip(targets, row.by_side, strict=True):
+                    if figures.status not in ("ok", "skipped"):
+                        figures.debug = target.debug_command(case)
                 advance(1)
     add_speedups(results.rows)
     return results
@@ -113,7 +113,7 @@ def _row(job: Future[Row], case: Case, targets: Sequence[Target]) -> Row:
         return job.result()
     except CaseDoesNotFit as fault:
         reason = f"{fault.cause}. {fault.remedy}"
-        return Row(case, [Outcome(status="failed", reason=reason) for _ in targets])
+        return Row(case, [Figures(status="failed", reason=reason) for _ in targets])
 
 
 def _name_side(lane: Lane, target: Target) -> SideName:

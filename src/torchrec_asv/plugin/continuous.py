@@ -13,7 +13,7 @@ from asv import util
 from asv.commands.compare import unroll_result
 from asv_runner.console import color_print
 
-from torchrec_asv.core.records import CLUSTER_COUNT_UNITS
+from torchrec_asv.core.records import HOOKED_COUNT_UNITS
 from torchrec_asv.plugin.session import in_workspace
 from torchrec_asv.results.catalog import read_catalog
 
@@ -49,7 +49,7 @@ def print_table(original: Callable[..., Any], conf: Any, *hashes: str, **options
     sides = list(options["resultset_1"]), list(options["resultset_2"])
     _, improved = table(*sides)
     metrics = {entry.name: entry.metric for entry in catalog}
-    deciding = [[r for r in side if metrics[r[0]] not in CLUSTER_COUNT_UNITS] for side in sides]
+    deciding = [[r for r in side if metrics[r[0]] not in HOOKED_COUNT_UNITS] for side in sides]
     with redirect_stdout(io.StringIO()):
         worsened = all(deciding) and table(*deciding)[0]
     gated = {name for name in metrics if metrics[name] in conf.workspace.settings.gate_counts}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.reach.import_effects import ImportEffects, Ran, statements_run
 from torchrec_asv.reach.target_files import Tree
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.worker.instruments.places import ANYWHERE, LAMBDA, MODULE, Place
 from torchrec_asv.worker.instruments.state import ENVIRONMENT
 

@@ -10,7 +10,7 @@ from torchrec_asv.code.fingerprint import names_behind
 from torchrec_asv.code.outline import outline
 from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.reach.target_files import Tree
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.worker.instruments.instruction_watch import Span
 from torchrec_asv.worker.instruments.places import LAMBDA, MODULE, Place

@@ -8,7 +8,7 @@ from torchrec_asv.core.edit_records import Edit, EditReach, Miss
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Contact, Depth
 from torchrec_asv.reach.import_effects import Ran
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 
 _MISSED_BY = {
     Depth.IMPORT: Miss.IMPORT_ONLY,

@@ -12,7 +12,7 @@ from torchrec_asv.reach.contacts import Approach, Contact
 from torchrec_asv.reach.import_effects import Ran, import_effects, is_inside_a_function
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest
-from torchrec_asv.reach.trace import Questions, Trace, Work
+from torchrec_asv.reach.trace_records import Questions, Trace, Work
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.work_changes import OWN_OPERATORS, differences
 from torchrec_asv.worker.instruments.places import LAMBDA, MODULE, Place

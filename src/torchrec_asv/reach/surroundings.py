@@ -15,7 +15,7 @@ from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.stacks.table import Stack
 from torchrec_asv.worker.runtime.inputs import STACK_VARIABLE
 from torchrec_asv.workspace.bench import Bench

@@ -10,8 +10,8 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.surroundings import surroundings_of
 from torchrec_asv.reach.telling import closest, telling
-from torchrec_asv.reach.trace import Trace
 from torchrec_asv.reach.trace_cache import read_cached, write_cached
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.reach.traces import trace_key, trace_setting, traces_on
 from torchrec_asv.workspace.bench import Bench
 

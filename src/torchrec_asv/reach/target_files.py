@@ -8,7 +8,7 @@ from torchrec_asv.code.outline import outline
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.project import Project
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.sources.source import Source
 from torchrec_asv.worker.instruments.places import Place
 

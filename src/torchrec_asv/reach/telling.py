@@ -11,7 +11,7 @@ from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Depth
 from torchrec_asv.reach.plan import Plan
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.reach.work_changes import LEAST_SHARE, OWN_OPERATORS, PEAK, VALUES, kinship
 
 # A case that is timed anyway speaks for a topic, if it has this part of the largest weight.

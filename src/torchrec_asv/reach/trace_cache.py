@@ -12,7 +12,7 @@ import msgspec
 
 from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.cache_folder import cache_dir, exclusive
-from torchrec_asv.reach.trace import Trace
+from torchrec_asv.reach.trace_records import Trace
 
 T = TypeVar("T")
 

@@ -21,8 +21,8 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.surroundings import surroundings_of, without_values
 from torchrec_asv.reach.target_files import Tree
-from torchrec_asv.reach.trace import Questions, Trace
 from torchrec_asv.reach.trace_cache import Shelf
+from torchrec_asv.reach.trace_records import Questions, Trace
 from torchrec_asv.worker.instruments.places import Place
 from torchrec_asv.worker.runtime.long_job import Length
 from torchrec_asv.workspace.bench import Bench

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable
 
-from torchrec_asv.reach.trace import Trace, Work
+from torchrec_asv.reach.trace_records import Trace, Work
 from torchrec_asv.worker.instruments.places import Place
 
 # What is no more than this part of a call shares one topic with all else that is so small.

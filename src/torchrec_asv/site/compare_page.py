@@ -167,9 +167,9 @@ def _known(site: Site, series: Series, models: list[Series]) -> dict[str, object
 
 def _figures(site: Site, series: Series) -> Iterator[tuple[str, str, Interval, bool]]:
     """Yields two commits, their ratio and whether they were paired. The best figure comes last."""
-    for outcome in (effect.outcome for effect in site.effects[series]):
-        if outcome and outcome.ratio and outcome.is_estimate:
-            yield outcome.since.id, outcome.at.id, outcome.ratio, False
+    for remainder in (effect.remainder for effect in site.effects[series]):
+        if remainder and remainder.ratio and remainder.is_estimate:
+            yield remainder.since.id, remainder.at.id, remainder.ratio, False
     pairings: list[Change | FollowUp] = [c for c in series.changes if c.confirmed]
     for pairing in pairings + series.follow_ups:
         is_on_line = {pairing.since, pairing.commit} <= site.history.position.keys()

@@ -166,7 +166,7 @@ def _drifted(site: Site) -> Iterator[tuple[Series, Interval]]:
         for series in (track.series for track in site.tracks[name] if track.series.valued):
             # From the start of a pairing that found the case unchanged, readings have no say.
             last = site.history.commits[series.valued[-1]]
-            paired = (e.outcome for e in effects if e.outcome and not e.outcome.is_estimate)
+            paired = (e.remainder for e in effects if e.remainder and not e.remainder.is_estimate)
             starts = (site.history.position[o.since.id] for o in paired if o.at == last)
             ends = [series.valued[-1], *(start for start in starts if start in series.valued)]
             if all(ratios := [_worsening(site, series, end) for end in ends]) and ratios[0]:

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Literal
 
+from msgspec import Struct, convert
+from msgspec.structs import asdict
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from pydantic import BaseModel, ConfigDict, model_validator
 
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.errors import UserError, unknown_name
@@ -22,10 +23,8 @@ DEFAULT_STACK: str = _TABLE["default"]
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-class StackSpec(BaseModel):
+class StackSpec(Struct, frozen=True, kw_only=True):
     """Versions to install, or an interpreter that exists. `torchrec` is its own release."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     torch: str = ""
     fbgemm: str = ""
@@ -33,19 +32,17 @@ class StackSpec(BaseModel):
     packages: tuple[str, ...] = ()
     python: str = ""
 
-    @model_validator(mode="after")
-    def _is_complete(self) -> "StackSpec":
+    def __post_init__(self) -> None:
         if not (self.python or (self.torch and self.fbgemm)):
             raise ValueError('give "torch" and "fbgemm", or "python"')
         for pin in (*self.packages, f"torch=={self.torch or 0}", f"fbgemm=={self.fbgemm or 0}"):
             Requirement(pin)  # Its error is a ValueError.
-        return self
 
 
-MATCHED_STACKS = {name: StackSpec(**row) for name, row in _TABLE["stacks"].items()}
+MATCHED_STACKS = convert(_TABLE["stacks"], dict[str, StackSpec])
 
 
-class Stack(StackSpec):
+class Stack(StackSpec, frozen=True, kw_only=True):
     """A named stack on a device. `extras` are a workspace's own packages, outside its key."""
 
     name: str
@@ -87,7 +84,7 @@ def find_stack(name: str, device: Device, added: Mapping[str, StackSpec]) -> Sta
     specs = {**MATCHED_STACKS, **added}
     if name not in specs:
         raise unknown_name("stack", name, specs)
-    fields = specs[name].model_dump()
+    fields = asdict(specs[name])
     if device == "cuda" and name not in added:
         fields["fbgemm"] = _TABLE["cuda_fbgemm"].get(fields["fbgemm"], fields["fbgemm"])
     stack = Stack(name=name, device=device, **fields)

@@ -1,25 +1,20 @@
 """How the settings and the command line name a user's script."""
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 MOST_RANKS = 64
 
 
-class ScriptSpec(BaseModel):
+class ScriptSpec(Struct, frozen=True):
     """A script as the settings name it.
 
     `script` is FILE or FILE:FUNCTION. `name` takes the place of the file's in its cases.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    script: str = Field(min_length=1)
+    script: Annotated[str, Meta(min_length=1)]
     args: str | list[str] = ""
-    world_size: int = Field(1, ge=1, le=MOST_RANKS)
-    timeout: float | None = Field(default=None, gt=0)
+    world_size: Annotated[int, Meta(ge=1, le=MOST_RANKS)] = 1
+    timeout: Annotated[float, Meta(gt=0)] | None = None
     name: str = ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, value: object) -> object:
-        return {"script": value} if isinstance(value, str) else value

@@ -11,7 +11,7 @@ from torchrec_asv.core.numbers import format_from_to, format_ratio
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.findings.culprits import Effect, find_culprits
-from torchrec_asv.findings.fates import Outcome
+from torchrec_asv.findings.fates import Remainder
 from torchrec_asv.results.series import History
 from torchrec_asv.timeline.lockstep import in_lockstep
 from torchrec_asv.timeline.probe import MeasuringProbe
@@ -30,14 +30,14 @@ def follow_up(recorder: Recorder, cases: Sequence[Case]) -> None:
     # One that was thought fixed and is not must be followed further.
     while due := _due(recorder, history, selected, asked):
         asked |= due.keys()
-        _pair_all(recorder, history, [(selected[key[0]], outcome) for key, outcome in due.items()])
+        _pair_all(recorder, history, [(selected[key[0]], left) for key, left in due.items()])
         with progress("Reading the results"):
             history = recorder.workspace.load_history()
 
 
 def _due(
     recorder: Recorder, history: History, selected: dict[str, Case], asked: set[_Question]
-) -> dict[_Question, Outcome]:
+) -> dict[_Question, Remainder]:
     stored = {(p.name, p.since, p.commit, p.version): p for p in recorder.store.follow_ups()}
     rule = history.rule(recorder.workspace.threshold)
 
@@ -53,22 +53,22 @@ def _due(
     due = {}
     for culprit in find_culprits(history, recorder.workspace.threshold):
         for effect in culprit.effects:
-            outcome, case = effect.outcome, selected.get(effect.change.name)
-            if not (case and outcome and outcome.is_estimate and effect.change.confirmed):
+            remainder, case = effect.remainder, selected.get(effect.change.name)
+            if not (case and remainder and remainder.is_estimate and effect.change.confirmed):
                 continue
-            question = case.name, outcome.since.id, outcome.at.id
+            question = case.name, remainder.since.id, remainder.at.id
             if question not in asked and not is_answered(effect, question):
-                read = (recorder.reusable(end, [case]) for end in (outcome.since, outcome.at))
+                read = (recorder.reusable(end, [case]) for end in (remainder.since, remainder.at))
                 if all(reading.status == "ok" for found in read for reading in found.values()):
-                    due[question] = outcome
+                    due[question] = remainder
     return due
 
 
-def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, Outcome]]) -> None:
-    recorder.prepare(end for _, outcome in work for end in (outcome.since, outcome.at))
+def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, Remainder]]) -> None:
+    recorder.prepare(end for _, remainder in work for end in (remainder.since, remainder.at))
     with progress("Checking which regressions are still there", len(work)) as advance:
 
-        def pair(case: Case, expected: Outcome) -> Iterator[int]:
+        def pair(case: Case, expected: Remainder) -> Iterator[int]:
             yield history.position[expected.since.id]
             is_at_tip = expected.at == history.commits[-1]
             if found := _pair(MeasuringProbe(recorder, case), expected, is_at_tip):
@@ -80,7 +80,7 @@ def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, O
         in_lockstep(pairings, recorder.bench.engine.lanes)
 
 
-def _pair(probe: MeasuringProbe, expected: Outcome, is_at_tip: bool) -> FollowUp | None:
+def _pair(probe: MeasuringProbe, expected: Remainder, is_at_tip: bool) -> FollowUp | None:
     """Pairs the two commits of an estimate, and returns None if that gives no figures.
 
     One round can show that a regression lasts. To reopen one takes as much as to blame.
@@ -104,7 +104,7 @@ def _pair(probe: MeasuringProbe, expected: Outcome, is_at_tip: bool) -> FollowUp
     )
 
 
-def _describe(case: Case, ends: Outcome, found: FollowUp) -> str:
+def _describe(case: Case, ends: Remainder, found: FollowUp) -> str:
     if found.ratio:
         size = format_ratio(found.ratio)
     else:

@@ -24,7 +24,7 @@ class Selection:
     def select(self, patterns: Sequence[str]) -> list[Case]:
         selected = self.bench.select(patterns, kernels=self.workspace.tracks_stacks)
         cases = self.with_leaks(self._with_data_in_versions(selected))
-        if not patterns and self.workspace.settings.tier == "core":
+        if not patterns and self.workspace.settings.tier != "full":
             rest = "-b REGEX or TORCHREC_ASV_TIER=full reaches the rest"
             if self._follows_edits(patterns):
                 rest = "Other cases are measured where a commit's edits reach them"
@@ -41,8 +41,7 @@ class Selection:
         return [case for case in rest if not case.benchmark.script]
 
     def _follows_edits(self, patterns: Sequence[str]) -> bool:
-        has_tier = "tier" in self.workspace.settings.model_fields_set
-        return not (patterns or has_tier or self.workspace.is_built_in)
+        return not (patterns or self.workspace.settings.tier or self.workspace.is_built_in)
 
     def put_on_the_list(self, cases: Sequence[Case]) -> None:
         """Adds the cases' benchmarks to those that asv and the site show."""

@@ -9,7 +9,7 @@ import json5
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError, unknown_name
 from torchrec_asv.workspace.notices import warn_of_keys
-from torchrec_asv.workspace.settings import Settings
+from torchrec_asv.workspace.settings import SETTING_TYPES
 
 CONFIG_FILE = "asv.conf.json"
 SECTION = "torchrec_asv"
@@ -71,7 +71,7 @@ def check_config(root: Path, config: Mapping[str, Any]) -> None:
                 f"Remove {name!r} from {CONFIG_FILE}: the package is found in any subfolder, and "
                 f"the setting `package` under {SECTION!r} names one of several."
             )
-        if name in Settings.model_fields:
+        if name in SETTING_TYPES:
             raise UserError(f"Move {name!r} in {CONFIG_FILE} under {SECTION!r}.")
         if name not in ASV_SETTINGS and name != SECTION:
             raise unknown_name("setting", name, {*ASV_SETTINGS, SECTION})

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from torchrec_asv.accept.entries import Accepted
 from torchrec_asv.accept.toml_file import read_accepted
 from torchrec_asv.core.errors import UserError
@@ -167,10 +169,10 @@ class Workspace:
     def stack(self, name: str = "") -> Stack:
         settings = self.settings
         stack = find_stack(name or settings.stack, settings.device, settings.stacks)
-        stack = stack.model_copy(update={"extras": self.requirements})
+        stack = replace(stack, extras=self.requirements)
         if stack.python:  # Not resolved: a virtualenv's interpreter is a link out of it.
             python = str(self.root / Path(stack.python).expanduser())
-            return stack.model_copy(update={"python": python})
+            return replace(stack, python=python)
         return stack
 
     @cached_property
