@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 from adjustments import allow_made_up_projects
@@ -7,6 +8,10 @@ from torchrec_asv.workspace import workspace
 from torchrec_asv.workspace.settings import PREFIX, SETTING_TYPES
 
 allow_made_up_projects(workspace)
+# Each of the tests' many commits would otherwise start git's housekeeping, and wait for the disk.
+os.environ["GIT_CONFIG_PARAMETERS"] = "'maintenance.auto=false' 'core.fsync=none'"
+# Or numpy starts a thread in each command, which spins for a while.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 LONGEST_FILES = {
     "test_suite",

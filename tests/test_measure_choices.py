@@ -139,7 +139,7 @@ def test_values_that_the_cases_refuse(options, message):
         ("ebc -M 9..1", "a range rises"),
         ("ebc --param size", "NAME=VALUE"),
         ("ebc --isa sse", "Valid: avx2, avx512,"),
-        ("ebc --device tpu", "'cpu' or 'cuda'"),
+        ("ebc --device tpu", "Valid: cpu, cuda"),
         ("ebc --stack 0.1", "Unknown stack '0.1'"),
         ("ebc --plot out.gif", "must end in .png, .svg, .pdf"),
         ("ebc --csv no/out.csv", "there is no folder no"),

@@ -43,11 +43,11 @@ class Watched(Project):
         self.github, self.capsys = github, capsys
         self.levels, self.noisy, self.cut_at, self.suite_key = [1], set(), None, "first"
         self.position = {self.commits[0].id: 0}
-        self.suite = [TIMED.benchmark]
+        self.suite, self.seconds_ahead = [TIMED.benchmark], 0
 
     def edit_benchmark(self, version="edited", **fields):
         # Versions are put in order by the second in which they were last measured.
-        time.sleep(1 - time.time() % 1)
+        self.seconds_ahead += 1
         self.suite[0], self.suite_key = replace(TIMED.benchmark, version=version, **fields), version
 
     def issues(self):
@@ -117,6 +117,7 @@ def watched(tmp_path, monkeypatch, capsys):
 
     with stand_in_without_waits(monkeypatch) as github:
         watched = Watched(tmp_path, github, capsys)
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + watched.seconds_ahead)
         for module in (night, run):
             monkeypatch.setattr(module, "open_recorder", watched.open_recorder)
         monkeypatch.setattr(MeasuringProbe, "compare", compare_in_noise)

@@ -141,7 +141,7 @@ def test_a_tier_setting_selects_that_tier_and_reached_is_no_setting(dirty):
     assert text.startswith("The change was not judged: 0 of 1 edited functions were measured.")
     assert "no selected case runs it" in text
     refusal = cli("sweep", "HEAD", "--tier", "reached", cwd=dirty.workspace, status=2)
-    assert "'core' or 'full'" in refusal.stderr
+    assert "Valid: core, full" in refusal.stderr
 
 
 def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):

@@ -38,7 +38,7 @@ def run_program(
 ) -> bytes:
     """Runs a program, and returns its output. It and all that it starts end with this process.
 
-    One that `is_brief` only reads and soon ends by itself, so it is spared the cost of a keeper.
+    One that `is_brief` soon ends by itself, so it is spared the cost of a keeper.
     """
     words = command if is_brief else [*keeper_command(), *command]
     try:

@@ -20,11 +20,8 @@ CONFIG = {
     "gc.autoDetach": "false",
     "maintenance.autoDetach": "false",
 }
-# These write, or wait for another machine. The rest only read.
-_LASTING = (
-    *("clone", "fetch", "push", "ls-remote", "fast-import", "checkout-index", "diff-index"),
-    *("hash-object", "update-index", "write-tree", "commit-tree", "branch"),
-)
+# These may run for long, or wait for another machine. The rest soon end by themselves.
+_LASTING = "clone", "fetch", "push", "ls-remote", "fast-import", "checkout-index", "diff-index"
 
 
 def _environment() -> dict[str, str]:
