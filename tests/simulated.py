@@ -19,7 +19,7 @@ from torchrec_asv.pool.workers import CaseError
 class Named(str):
     """A target."""
 
-    stack = "the same"
+    stack = SimpleNamespace(interpreter="the same")
 
 
 BASE, HEAD = Named("base"), Named("head")

@@ -239,13 +239,13 @@ def test_instructions_repeat(bench):
 
 def test_only_what_no_user_can_change_is_discovered_once(bench, tmp_path):
     plain = find_workspace(make_workspace(tmp_path, lanes=1))
-    options, reference = Options(suite_of(plain)), plain.reference
+    options, reference = Options(suite_of(plain, plain.reference)), plain.reference
     assert (key := discovery_key(options, reference))
     assert discovery_key(options, plain.target("pypi:1.0.0")) == key
     with_extras = replace(reference, stack=structs.replace(reference.stack, extras=("x",)))
     assert not discovery_key(options, with_extras)
     assert not discovery_key(replace(options, pythonpath=("/code",)), reference)
-    assert not discovery_key(Options(suite_of(bench.workspace)), reference)
+    assert not discovery_key(Options(suite_of(bench.workspace, reference)), reference)
 
     with open_bench(plain, [reference]):
         pass

@@ -118,7 +118,7 @@ def test_the_headline_claims_only_what_was_measured(runs, headline, statuses):
     [([], 0, 3), ([CORE], 0, 0), ([CORE, (None, "near")], 0, 0), ([CORE, (None, "noisy")], 0, 2)],
 )
 def test_with_no_edit_only_another_stack_leaves_anything_to_decide(runs, same_stack, other_stack):
-    found = [diff_of(*runs, edits=(), stacks_differ=differ) for differ in (False, True)]
+    found = [diff_of(*runs, edits=(), conditions_differ=differ) for differ in (False, True)]
     assert [item.outcome.exit_status for item in found] == [same_stack, other_stack]
 
 

@@ -158,7 +158,8 @@ def test_a_series_restarts_with_the_script_its_helpers_or_its_arguments(tmp_path
     make_workspace(with_script(tmp_path), scripts="train.py")
 
     def version(**settings):
-        suite = suite_of(find_workspace(tmp_path, **settings))
+        workspace = find_workspace(tmp_path, **settings)
+        suite = suite_of(workspace, workspace.reference)
         return suite.open().read("benchmarks/script_train.py").split(b"version")[1][:40]
 
     first = version()

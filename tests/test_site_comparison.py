@@ -26,7 +26,7 @@ def test_a_comparison_can_be_shared(page, project):
     expect(page.locator("#result h2")).to_have_text(
         "2 slower, 1 smaller, 1 not comparable, 1 with no clear change"
     )
-    expect(page.locator("main")).to_contain_text("TorchRec's share only")
+    expect(page.locator("main")).to_contain_text("the share of the history's own code only")
     expect(page.locator("#result")).to_contain_text("torch 2.13.0")
     page.get_by_role("button", name="Swap").click()
     page.get_by_label("Counts").check()

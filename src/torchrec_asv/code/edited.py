@@ -22,7 +22,8 @@ from torchrec_asv.worker.instruments.places import MODULE
 
 _BESIDE_THE_LIBRARY = re.compile(
     r"/(tests?|test_utils|examples|benchmarks?|docs)/|/(test|benchmark)_[^/]*$"
-    r"|_(test|benchmark)\.py$|\.txt$"
+    r"|_(test|benchmark)\.py$|\.(txt|lock)$|/\.|/(conftest\.py|asv\.conf\.jsonc?|accepted\.toml)$"
+    r"|^/(setup\.(py|cfg)|pyproject\.toml|environment\.ya?ml|Makefile|Dockerfile)$"
 )
 _DOCUMENT = re.compile(r"(\.(md|rst|png|jpg|svg|gif|ipynb|pyi)|/[A-Z]+)$")
 # A build writes this into the package of a working tree, and no commit has it.
@@ -33,12 +34,12 @@ _Imports = ast.Import | ast.ImportFrom
 
 
 def is_code(path: str) -> bool:
-    return not _DOCUMENT.search(path)
+    return not _DOCUMENT.search(f"/{path}")
 
 
 def is_library(path: str, loaded: Collection[str]) -> bool:
     """Tells whether a file is library code. A test or an example is only if a case loaded it."""
-    return path in loaded or not _BESIDE_THE_LIBRARY.search(path)
+    return path in loaded or not _BESIDE_THE_LIBRARY.search(f"/{path}")
 
 
 def is_library_edit(edit: Edit, loaded: Collection[str]) -> bool:

@@ -5,7 +5,7 @@ have changed what a case executes.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -51,10 +51,12 @@ def benchmark_version(
     return _digest(walk)
 
 
-def executed_code(read: ReadFile, traced: Iterable[Place], project: Project) -> Fingerprint:
+def executed_code(
+    read: ReadFile, traced: Iterable[Place], project: Project, folders: Sequence[str] = ()
+) -> Fingerprint:
     """Hashes the traced functions, and what they depend on that a trace does not see."""
     places = sorted(traced)
-    walk = _TracedWalk(read)
+    walk = _TracedWalk(read, folders)
     methods = {name.split(".")[1] for _, name in places if "." in name}
     for path, qualified_name in places:
         if qualified_name == MODULE:
@@ -70,9 +72,9 @@ def executed_code(read: ReadFile, traced: Iterable[Place], project: Project) -> 
     return Fingerprint(_digest(walk), walk.files, frozenset(walk.names))
 
 
-def names_behind(read: ReadFile, value: Place) -> set[Place]:
+def names_behind(read: ReadFile, value: Place, folders: Sequence[str]) -> set[Place]:
     """Gives the top-level names that a value is made from on import, its own included."""
-    walk = _TracedWalk(read)
+    walk = _TracedWalk(read, folders)
     walk.visit_function(*value)
     return walk.names
 
@@ -84,8 +86,8 @@ def _digest(walk: Walk) -> str:
 class _TracedWalk(Walk):
     """Follows what ran on import, which a trace does not see. The trace names the functions."""
 
-    def __init__(self, read: ReadFile) -> None:
-        super().__init__(read)
+    def __init__(self, read: ReadFile, folders: Sequence[str]) -> None:
+        super().__init__(read, folders)
         self._called_on_import: set[Definition] = set()
         self._patches_seen: set[str] = set()
 

@@ -1,6 +1,7 @@
 """Following names from a function to every definition that it reaches, in source alone."""
 
-from collections.abc import Callable, Iterable
+import posixpath
+from collections.abc import Callable, Iterable, Sequence
 
 from torchrec_asv.code.outline import Class, Definition, Import, Outline, outline
 from torchrec_asv.worker.instruments.places import Place
@@ -9,10 +10,14 @@ ReadFile = Callable[[str], bytes | None]
 
 
 class Walk:
-    """Collects the `texts` of the definitions that it visits, and their top-level `names`."""
+    """Collects the `texts` of the definitions that it visits, and their top-level `names`.
 
-    def __init__(self, read: ReadFile) -> None:
+    It follows imports within a file's own package, and to any module in the `folders`.
+    """
+
+    def __init__(self, read: ReadFile, folders: Sequence[str] = ()) -> None:
         self._read = read
+        self._folders = folders
         self._seen: set[object] = set()
         self._files: dict[str, Outline | None] = {}
         self._modules: dict[tuple[str, Import, str], str | None] = {}
@@ -90,15 +95,19 @@ class Walk:
         return True
 
     def module_path(self, importer: str, imported: Import, submodule: str = "") -> str | None:
-        """Returns the module's file, if it belongs to the importer's own package."""
+        """Returns the module's file, if it is one that this walk follows."""
         if (key := (importer, imported, submodule)) not in self._modules:
             self._modules[key] = self._find_module(*key)
         return self._modules[key]
 
     def _find_module(self, importer: str, imported: Import, submodule: str) -> str | None:
         parts = imported.parts(importer, submodule)
-        if parts[:1] == importer.split("/")[:1]:
-            for path in ("/".join(parts) + ".py", "/".join(parts) + "/__init__.py"):
+        folders = [""] if parts[:1] == importer.split("/")[:1] else []
+        if self._folders:
+            # A script finds its neighbours.
+            folders = [""] if imported.level else [*self._folders, posixpath.dirname(importer)]
+        for stem in (posixpath.join(folder, *parts) for folder in folders):
+            for path in (f"{stem}.py", f"{stem}/__init__.py"):
                 self.outline(path)
                 if self._files[path]:
                     return path

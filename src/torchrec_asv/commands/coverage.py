@@ -12,6 +12,10 @@ def coverage(
     commits: options.LineArgument,
     bench: options.BenchOption = None,
     format: Annotated[Literal["table", "json"], typer.Option()] = "table",
+    script: options.ScriptOption = None,
+    script_args: options.ScriptArgsOption = None,
+    world_size: options.WorldSizeOption = 1,
+    torchrec: options.TorchrecOption = None,
     timings: options.TimingsOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
@@ -19,8 +23,9 @@ def coverage(
 
     Example: torchrec-asv coverage HEAD~300..HEAD
     """
-    place = find_workspace(workspace, required=False, timings=timings)
-    PRINTERS[format](range_coverage(place, commits, bench or []))
+    place = find_workspace(workspace, required=False, timings=timings, torchrec=torchrec)
+    scripts = options.add_scripts(place, script, script_args, world_size)
+    PRINTERS[format](range_coverage(place, commits, options.patterns_for(bench, scripts)))
 
 
 def register(app: typer.Typer) -> None:

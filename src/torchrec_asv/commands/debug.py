@@ -4,6 +4,7 @@ import typer
 
 from torchrec_asv.commands import options
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.diff.configurations import Configuration
 from torchrec_asv.workspace.workspace import find_workspace
 
 STATUSES = {"ok": 0, "skipped": 3}
@@ -26,7 +27,9 @@ def debug(
     script: Annotated[
         str | None, typer.Option(metavar="FILE[:FUNCTION]", help="A script, in place of CASE.")
     ] = None,
-    script_args: options.ScriptArgsOption = "",
+    script_args: options.ScriptArgsOption = None,
+    env: options.EnvOption = None,
+    torchrec: options.TorchrecOption = None,
     world_size: options.WorldSizeOption = 1,
     tables: options.TablesOption = None,
     stack: Annotated[str | None, typer.Option(metavar="NAME", help="The target's stack.")] = None,
@@ -43,12 +46,13 @@ def debug(
 
     if bool(case) == bool(script):
         raise UserError("Name one case, or one script. `torchrec-asv list` shows the cases.")
-    place = find_workspace(workspace, required=False, device=device, lanes=1)
+    place = find_workspace(workspace, required=False, device=device, lanes=1, torchrec=torchrec)
     place.settings.workers, place.settings.scheduler = None, ""
     place.add_tables(tables or [])
     script = script or (case if case and is_script(case) else None)
     names = options.add_scripts(place, [script] if script else [], script_args, world_size)
-    status = debug_case(place, names[0] if names else str(case), target, stack, pdb)
+    configure = Configuration(env or []).applied_to
+    status = debug_case(place, names[0] if names else str(case), (target, stack), configure, pdb)
     raise typer.Exit(STATUSES.get(status, 2))
 
 

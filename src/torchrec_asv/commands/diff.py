@@ -1,8 +1,11 @@
+import shlex
+import sys
 from typing import Annotated, Literal
 
 import typer
 
 from torchrec_asv.commands import options
+from torchrec_asv.core.secrets import without_secret
 from torchrec_asv.diff.report import PRINTERS
 from torchrec_asv.diff.run import Choice, Interrupted, run_diff
 from torchrec_asv.diff.sides import resolve_sides
@@ -32,7 +35,13 @@ def diff(
         ),
     ] = None,
     script: options.ScriptOption = None,
-    script_args: options.ScriptArgsOption = "",
+    script_args: options.ScriptArgsOption = None,
+    base_args: options.BaseArgsOption = None,
+    head_args: options.HeadArgsOption = None,
+    env: options.EnvOption = None,
+    base_env: options.BaseEnvOption = None,
+    head_env: options.HeadEnvOption = None,
+    torchrec: options.TorchrecOption = None,
     world_size: options.WorldSizeOption = 1,
     timeout: options.TimeoutOption = None,
     tables: options.TablesOption = None,
@@ -52,14 +61,22 @@ def diff(
     only_reached = tier == "reached"
     settings = {"threshold": threshold, "tier": None if only_reached else tier, "device": device}
     gated = None if gate_counts is None else ",".join(gate_counts)
-    place = find_workspace(workspace, False, gate_counts=gated, timings=timings, **settings)
+    place = find_workspace(
+        workspace, False, gate_counts=gated, timings=timings, torchrec=torchrec, **settings
+    )
     place.add_tables(tables or [])
     place.timeout = timeout
     scripts = options.add_scripts(place, script, script_args, world_size)
     patterns = options.patterns_for(bench, scripts)
-    sides = resolve_sides(place, base, head, (base_stack, head_stack))
+    configurations = (
+        options.configuration(env, base_env, base_args, "--base-args"),
+        options.configuration(env, head_env, head_args, "--head-args"),
+    )
+    sides = resolve_sides(place, base, head, (base_stack, head_stack), configurations)
+    typed = without_secret(shlex.join(["torchrec-asv", *sys.argv[1:]]))
+    choice = Choice(patterns, only_reached, minutes, require_coverage, command=typed)
     try:
-        found = run_diff(place, sides, Choice(patterns, only_reached, minutes, require_coverage))
+        found = run_diff(place, sides, choice)
     except Interrupted as interrupted:
         PRINTERS[format](interrupted.found)
         raise

@@ -17,7 +17,13 @@ def explain(
     ] = Path("explain.html"),
     top: Annotated[int, typer.Option(min=1, help="Causes for each case.")] = 10,
     script: options.ScriptOption = None,
-    script_args: options.ScriptArgsOption = "",
+    script_args: options.ScriptArgsOption = None,
+    base_args: options.BaseArgsOption = None,
+    head_args: options.HeadArgsOption = None,
+    env: options.EnvOption = None,
+    base_env: options.BaseEnvOption = None,
+    head_env: options.HeadEnvOption = None,
+    torchrec: options.TorchrecOption = None,
     world_size: options.WorldSizeOption = 1,
     timeout: options.TimeoutOption = None,
     base_stack: options.BaseStackOption = None,
@@ -32,11 +38,17 @@ def explain(
     """
     from torchrec_asv.diff.explained_run import run_explain
 
-    place = find_workspace(workspace, required=False, device=device, timings=timings)
+    place = find_workspace(
+        workspace, required=False, device=device, timings=timings, torchrec=torchrec
+    )
     place.timeout = timeout
     scripts = options.add_scripts(place, script, script_args, world_size)
     patterns = options.patterns_for(bench, scripts)
-    sides = resolve_sides(place, base, head, (base_stack, head_stack))
+    configurations = (
+        options.configuration(env, base_env, base_args, "--base-args"),
+        options.configuration(env, head_env, head_args, "--head-args"),
+    )
+    sides = resolve_sides(place, base, head, (base_stack, head_stack), configurations)
     run_explain(place, sides, patterns, top, output)
 
 

@@ -15,7 +15,7 @@ def init(
         str | None,
         typer.Option(
             metavar="PATH_OR_URL",
-            help='A TorchRec clone, its URL, "releases" (the default) or "stacks".',
+            help='A clone of TorchRec or your own, its URL, "releases" (the default) or "stacks".',
         ),
     ] = None,
     workflows: Annotated[

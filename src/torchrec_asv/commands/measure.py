@@ -73,7 +73,7 @@ def measure(
         Texts, typer.Option(metavar="NAME=LIST", help="Any parameter, by its name.")
     ] = None,
     script: ScriptOption = None,
-    script_args: ScriptArgsOption = "",
+    script_args: ScriptArgsOption = None,
     num_iters: Annotated[int | None, _count("Timed calls. Default: 0.5 s of them.", 1)] = None,
     warmup: Annotated[int | None, _count("Untimed calls. Default: until it is warm.", 0)] = None,
     threads: Annotated[int | None, _count("Threads, each on a core. Default: 1.", 1)] = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.diff.configurations import Configuration
 from torchrec_asv.suite.script_spec import MOST_RANKS
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -61,8 +62,22 @@ ScriptOption = Annotated[
         help="Measure your own script: all of it, or calls of one function. Repeatable.",
     ),
 ]
-ScriptArgsOption = Annotated[
-    str, typer.Option(metavar="TEXT", help="The script's arguments.", show_default=False)
+_Texts = list[str] | None
+# These are lists only so that a second one can be refused, where it would replace the first.
+ScriptArgsOption = Annotated[_Texts, typer.Option(metavar="TEXT", help="The script's arguments.")]
+BaseArgsOption = Annotated[_Texts, typer.Option(metavar="TEXT", help="More of them, for BASE.")]
+HeadArgsOption = Annotated[_Texts, typer.Option(metavar="TEXT", help="More of them, for HEAD.")]
+EnvOption = Annotated[
+    _Texts, typer.Option(metavar="NAME=VALUE", help="Set a variable. Repeatable.")
+]
+BaseEnvOption = Annotated[_Texts, typer.Option(metavar="NAME=VALUE", help="Set one for BASE.")]
+HeadEnvOption = Annotated[_Texts, typer.Option(metavar="NAME=VALUE", help="Set one for HEAD.")]
+TorchrecOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="VERSION",
+        help="The release that your own code runs on. Default: its pin, or else the stack's.",
+    ),
 ]
 WorldSizeOption = Annotated[
     int, typer.Option(min=1, max=MOST_RANKS, metavar="N", help="The script's ranks.")
@@ -98,9 +113,10 @@ MinutesOption = Annotated[
 
 
 def add_scripts(
-    workspace: Workspace, scripts: list[str] | None, arguments: str, world_size: int
+    workspace: Workspace, scripts: list[str] | None, typed: _Texts, world_size: int
 ) -> list[str]:
     """Adds the command line's scripts to the workspace, and returns their benchmarks' names."""
+    arguments = _once("--script-args", typed)
     if not scripts and (arguments or world_size > 1):
         raise UserError("--script-args and --world-size are for a script. Name it with --script.")
     if "" in (scripts or ()):
@@ -110,3 +126,17 @@ def add_scripts(
 
 def patterns_for(bench: list[str] | None, benchmarks: list[str]) -> list[str]:
     return [*(bench or []), *(f"^{re.escape(name)}$" for name in benchmarks)]
+
+
+def configuration(shared: _Texts, own: _Texts, arguments: _Texts, option: str) -> Configuration:
+    """Makes one side's, from the variables of both, its own, and the arguments of its `option`."""
+    return Configuration([*(shared or []), *(own or [])], _once(option, arguments))
+
+
+def _once(option: str, texts: _Texts) -> str:
+    if texts and texts[1:]:
+        raise UserError(
+            f"{option} was given twice. Put all the arguments into one. To compare two sets of "
+            "them, use `diff` with --base-args and --head-args."
+        )
+    return texts[0] if texts else ""

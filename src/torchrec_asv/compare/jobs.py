@@ -94,7 +94,7 @@ def inspect_both(
 def _open_round(lane: Lane, head: Target, base: Target, full: Collection[str]) -> str:
     if lane.luck(base, head) in full:
         # The luck of importing one stack is the same for both sides, and cancels.
-        if base.stack == head.stack:
+        if base.stack.interpreter == head.stack.interpreter:
             lane.reimport(base, head)
         else:
             lane.restart()

@@ -5,9 +5,19 @@ from collections.abc import Sequence
 
 from torchrec_asv.core.records import Case
 
+_SCRIPT_ARGS = "--script-args="
 
-def debug_command(case: Case, target: str, options: Sequence[str] = ()) -> str:
-    words = [*(case.benchmark.script or [case.workload]), "--target", target, *options]
+
+def debug_command(
+    case: Case, target: str, options: Sequence[str] = (), arguments: Sequence[str] = ()
+) -> str:
+    """Writes the command. A script gets the `arguments` after those that it has."""
+    words = case.benchmark.script or [case.workload]
+    if arguments and case.benchmark.script:
+        shared = next((f"{w} " for w in words if w.startswith(_SCRIPT_ARGS)), _SCRIPT_ARGS)
+        others = (word for word in words if not word.startswith(_SCRIPT_ARGS))
+        words = [*others, shared + shlex.join(arguments)]
+    words = [*words, "--target", target, *options]
     return " ".join(["torchrec-asv", "debug", *map(_quoted, words)])
 
 

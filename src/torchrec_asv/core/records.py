@@ -65,6 +65,10 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     problem: str = ""
 
     @property
+    def module(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
     def needs_every_core(self) -> bool:
         """Whether it must run alone. Ranks that are only weighed can share a core."""
         return self.all_cores and self.unit != "bytes"

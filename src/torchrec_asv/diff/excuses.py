@@ -57,7 +57,7 @@ def _commits_between(workspace: Workspace, sides: tuple[Target, Target]) -> list
     if not (base and any(entry.commit for entry in workspace.accepted)):
         return [head]
     history, tree = workspace.history, workspace.checkout
-    if not head and tree and tree.clone and tree.source() == sides[1].source:
+    if not head and tree and tree.clone and workspace.working_tree(tree).source == sides[1].source:
         history, head = tree.clone, tree.clone.resolve("HEAD")
     if not (head and history.find(base) and history.find(head)):
         return [head]
@@ -81,7 +81,7 @@ def _why_lapsed(workspace: Workspace, entry: Accepted, base: Target, cases: Sequ
     written = commit_when_written(workspace.root, entry, holder, base.commit)
     # An entry is often written for the commit that has just landed.
     start = holder.commit(holder.find(f"{written}^") or written)
-    then = Target(holder.source(start), base.stack, start.id)
+    then = workspace.target_in(holder, start, base.stack.name)
     if then.source == base.source:
         return ""
     say(f"Pairing the base with {start.label}, to see whether it has the accepted slowdown.")

@@ -45,7 +45,8 @@ def print_diff_json(diff: Diff) -> None:
         }
 
     cases = list(map(describe, diff.comparisons))
-    ends = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
+    ends: dict[str, object] = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
+    ends["differences"] = diff.differences
     found = {"cases": cases, "reach": reach_as_json(diff.reach), "left_out": diff.left_out}
     rest = {"unchanged": diff.unchanged, "checked": diff.checked, "variables": diff.variables}
     print_json({"outcome": diff.outcome, "partial": bool(diff.stopped_by), **ends, **found, **rest})

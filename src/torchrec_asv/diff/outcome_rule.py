@@ -27,7 +27,8 @@ class Evidence:
     `reach` has every edit. Of the cases that were not timed, the `unchanged` do the same work on
     both sides, the `checked` ran once on the head and have others to speak for them, and the
     `left_out` had no time. `stopped_by` names what ended the command early, if anything did, and
-    it `is_unfinished` if a case that the outcome needs has no verdict for that.
+    it `is_unfinished` if a case that the outcome needs has no verdict for that. Where the
+    sides' `conditions_differ`, as their stacks or variables may, every case runs the change.
     """
 
     comparisons: Sequence[Comparison] = ()
@@ -37,7 +38,7 @@ class Evidence:
     checked: Sequence[str] = ()
     stopped_by: Stop | None = None
     is_unfinished: bool = False
-    stacks_differ: bool = False
+    conditions_differ: bool = False
     gates_counts: bool = False
     requires_coverage: bool = False
 
@@ -47,7 +48,7 @@ class Evidence:
             return Outcome.REGRESSION
         if any(self.doubts()):
             return Outcome.UNDECIDED
-        if self.stacks_differ:
+        if self.conditions_differ:
             is_judged = any(item.values for item in self.comparisons)
         else:
             is_judged = not self.reach or any(not item.miss for item in self.reach)
@@ -70,7 +71,7 @@ class Evidence:
             yield "no case ran"
         # Each case runs other parts of a stack, so none speaks for another.
         vague = sum(item.is_vague and item.case.decides for item in cases)
-        if self.stacks_differ and (count := vague + len(self.left_out)):
-            yield f"the stacks could not be told apart in {plural(count, 'case')}"
+        if self.conditions_differ and (count := vague + len(self.left_out)):
+            yield f"the sides could not be told apart in {plural(count, 'case')}"
         if self.gates_counts and any(item.uncounted for item in cases):
             yield "a gated count could not be taken"

@@ -71,8 +71,8 @@ def print_terminal(diff: Diff) -> None:
         print_line(name, "bold")
         for line in lines:
             print_line(f"  {line}")
-    if diff.variables:
-        print_line(diff.environment())
+    for line in diff.conditions():
+        print_line(line)
     if not_timed := diff.not_timed():
         print_line(not_timed)
     print_line(diff.conclusion(), "bold")
@@ -97,8 +97,9 @@ def as_markdown(diff: Diff) -> str:
         return markdown_table(_header(diff), rows)
 
     blocks = [f"### {diff.conclusion()}", f"{code_span(diff.head)} against {code_span(diff.base)}"]
-    if diff.variables:
-        blocks.append(diff.environment(code_span))
+    blocks += diff.conditions(code_span)
+    if diff.command and diff.machine:
+        blocks.append(f"Measured with {code_span(diff.command)} on {code_span(diff.machine)}")
     if differing := list(filter(differs, diff.shown)):
         blocks.append(table(differing))
     for name, lines in diff.notes():

@@ -16,6 +16,7 @@ from torchrec_asv.core.edit_records import Miss
 from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Status
+from torchrec_asv.diff.configurations import differences, differing_variables
 from torchrec_asv.diff.excuses import excuse_accepted
 from torchrec_asv.diff.outcome_rule import Stop
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
@@ -28,7 +29,9 @@ from torchrec_asv.reach.surroundings import surroundings_of
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.traces import Traces
+from torchrec_asv.sources.commit_tree import is_within
 from torchrec_asv.workspace.bench import Bench, install_stacks, open_bench
+from torchrec_asv.workspace.own_repository import nothing_to_measure
 from torchrec_asv.workspace.workspace import Workspace
 
 DEFAULT_MINUTES = 10
@@ -47,6 +50,8 @@ class Choice:
     minutes: float | None = None
     requires_coverage: bool = False
     lists_slowdowns: bool = False
+    # As it was typed, for the report.
+    command: str = ""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -61,6 +66,8 @@ def run_diff(workspace: Workspace, sides: tuple[Target, Target], choice: Choice)
     started, run = time.monotonic(), _Run(workspace, sides, choice)
     if run.has_nothing_to_measure:
         return run.conclude()
+    if run.lacks_cases:
+        raise nothing_to_measure()
     spent = time.monotonic() - started
     install_stacks(workspace, sides)
     minutes = DEFAULT_MINUTES if choice.minutes is None and run.follows_edits else choice.minutes
@@ -91,7 +98,9 @@ class _Run:
             shows_all=bool(choice.patterns),
             gates_counts=bool(self._rule.gated),
             requires_coverage=choice.requires_coverage,
-            stacks_differ=sides[0].stack != sides[1].stack,
+            conditions_differ=sides[0].conditions != sides[1].conditions,
+            differences=list(differences(*sides)),
+            command=choice.command,
         )
         self._trees = (
             Tree(sides[0].source, workspace.project),
@@ -104,6 +113,7 @@ class _Run:
         self._plan: Plan | None = None
         # How each case ended that ran once on the head.
         self._checks: dict[str, Status] = {}
+        self._untold: list[Case] = []
         self._due: dict[str, Case] = {}
         self._tally = Tally()
 
@@ -111,13 +121,24 @@ class _Run:
     def has_nothing_to_measure(self) -> bool:
         return self.follows_edits and not (self._edits or self._cannot_tell)
 
+    @property
+    def lacks_cases(self) -> bool:
+        """Whether a user's own repository has no case, as far as that shows with no stack."""
+        workspace, releases = self._workspace, {side.held_release for side in self._sides}
+        is_held = len(releases) == 1 and "" not in releases
+        is_asked = self._choice.patterns or workspace.settings.tier
+        return is_held and not (is_asked or workspace.has_own_cases)
+
     def measure(self) -> None:
         self._found.is_unfinished = True
         with open_bench(self._workspace, self._sides) as bench:
-            self._bench = bench
+            self._bench, self._found.machine = bench, bench.engine.machine.cpu
+            bench.runs_the_suite &= self._may_change_torchrec
             warn_of_cases(self._accepted, bench.benchmarks)
             self._offered = cases_to_pair(bench, self._sides, self._choice.patterns, self._tier)
             self._plan = plan = self._make_plan(bench)
+            if self.follows_edits and self._cannot_tell:
+                self._untold = self._find_untold(bench)
             self._found.variables = surroundings_of(bench).set_and_read(plan.traces, self._sides)
             pair = bench.pair(*self._sides)
             pair.closest = {case.name for case in closest(plan, self._offered)}
@@ -132,14 +153,42 @@ class _Run:
     @property
     def _cannot_tell(self) -> bool:
         """Whether traces cannot choose the cases, as none sees inside another stack's operators."""
-        return self._found.stacks_differ and not self._choice.all_reached
+        is_configured = self._sides[0].configuration != self._sides[1].configuration
+        return is_configured or (self._found.conditions_differ and not self._choice.all_reached)
+
+    @property
+    def _may_change_torchrec(self) -> bool:
+        copies = [side.source.own.copy for side in self._sides if side.source.own]
+        is_edited = any(is_within(edit.file, copy) for edit in self._edits for copy in copies)
+        return not copies or is_edited or self._sides[0].stack != self._sides[1].stack
+
+    @property
+    def _traceable(self) -> list[Case]:
+        """The cases that can run code of the sides' files. The suite runs TorchRec's alone."""
+        has_torchrec = not all(side.held_release for side in self._sides)
+        cases = (case for case in self._offered if case.benchmark.tier != "stack")
+        return [case for case in cases if has_torchrec or case.benchmark.is_own]
+
+    def _find_untold(self, bench: Bench) -> list[Case]:
+        """Lists the cases to time for what differs beside the files."""
+        own = [case for case in self._offered if case.benchmark.is_own]
+        if self._sides[0].stack == self._sides[1].stack:
+            return [case for case in own if case.benchmark.script]
+        readers = []
+        others = [c for c in self._traceable if c.benchmark.tier == "full" and c not in own]
+        if names := differing_variables(*self._sides):
+            traces = Traces(bench, self._sides[0], self._trees[0]).of(others)
+            readers = [c for c in others if not traces[c.name].variables.keys().isdisjoint(names)]
+        # What all of them read is read on import, and then the core tier speaks for the rest.
+        readers = readers if len(readers) < len(others) else []
+        return [*own, *readers, *(c for c in self._offered if c.benchmark.tier != "full")]
 
     def _make_plan(self, bench: Bench) -> Plan:
         if not self._edits:
             return Plan([])
         base = Traces(bench, self._sides[0], self._trees[0])
         head = Traces(bench, self._sides[1], self._trees[1], checks=True)
-        traced = [case for case in self._offered if case.benchmark.tier != "stack"]
+        traced = self._traceable
         with progress("Finding the cases that reach the edits"):
             plan = plan_reach(base, head, traced, self._edits)
         reaching = f"{len(plan.contacts)} of {plural(len(self._offered), 'case')}"
@@ -187,14 +236,11 @@ class _Run:
         if not self.follows_edits:
             return [*every_reached(plan, offered), *offered]
         if self._rule.gated:  # A count is exact, and any case may be the one in which it rises.
-            return [*failing, *every_reached(plan, offered)]
+            return [*failing, *every_reached(plan, offered), *self._untold]
         verdicts = self._tally.verdicts.values()
         mute = {item.case.name for item in verdicts if item.is_vague or not item.values}
         chosen = telling(plan, [case for case in offered if case.name not in mute])
-        needed = [*failing, *chosen]
-        if self._cannot_tell:
-            needed += [case for case in offered if case.benchmark.tier != "full"]
-        return needed
+        return [*failing, *chosen, *self._untold]
 
     def _failing(self, plan: Plan) -> list[Case]:
         """Lists those that did not pass on the head, unless they skip as they do on the base."""
@@ -246,8 +292,8 @@ class _Run:
         found.checked = [name for name in spoken_for if self._checks.get(name) == "ok"]
         unchecked = plan.contacts.keys() - self._checks.keys()
         found.left_out = [name for name in rest if name in self._due or name in unchecked]
-        if self.follows_edits and not found.stacks_differ:
-            others = (name for name in rest if name not in plan.contacts)
+        if self.follows_edits and not found.conditions_differ:
+            others = (name for name in rest if name in plan.on_base and name not in plan.contacts)
             found.unchanged = [name for name in others if plan.on_base[name].status == "ok"]
 
     def _absent(self) -> Miss:

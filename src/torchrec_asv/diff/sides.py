@@ -1,5 +1,6 @@
 """From the arguments of `diff` and `explain` to the two targets, ready to be paired."""
 
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,9 +14,12 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
+from torchrec_asv.core.secrets import without_secret
+from torchrec_asv.diff.configurations import Configuration
 from torchrec_asv.explain.explanation_text import describe_comparison
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.checkout import Checkout
+from torchrec_asv.sources.own_code import lend_scripts
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -24,8 +28,14 @@ ESTIMATE_EVERY_SECONDS = 5
 
 
 def resolve_sides(
-    workspace: Workspace, base: str, head: str | None, stacks: Sequence[str | None]
+    workspace: Workspace,
+    base: str,
+    head: str | None,
+    stacks: Sequence[str | None],
+    configurations: Sequence[Configuration] = (Configuration(), Configuration()),
 ) -> tuple[Target, Target]:
+    if any(item.arguments for item in configurations) and not workspace.scripts:
+        raise UserError("--base-args and --head-args are for a script. Name it with --script.")
     base_stack, head_stack = (stack or "" for stack in stacks)
     if head is None and ".." in base and not base.startswith((".", "/")):
         start, dots, head = base.partition("..." if "..." in base else "..")
@@ -34,13 +44,23 @@ def resolve_sides(
     if head is None:
         tree = _working_tree(workspace)
         first = _beside(workspace, tree, base, base_stack, is_implied=True)
-        sides = first, Target(tree.source(), workspace.stack(head_stack))
+        sides = first, workspace.working_tree(tree, head_stack)
     else:
         sides = _side(workspace, base, base_stack, head), _side(workspace, head, head_stack, base)
     for side in sides:
         if side.source.refusal:
             raise UserError(f"{side.label} cannot be measured: {side.source.refusal}.")
-    return sides
+    if bool(sides[0].source.own) != bool(sides[1].source.own):
+        raise UserError(
+            "One side is your own repository, and the other is TorchRec alone. To compare two "
+            "releases, name both as pypi:VERSION. To run your code on one, add --torchrec VERSION."
+        )
+    if workspace.settings.torchrec and not any(side.held_release for side in sides):
+        raise UserError(
+            "--torchrec is for code that has no TorchRec of its own. Leave it out here."
+        )
+    first = replace(sides[0], source=lend_scripts(sides[0].source, sides[1].source))
+    return configurations[0].applied_to(first), configurations[1].applied_to(sides[1])
 
 
 def _side(workspace: Workspace, spec: str, stack: str, other: str) -> Target:
@@ -57,8 +77,7 @@ def _beside(
     if spec.startswith(("pypi:", "stack:", ".", "/", "~")):
         return workspace.target(spec, stack)
     if tree.clone and tree.clone.find(spec):
-        commit = tree.clone.commit(spec)
-        return Target(tree.clone.source(commit), workspace.stack(stack), commit.id)
+        return workspace.target_in(tree.clone, tree.clone.commit(spec), stack)
     target, history = workspace.target(spec, stack), workspace.history
     if is_implied and target.commit and history.path != tree.top and not history.is_fixed(spec):
         raise UserError(
@@ -77,7 +96,11 @@ def _working_tree(workspace: Workspace) -> Checkout:
 
 
 def describe(target: Target) -> str:
-    return f"{target.label} on stack {target.stack}"
+    release = [f"TorchRec {target.held_release}"] if target.held_release else []
+    variables = [without_secret(f"{name}={value}") for name, value in target.stack.variables]
+    arguments = [without_secret(shlex.join(target.arguments))] if target.arguments else []
+    extras = ", ".join([*release, *variables, *arguments])
+    return f"{target.label} on stack {target.stack}" + (f", with {extras}" if extras else "")
 
 
 def announce_sides(sides: tuple[Target, Target]) -> None:
@@ -89,6 +112,8 @@ def announce_sides(sides: tuple[Target, Target]) -> None:
 def cases_to_pair(
     bench: Bench, sides: tuple[Target, Target], patterns: Sequence[str], tier: str = ""
 ) -> list[Case]:
+    if sides[0].held_release != sides[1].held_release:
+        bench.runs_the_suite = True
     selected = bench.select(patterns, sides[0].stack.key != sides[1].stack.key, tier)
     cases = [case for case in selected if case.decides or case.metric == "instructions"]
     if not cases:

@@ -38,7 +38,7 @@ class Diff(Evidence):
     """The evidence about a change, with what a reader is told besides.
 
     `runs` has the edits that each case runs. `variables` names the environment variables that were
-    set and read, without their values.
+    set and read, without their values. `differences` has all that differs beside the files.
     """
 
     base: str
@@ -47,6 +47,9 @@ class Diff(Evidence):
     shares: Mapping[str, Shares] = field(default_factory=dict)
     runs: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
     variables: Sequence[str] = ()
+    differences: Sequence[str] = ()
+    command: str = ""
+    machine: str = ""
     # Cases that were asked for by name have a row, whatever their verdict.
     shows_all: bool = False
 
@@ -85,8 +88,11 @@ class Diff(Evidence):
             if lines:
                 yield item.case.name, lines
 
-    def environment(self, quote: Callable[[str], str] = str) -> str:
-        return f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
+    def conditions(self, quote: Callable[[str], str] = str) -> Iterator[str]:
+        if self.differences:
+            yield f"The sides differ in: {'; '.join(map(quote, self.differences))}"
+        if self.variables:
+            yield f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
 
     def conclusion(self) -> str:
         partial = "Partial result. " if self.stopped_by else ""
@@ -113,7 +119,7 @@ class Diff(Evidence):
         if outcome is Outcome.NOT_JUDGED:
             headline = f"The change was not judged: {share} were measured."
             return f"{headline} Other code: {tally}." if tally else headline
-        if self.stacks_differ:
+        if self.conditions_differ:
             return f"No regression: {tally}."
         if self.reach:
             partly = sum(any(item.lines_not_run) for item in self.reach)

@@ -29,7 +29,7 @@ def check_machine(workspace: Workspace) -> Iterator[checks.Check]:
 
 
 def compare_with_itself(workspace: Workspace, patterns: Sequence[str]) -> list[Comparison]:
-    reference = workspace.reference
+    reference = workspace.default_target if workspace.exists else workspace.reference
     # Under another key it is unpacked and imported on its own, as a second commit would be.
     twin = replace(reference, source=replace(reference.source, key="twin"))
     with open_bench(workspace, [reference]) as bench:

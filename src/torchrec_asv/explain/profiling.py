@@ -146,15 +146,16 @@ def _sources(
 ) -> tuple[Sequence[ReadLines], Callable[[str, str], bool]]:
     """Returns a reader of each side's files, and a test of whether a function was edited."""
     paths = {file: path for group in reports for part in group for file, path in part.files.items()}
+    trees = list(map(lane.tree, targets))
 
     def read(tree: Path, file: str) -> bytes | None:
-        path = tree / (file if lane.options.project.has_file(file) else paths.get(file, ""))
+        is_under_test = any((side / file).is_file() for side in trees)
+        path = tree / (file if is_under_test else paths.get(file, ""))
         return path.read_bytes() if path.is_file() else None
 
     def lines(tree: Path, file: str) -> list[str]:
         return decode_source(read(tree, file) or b"").split("\n")
 
-    trees = list(map(lane.tree, targets))
     return [partial(lines, t) for t in trees], edited_between(*(partial(read, t) for t in trees))
 
 

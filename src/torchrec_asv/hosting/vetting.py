@@ -59,7 +59,7 @@ def _vetted(github: GitHub, pull: PullRequest, report: Report, workspace: str) -
         rule = Rule(report.found.threshold / 100)
         comparisons = [_judged(item, rule, listed, report) for item in report.found.comparisons]
         base, head = report.base[:8], report.head[:8]
-        found = replace(report.found, comparisons=comparisons, base=base, head=head)
+        found = replace(report.found, comparisons=comparisons, base=base, head=head, command="")
         as_markdown(found)
     # Fields of the right type can still make no sense together, as a ratio of 0 does.
     except Exception as error:

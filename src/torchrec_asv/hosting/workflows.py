@@ -101,7 +101,7 @@ def workflow_files(
         "report_file": REPORT_FILE,
     }
     names = ["requirements.txt", "nightly.yml"]
-    # Only a pull request to TorchRec itself has two versions of it to compare.
+    # Only a pull request to the history itself has two versions of it to compare.
     if is_fork:
         names += ["pull-request.yml", "label.yml", "comment.yml"]
     target = repository / ".github" / "workflows"

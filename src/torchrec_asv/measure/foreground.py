@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,9 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.plain_text import print_line
 from torchrec_asv.core.records import Benchmark, Case, Status
 from torchrec_asv.measure.names import find_benchmarks
-from torchrec_asv.measure.run import choose_targets
+from torchrec_asv.measure.run import Choice, choose_targets
 from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.suite.assembly import SuiteError
 from torchrec_asv.workspace.bench import open_bench
@@ -28,10 +29,17 @@ def is_script(name: str) -> bool:
 
 
 def debug_case(
-    workspace: Workspace, name: str, spec: str | None, stack: str | None, with_pdb: bool
+    workspace: Workspace,
+    name: str,
+    choice: Choice,
+    configure: Callable[[Target], Target],
+    with_pdb: bool,
 ) -> Status:
-    clone = None if spec or not workspace.checkout else workspace.checkout.folder
-    (target,) = choose_targets(workspace, (spec or str(clone or ""), stack), (None, None))
+    spec, stack = choice
+    if workspace.checkout and not spec:
+        target = configure(workspace.working_tree(workspace.checkout, stack or ""))
+    else:
+        target = configure(*choose_targets(workspace, choice, (None, None)))
     try:
         with open_bench(workspace, [target, workspace.reference], is_serial=True) as bench:
             case = find_case(bench.benchmarks, name)

@@ -55,15 +55,15 @@ def _choose(workspace: Workspace, spec: str | None, stack: str | None) -> Target
     """Resolves one side. A stack without a target runs its own release."""
     if spec:
         return workspace.target(spec, stack or "")
-    return workspace.target(f"stack:{stack}") if stack else workspace.reference
+    return workspace.target(f"stack:{stack}") if stack else workspace.default_target
 
 
 def list_benchmarks(
     workspace: Workspace, names: Sequence[str], models: Sequence[Path]
 ) -> list[Benchmark]:
     """Returns the named benchmarks, or all of them where nothing is named."""
-    suite = suite_of(workspace, models)
-    with open_bench(workspace, [workspace.reference], suite, is_serial=True) as bench:
+    suite = suite_of(workspace, target := workspace.default_target, models)
+    with open_bench(workspace, [target], suite, is_serial=True) as bench:
         wanted = [*names, *map(module_name, models)] or ["*"]
         return find_benchmarks(measurable(bench.benchmarks), wanted)
 
@@ -73,7 +73,7 @@ def run_request(workspace: Workspace, targets: Sequence[Target], request: Reques
     if request.isa and settings.device == "cuda":
         raise UserError("--isa chooses among CPU kernels. Leave it out with the device cuda.")
     environment = isa_environment(request.isa, processor_flags()) if request.isa else {}
-    suite = suite_of(workspace, request.models)
+    suite = suite_of(workspace, targets[0], request.models)
     names = [*request.names, *map(module_name, request.models)]
     if known := recall(suite):
         check_values(find_benchmarks(measurable(known), names), request.values)

@@ -24,7 +24,7 @@ from torchrec_asv.workspace.workspace import Workspace
 def check(original: Callable[..., Any], conf: Any, env_spec: Any = None) -> None:
     refuse_other_environments(env_spec)
     workspace: Workspace = conf.workspace
-    with open_bench(workspace, [workspace.reference, workspace.target("HEAD")]) as bench:
+    with open_bench(workspace, workspace.witnesses) as bench:
         warn_of_attributes(bench.benchmarks)
         if problems := [benchmark.problem for benchmark in bench.benchmarks if benchmark.problem]:
             raise UserError("\n".join(problems))

@@ -59,10 +59,10 @@ class Lane:
         self.clock = time.monotonic
         # The primed cases that have a process, with the one that was used last at the end.
         self._in_use: dict[tuple[Target, tuple[str, str]], None] = {}
-        # By source, stack and workload. They are exact, so they outlast the workers.
-        self.profiled: dict[tuple[str, str, str], list[dict[Metric, int]]] = {}
+        # By target and workload. They are exact, so they outlast the workers.
+        self.profiled: dict[tuple[str, str], list[dict[Metric, int]]] = {}
         # By the same: those whose calls were seen to use up their `setup`.
-        self.used_up: set[tuple[str, str, str]] = set()
+        self.used_up: set[tuple[str, str]] = set()
         # The failures in doubt that this job has found to be a target's own.
         self.blamed: dict[tuple[Target, str], CaseError] = {}
         self._kills_for_memory = kills_for_memory()
@@ -147,7 +147,8 @@ class Lane:
 
     def debug(self, target: Target, case: Case, with_pdb: bool) -> tuple[str, bool]:
         """Runs the case once, with this process's standard streams and no timeout."""
-        loading = self._servers.loading(self._servers.unpack(target), case.benchmark.is_one_shot)
+        tree = self._servers.unpack(target)
+        loading = self._servers.loading(target, tree, case.benchmark.is_one_shot)
         server = self._servers.of_stack(target.stack)
         with closing(self._fork(server, target, case, in_foreground=True)) as worker:
             worker.timeout = math.inf
@@ -255,8 +256,8 @@ class Lane:
         return self._servers.of_target(target, is_cold or is_one_shot)
 
 
-def workload_on(target: Target, case: Case) -> tuple[str, str, str]:
-    return target.source.key, target.stack.key, case.workload
+def workload_on(target: Target, case: Case) -> tuple[str, str]:
+    return target.key, case.workload
 
 
 def _blame_key(target: Target, case: Case | None) -> tuple[Target, str]:

@@ -19,6 +19,7 @@ from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.limits import MemoryLimit
 from torchrec_asv.pool.stack_server import load_stack, start_interpreter
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.pool.unpacking import side_of, unpack
 from torchrec_asv.pool.workers import CaseError, Interpreter, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
 from torchrec_asv.worker.instruments.reports import CountSite
@@ -70,8 +71,8 @@ class Servers:
         self._fork = fork
         self._cleanup = ExitStack()
         self._is_interrupted = False
-        self._stacks: dict[str, Interpreter] = {}
-        self._versions: dict[str, dict[str, str]] = {}
+        self._stacks: dict[object, Interpreter] = {}
+        self._versions: dict[object, dict[str, str]] = {}
         self.targets: dict[Target, Loaded] = {}
 
     @cached_property
@@ -93,23 +94,23 @@ class Servers:
 
     def versions(self, stack: Stack) -> dict[str, str]:
         self.of_stack(stack)
-        return self._versions[stack.key]
+        return self._versions[stack.interpreter]
 
     @spending("importing")
     def of_stack(self, stack: Stack) -> Interpreter:
-        if stack.key not in self._stacks:
+        if stack.interpreter not in self._stacks:
             server = start_interpreter(stack, self._options, self.folder)
-            self._stacks[stack.key] = server
+            self._stacks[stack.interpreter] = server
             if self._is_interrupted:
                 raise WorkerLost("interrupted")
             try:
-                self._versions[stack.key] = load_stack(
+                self._versions[stack.interpreter] = load_stack(
                     server, stack, self._options, self._memory, self.folder
                 )
             except BaseException:
-                self._stacks.pop(stack.key).close()
+                self._stacks.pop(stack.interpreter).close()
                 raise
-        return self._stacks[stack.key]
+        return self._stacks[stack.interpreter]
 
     def of_target(self, target: Target, is_cold: bool) -> Worker:
         loaded = self.load(target)
@@ -125,7 +126,7 @@ class Servers:
         if loaded is None:
             while (
                 len(self.targets) >= TARGETS_KEPT
-                or len({other.stack.key for other in (target, *self.targets)}) > STACKS_KEPT
+                or len({other.stack.interpreter for other in (target, *self.targets)}) > STACKS_KEPT
             ):
                 self._evict(next(iter(self.targets)))
             loaded = self._import(target)
@@ -134,12 +135,12 @@ class Servers:
 
     def unpack(self, target: Target) -> Path:
         tree = Path(tempfile.mkdtemp(dir=self.folder))
-        target.source.open().extractall(tree)
+        unpack(target, tree)
         return tree
 
-    def loading(self, tree: Path, is_cold: bool) -> Loading:
+    def loading(self, target: Target, tree: Path, is_cold: bool) -> Loading:
         return Loading(
-            tree=str(tree),
+            side=side_of(target, tree, self.folder),
             suite=self.suite,
             bytecode=str(cache_dir("bytecode")),
             pythonpath=self._options.pythonpath,
@@ -189,7 +190,7 @@ class Servers:
             raise
 
     def _fork_for(self, target: Target, tree: Path, is_cold: bool) -> Worker:
-        server, loading = self.of_stack(target.stack), self.loading(tree, is_cold)
+        server, loading = self.of_stack(target.stack), self.loading(target, tree, is_cold)
         return prepared_fork(
             partial(self._fork, server, target),
             lambda fork: fork.call(remote.loading.load_target, loading),
@@ -197,8 +198,8 @@ class Servers:
 
     def _evict(self, target: Target) -> None:
         self.forget(target)
-        if all(other.stack.key != target.stack.key for other in self.targets):
-            self._stacks.pop(target.stack.key).close()
+        if all(other.stack.interpreter != target.stack.interpreter for other in self.targets):
+            self._stacks.pop(target.stack.interpreter).close()
 
 
 def prepared_fork(fork: Callable[[], Worker], prepare: Callable[[Worker], T]) -> tuple[Worker, T]:

@@ -25,7 +25,7 @@ def filled_cache(
 
     `fill` says whether the value could be pickled. Its failure is that of every later case.
     """
-    home = shared / "setup_cache" / digest(target.source.key, target.stack.key, target.commit)
+    home = shared / "setup_cache" / digest(target.key, target.commit)
     folder = home / digest(benchmark.setup_cache)
     outcome = folder.with_suffix(".json")
     folder.mkdir(parents=True, exist_ok=True)

@@ -69,6 +69,7 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
         # Asks whether there is a GPU without initialising CUDA, which would forbid forking.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         **options.environment,
+        **dict(stack.variables),
     }
     return Interpreter(command, env, folder, LOAD_TIMEOUT)
 

@@ -106,6 +106,8 @@ class Approach:
         """Says whether the case times an import that runs the edit. A constant or class is free."""
         if edit.kind == "function":
             return edit.place in self._trace.timed and edit.place not in self._trace.by_place
+        if edit.kind == "file" and not edit.file.endswith(".py"):
+            return any(name == MODULE for _, name in self._trace.timed)
         is_loaded = (edit.file, MODULE) in self._trace.timed
         return is_loaded and (edit.name == MODULE or _top_of(edit) in self._timed_names)
 

@@ -11,7 +11,7 @@ from torchrec_asv.code.outline import outline
 from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.trace_records import Trace
-from torchrec_asv.reach.traces import Traces
+from torchrec_asv.reach.traces import Imports, Traces
 from torchrec_asv.worker.instruments.instruction_watch import Span
 from torchrec_asv.worker.instruments.places import LAMBDA, MODULE, Place
 
@@ -78,22 +78,23 @@ def statements_run(edit: Edit, trace: Trace, side: int) -> Ran | None:
 
 
 def import_effects(
-    base: Traces, head: Traces, loaded: Collection[str], edits: Sequence[Edit]
+    base: Traces, head: Traces, imports: Imports, edits: Sequence[Edit]
 ) -> ImportEffects:
-    """Compares both sides' imports. `loaded` has the files that any case imports on the base."""
+    """Compares both sides' `imports`, which have the files that any case loads on the base."""
+    loaded = set(imports.files)
     if not (edits := [edit for edit in edits if is_library(edit.file, loaded)]):
         return ImportEffects()
-    known = base.on_import(loaded)
+    known = base.on_import(imports)
     near = [e for e in edits if e.file in {*loaded, *known.loaded} or not e.file.endswith(".py")]
     watched = frozenset().union(*map(places_of, near))
     if all(map(is_inside_a_function, near)) and watched.isdisjoint(known.timed):
-        if base.stack == head.stack:
-            head.keep_import(loaded, known)
+        if base.conditions == head.conditions:
+            head.keep_import(imports, known)
         return ImportEffects()
     watched = watched.union(*map(places_of, edits))
-    jobs = [side.start_import(loaded, watched) for side in (base, head)]
+    jobs = [side.start_import(imports, watched) for side in (base, head)]
     before, after = (job.result() for job in jobs)
-    head.keep_import(loaded, after)
+    head.keep_import(imports, after)
     effects = ImportEffects(loaded=before.loaded | after.loaded)
     effects.untraced = effects.loaded.difference(loaded)
     newcomers = (file for file in after.loaded - before.loaded if file.endswith(".py"))
@@ -108,7 +109,7 @@ def import_effects(
     effects.left_by = _made_by_name(effects, trees)
     if rest := effects.changed.difference(*effects.left_by.values()):
         # A random number or a reading of the clock differs with no edit at all.
-        again = base.start_import(loaded, frozenset()).result()
+        again = base.start_import(imports, frozenset()).result()
         noise = rest & _changed((before, again), trees, ())
         effects.changed -= noise
         effects.unexplained, effects.suspects = rest - noise, effects.acting or list(effects.ran)
@@ -155,7 +156,7 @@ def _made_by_name(effects: ImportEffects, trees: tuple[Tree, Tree]) -> dict[Edit
         by_name[edit.file, edit.name.partition(".")[0]].append(edit)
     left_by = defaultdict(set)
     for place in effects.changed:
-        names = {name for tree in trees for name in names_behind(tree.read, place)}
+        names = {name for tree in trees for name in names_behind(tree.read, place, tree.folders)}
         named = [edit for name in names for edit in by_name.get(name, ())]
         for edit in named:
             is_sibling = edit.kind == "value" and _owner(edit.place) == _owner(place) != ""

@@ -42,7 +42,7 @@ class _Planner:
         self._before = base.of(cases)
         self._after: dict[str, Trace] = {}
         loaded = frozenset().union(*(trace.loaded for trace in self._before.values()))
-        self._effects = import_effects(base, head, loaded, edits)
+        self._effects = import_effects(base, head, base.imports_of(cases, loaded), edits)
         values = self._effects.changed.union(*map(self._effects.carriers, edits))
         names = frozenset(name.rpartition(".")[2] for _, name in values)
         self._questions.append(Questions(self._functions, names))
@@ -53,13 +53,16 @@ class _Planner:
         retraced = [
             case
             for case in self._cases
-            if case.name in affected or self._may_differ(before[case.name]) or self._is_hidden(case)
+            if case.name in affected
+            or self._may_differ(before[case.name])
+            or self._is_hidden(case)
+            or self._has_other_input(case)
         ]
         # One that hung or ran out of memory under the trace would only take as long again.
         after = {case.name: before[case.name] for case in retraced if before[case.name].transient}
         due = [case for case in retraced if case.name not in after]
         self._after = after = after | head.of(due, self._questions[1], before)
-        if base.stack == head.stack:
+        if base.conditions == head.conditions:
             traced = {case.name for case in due}
             head.inherit([case for case in self._cases if case.name not in traced], before)
         plan = Plan([], on_base=before, on_head=after)
@@ -123,6 +126,7 @@ class _Planner:
         is_untold = (
             self._is_hidden(case)
             or (is_affected and is_unseen and not (met and case.metric == "time"))
+            or self._has_other_input(case)
             # It may have failed through the trace alone, and then nothing is known of it.
             or (benchmark.is_own and after.status == "failed")
             # A user's own figure can be anything, and their peak may lie in any process.
@@ -169,6 +173,14 @@ class _Planner:
         return bool(case.benchmark.setup_cache) and any(
             is_library_edit(e, loaded) for e in self._edits
         )
+
+    def _has_other_input(self, case: Case) -> bool:
+        """Says whether a user's case reads an edited file, or its script an edited value."""
+        is_built = self._sides[0].tree.is_own and case.benchmark.script
+        kinds = ("file", "value", "class", "module") if is_built else ("file",)
+        loaded = self._before[case.name].loaded
+        is_read = (edit.kind in kinds and edit.file in loaded for edit in self._edits)
+        return case.benchmark.is_own and any(is_read)
 
     def _may_differ(self, trace: Trace) -> bool:
         """Says whether the head may fail, read another value, or run code unseen on the base."""

@@ -19,7 +19,7 @@ def range_coverage(workspace: Workspace, spec: str, patterns: Sequence[str]) -> 
     say(f"History: {workspace.history_name}")
     say(f"From:    {line[0]}")
     say(f"To:      {line[-1]}")
-    with open_bench(workspace, [workspace.target_at(line[-1]), workspace.reference]) as bench:
+    with open_bench(workspace, [workspace.target_at(line[-1]), *workspace.witnesses]) as bench:
         cases = bench.select(patterns, kernels=False, tier="full")
         return find_coverage(bench, line, cases)
 
@@ -41,7 +41,8 @@ def find_coverage(
     entered = frozenset().union(*(trace.timed for trace in traces))
     named = frozenset().union(*(trace.names for trace in traces))
     loaded = frozenset().union(*(trace.loaded for trace in traces))
-    coverage, files = Coverage(len(line) - 1, []), Edits(bench.workspace.history, line)
+    coverage, history = Coverage(len(line) - 1, []), bench.workspace.history
+    files = Edits(history, line, bench.workspace.own_code(history))
 
     def is_felt(edit: Edit) -> bool:
         if edit.kind == "function":

@@ -31,6 +31,11 @@ class Survey(msgspec.Struct):
 def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> Survey:
     if base == head:
         return Survey()
+    if base.conditions != head.conditions:
+        names = [case.name for case in cases]
+        return Survey(
+            names, [c.name for c in cases if c.benchmark.tier != "full" or c.benchmark.is_own]
+        )
     keys, surroundings = [trace_key(bench, case) for case in cases], surroundings_of(bench)
     name = digest(trace_setting(bench, head), base.source.key, head.source.key, keys)
     known = read_cached(path := cache_dir("traces") / f"survey-{name}", Survey)

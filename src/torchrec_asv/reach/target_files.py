@@ -18,10 +18,12 @@ class Tree:
 
     def __init__(self, source: Source, project: Project) -> None:
         self._project, archive = project, source.open()
+        self.is_own = bool(source.own)
+        self.folders = source.own.folders if source.own else ()
         self._stamps = {
             item.filename: (item.CRC, item.file_size)
             for item in archive.infolist()
-            if project.has_file(item.filename) and not item.is_dir()
+            if (self.is_own or project.has_file(item.filename)) and not item.is_dir()
         }
         self.key = digest(sorted(item for item in self._stamps.items() if is_code(item[0])))
         self.read = cache(lambda path: archive.read(path) if path in self._stamps else None)
@@ -29,7 +31,7 @@ class Tree:
 
     def executed(self, places: frozenset[Place]) -> Fingerprint:
         if places not in self._executed:
-            self._executed[places] = executed_code(self.read, places, self._project)
+            self._executed[places] = executed_code(self.read, places, self._project, self.folders)
         return self._executed[places]
 
     def code_of(self, trace: Trace) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -34,6 +35,13 @@ TRACE_SLOWDOWN = 5
 NOTHING_MORE = Questions()
 
 
+class Imports(NamedTuple):
+    """The `files` that some cases load, and the cases that are their scripts' `starts`."""
+
+    files: Sequence[str]
+    starts: Sequence[Case]
+
+
 class Traces:
     """The traces of one target. If it `checks`, a trace of changed code checks the output too."""
 
@@ -44,7 +52,7 @@ class Traces:
         self._checks = checks
         self._target = target
         self._surroundings = surroundings_of(bench)
-        self.stack = target.stack
+        self.conditions = target.conditions
         self.tree = tree or Tree(target.source, bench.workspace.project)
         self._shelf = Shelf(trace_setting(bench, target), self.tree.key)
         # The machine may be to blame for a failure, so it holds only for this command.
@@ -62,7 +70,8 @@ class Traces:
         other tree's trace is trusted, and a case that did nothing rare there is followed briefly.
         """
         if before is None:
-            self._borrow(cases)
+            # What a script of the tree does at its top is no part of its trace's code.
+            self._borrow([c for c in cases if not (self.tree.is_own and c.benchmark.script)])
         found, jobs, checks = {}, {}, self._checks and bool(before)
         # New interpreters and ranks take the longest. Started last, they would leave lanes idle.
         for case in sorted(cases, key=_is_quick):
@@ -83,19 +92,27 @@ class Traces:
     def forget_failures(self) -> None:
         self._failed.clear()
 
-    def on_import(self, files: Collection[str]) -> Trace:
-        """Gives what importing these modules runs and loads."""
-        if not (trace := self._known(digest(sorted(files)))):
-            self.keep_import(files, trace := self.start_import(files, frozenset()).result())
+    def imports_of(self, cases: Sequence[Case], files: Collection[str]) -> Imports:
+        """Says how to import the files that these cases load, among which may be their scripts."""
+        modules = {case.benchmark.module for case in cases} if self.tree.is_own else set()
+        starting = (b for b in self._bench.benchmarks if b.is_one_shot and b.metric == "time")
+        return Imports(sorted(files), [Case(b, ()) for b in starting if b.module in modules])
+
+    def on_import(self, imports: Imports) -> Trace:
+        """Gives what the imports run and load."""
+        if not (trace := self._known(self._key_of(imports))):
+            self.keep_import(imports, trace := self.start_import(imports, frozenset()).result())
         return trace
 
-    def keep_import(self, files: Collection[str], trace: Trace) -> None:
-        self._keep({digest(sorted(files)): replace(trace.on_other_lines(), state={})})
+    def keep_import(self, imports: Imports, trace: Trace) -> None:
+        self._keep({self._key_of(imports): replace(trace.on_other_lines(), state={})})
 
-    def start_import(self, files: Collection[str], watched: frozenset[Place]) -> Future[Trace]:
+    def start_import(self, imports: Imports, watched: frozenset[Place]) -> Future[Trace]:
         """Starts tracing an import. Its state is never stored, since a module may hold a secret."""
-        modules = sorted(file for file in files if file.endswith(".py"))
-        return self._start(partial(_trace_import, files=modules), Questions(watched))
+        return self._start(partial(_trace_import, imports=imports), Questions(watched))
+
+    def _key_of(self, imports: Imports) -> str:
+        return digest(imports.files, *(trace_key(self._bench, case) for case in imports.starts))
 
     def inherit(self, cases: Sequence[Case], traces: Mapping[str, Trace]) -> None:
         """Takes over traces from a tree in which these cases run the same."""
@@ -164,7 +181,7 @@ class Traces:
 
 def trace_setting(bench: Bench, target: Target) -> str:
     """Names all that decides a trace, apart from the tree and the case."""
-    return digest(surroundings_of(bench).key(target.stack), TRACE_VERSION)
+    return digest(surroundings_of(bench).key(target.stack), TRACE_VERSION, *target.configuration)
 
 
 def trace_key(bench: Bench, case: Case) -> str:
@@ -237,10 +254,13 @@ def _trace(
     return first
 
 
-def _trace_import(lane: Lane, files: list[str], target: Target, questions: Questions) -> Trace:
-    with lane.bare_worker(target, is_cold=True) as worker:
+def _trace_import(lane: Lane, imports: Imports, target: Target, questions: Questions) -> Trace:
+    with lane.bare_worker(target, next(iter(imports.starts), None), is_cold=True) as worker:
         worker.timeout *= TRACE_SLOWDOWN
         found = worker.call(
-            remote.tracing.trace_import, files=files, watched=sorted(questions.watched)
+            remote.tracing.trace_import,
+            files=[file for file in imports.files if file.endswith(".py")],
+            starts=[lane.naming(target, case) for case in imports.starts],
+            watched=sorted(questions.watched),
         )
     return msgspec.convert(found, Trace)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from torchrec_asv.core.records import Commit
 from torchrec_asv.sources.commit_tree import CommitTree, Entry, Kind, Listing, kind_of
 from torchrec_asv.sources.layout import WhichPackage
+from torchrec_asv.sources.own_code import OwnCode
 from torchrec_asv.sources.repository import Repository
 
 
@@ -22,8 +23,11 @@ class _Change(NamedTuple):
 
 
 class Edits:
-    def __init__(self, history: Repository, commits: Sequence[Commit]) -> None:
+    def __init__(
+        self, history: Repository, commits: Sequence[Commit], own: OwnCode | None = None
+    ) -> None:
         self._history = history
+        self._own = own
         self._commits = commits
         self.position = {commit.id: index for index, commit in enumerate(commits)}
         # Per file, each position at which it changed, with its content from there on.
@@ -52,7 +56,8 @@ class Edits:
             if not any(map(self._may_move_files, changes)):
                 for _, entry in changes:
                     for name in self._listing.names_of(entry.path):
-                        self._note(index, name, entry if entry.kind is Kind.FILE else None)
+                        if not self._own or self._own.is_kept(name):
+                            self._note(index, name, entry if entry.kind is Kind.FILE else None)
             elif (watched := self._list_again(index)) != self._watched:
                 self._watched = watched
                 return index
@@ -71,6 +76,7 @@ class Edits:
         with suppress(WhichPackage):  # Measuring the commit says so, if it comes to that.
             path = self._history.package_at(commit)
         listing = tree.list_folder(path, project.package) if path else Listing()
+        listing = self._own.listing(tree) if self._own else listing
         for name in sorted(before.keys() | listing.files.keys()):
             self._note(index, name, listing.files.get(name))
         self._listing = listing

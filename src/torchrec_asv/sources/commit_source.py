@@ -11,9 +11,9 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Commit
 from torchrec_asv.project import Project
-from torchrec_asv.sources.commit_tree import CommitTree, Entry, Kind
+from torchrec_asv.sources.commit_tree import CommitTree, Entry, Kind, Listing
 from torchrec_asv.sources.git import GitFolder
-from torchrec_asv.sources.source import Source, lfs_pointers, require_present, zip_files
+from torchrec_asv.sources.source import Source, lfs_pointers, read_files, require_present, zip_files
 
 # The index is a temporary one, so nothing that a clone does for its own index may happen.
 _OWN_INDEX = {
@@ -62,7 +62,15 @@ def _failing(project: Project, reason: str) -> Callable[[], bytes]:
 @lru_cache(maxsize=3)
 def _archive(repository: GitFolder, commit: Commit, path: str, package: str) -> bytes:
     tree = CommitTree(repository, commit.id)
-    listing = tree.list_folder(path, package)
+    files, absent = checked_out(repository, commit, tree, tree.list_folder(path, package))
+    require_present(files, absent, f"{commit.label} of {repository.name}")
+    return zip_files(files)
+
+
+def checked_out(
+    repository: GitFolder, commit: Commit, tree: CommitTree, listing: Listing
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Reads the listed files. It also says what is wrong with each that is not really there."""
     above = {folder for _, real in listing.mounts for folder in PurePosixPath(real).parents}
     attributes = [tree.locate(f"{folder}/.gitattributes") for folder in above]
     by_holder: dict[GitFolder, set[Entry]] = defaultdict(set)
@@ -81,11 +89,11 @@ def _archive(repository: GitFolder, commit: Commit, path: str, package: str) -> 
                     f"{error.complaint}. That needs room there, the clone's filters, and for a "
                     "partial clone its remote."
                 ) from None
-        files = {name: (top / entry.path).read_bytes() for name, entry in listing.files.items()}
+        where = f"{commit.label} of {repository.name}"
+        files = read_files({name: top / e.path for name, e in listing.files.items()}, where)
     remedy = "is a submodule that is not fetched. In a clone, run `git submodule update --init`"
     submodules = {name: remedy for name, e in listing.beyond.items() if e.kind is Kind.SUBMODULE}
-    require_present(files, submodules | lfs_pointers(files), f"{commit.label} of {repository.name}")
-    return zip_files(files)
+    return files, submodules | lfs_pointers(files)
 
 
 def _check_out(holder: GitFolder, entries: Iterable[Entry], top: Path, index: Path) -> None:

@@ -98,7 +98,7 @@ class CommitTree:
         return trail[-1]
 
     def list_folder(self, path: str, name: str) -> Listing:
-        """Lists all below `path`, as if that were called `name`."""
+        """Lists all below `path`, as if that were called `name`, which may be "."."""
         listing = Listing()
 
         def add(path: str, name: str, links: tuple[str, ...]) -> None:
@@ -114,12 +114,13 @@ class CommitTree:
             if entry.kind is not Kind.FOLDER:
                 return
             for inner, item in _children(entry, "-r").items():
+                below = posixpath.normpath(f"{name}/{inner}")
                 if item.kind is Kind.FILE:
-                    listing.files[f"{name}/{inner}"] = item
+                    listing.files[below] = item
                 elif item.kind is Kind.LINK:
-                    add(item.path, f"{name}/{inner}", (*links, item.path))
+                    add(item.path, below, (*links, item.path))
                 else:
-                    add(item.path, f"{name}/{inner}", links)
+                    add(item.path, below, links)
 
         add(path, name, ())
         return listing

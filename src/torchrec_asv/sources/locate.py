@@ -13,6 +13,7 @@ from torchrec_asv.sources.builtin import BUILT_IN, built_in_repository
 from torchrec_asv.sources.checkout import repository_around
 from torchrec_asv.sources.git import GitFolder, git, is_repository
 from torchrec_asv.sources.layout import Layout
+from torchrec_asv.sources.own_code import uses_the_libraries
 from torchrec_asv.sources.repository import Repository
 
 BRANCHES = "refs/heads/*:refs/heads/*"
@@ -57,16 +58,17 @@ def open_history(
     )
     name = without_credentials(repo) if is_url(repo) else ""
     repository = Repository(path.resolve(), layout, name)
-    remedy = 'Set "repo" to a TorchRec clone, its URL, "releases" or "stacks".'
+    remedy = 'Set "repo" to a clone, its URL, "releases" or "stacks".'
     # The second test also says why, where git distrusts the folder.
     if not is_repository(path) or repository.text("rev-parse", "--show-prefix"):
         if path.is_dir() and (top := repository_around(repository.path.parent)):
             remedy += f" If you mean {top}, name that: the package is found in any subfolder."
         raise UserError(f"{repository.path} is not a git repository. {remedy}")
-    if not (repository.find("HEAD") and repository.package_at("HEAD")):
+    is_torchrec = repository.find("HEAD") and repository.package_at("HEAD")
+    if not (is_torchrec or uses_the_libraries(repository)):
         raise UserError(
-            f"{repository.name} is not TorchRec: its HEAD has no {layout.project.init_file}. "
-            f"{remedy}"
+            f"{repository.name} is not TorchRec and does not use it: its HEAD has no "
+            f"{layout.project.init_file}, and names neither TorchRec nor FBGEMM. {remedy}"
         )
     return repository
 

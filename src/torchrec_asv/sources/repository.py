@@ -68,7 +68,7 @@ class Repository(GitFolder):
             raise UserError(
                 f"{revision!r} would be looked up in {self.name}, and not in {self.instead_of}, "
                 "where you are. Name a tag, a folder or pypi:VERSION, or use --workspace. A "
-                f"repository is read as TorchRec's if its HEAD has a {self.project.init_file}."
+                "repository is measured if its HEAD holds TorchRec, or names it or FBGEMM."
             )
         return self.resolve(revision)
 

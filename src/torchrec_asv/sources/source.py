@@ -9,12 +9,35 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# Each side is unpacked for each lane, and travels as one archive.
+MOST_BYTES = 2**30
+
+
+class OwnTree(NamedTuple):
+    """What is known of a source that is a whole repository of a user's. Paths start at its top."""
+
+    # The working tree that the user's paths point into.
+    top: str
+    # Where Python looks for its modules.
+    folders: tuple[str, ...]
+    # What every side takes from the working tree, since git does not hold it.
+    linked: tuple[str, ...]
+    # The scripts that it lacks, and was given.
+    lent: tuple[str, ...]
+    # The folder of its own copy of TorchRec. With none, `demands` say which release it wants.
+    copy: str
+    demands: tuple[str, ...]
+
+    def has(self, path: Path) -> bool:
+        """Says whether the sides have their own of what lies at this path of the working tree."""
+        return path.is_relative_to(self.top) and str(path.relative_to(self.top)) not in self.lent
 
 
 @dataclass(frozen=True)
@@ -23,6 +46,7 @@ class Source:
 
     `origin` tells a reader where it is from. `subfolder` is "" or, for a package that is not at its
     repository's top, a prefix such as "python/". `refusal` says why it is no fair side of a diff.
+    It holds the package under test alone, unless it is a user's `own` repository.
     """
 
     key: str
@@ -31,10 +55,12 @@ class Source:
     origin: str = field(default="", compare=False)
     subfolder: str = field(default="", compare=False)
     refusal: str = field(default="", compare=False)
+    own: OwnTree | None = field(default=None, compare=False)
 
     def __reduce__(self) -> tuple[object, ...]:
         # Another machine has neither the repository nor the folder.
-        return Source, (self.key, self.label, partial(zlib.decompress, _compressed(self)))
+        archive = partial(zlib.decompress, _compressed(self))
+        return Source, (self.key, self.label, archive, "", "", self.refusal, self.own)
 
     def open(self) -> zipfile.ZipFile:
         return zipfile.ZipFile(io.BytesIO(self.archive()))
@@ -80,6 +106,18 @@ def read_package(folder: Path, name: str, top: Path | None = None) -> dict[str, 
 
     paths = files_below(folder, ()) if folder.is_dir() else ()
     return {f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in paths}
+
+
+def read_files(paths: Mapping[str, Path], where: str) -> dict[str, bytes]:
+    """Reads the files that have these names, unless they are too large together."""
+    sizes = {name: path.stat().st_size for name, path in paths.items()}
+    if sum(sizes.values()) > MOST_BYTES:
+        raise UserError(
+            f"{where} cannot be measured: its files have over {MOST_BYTES // 2**30} GB, and the "
+            f"largest is {max(sizes, key=sizes.__getitem__)}. Data that git does not track "
+            "may have any size."
+        )
+    return {name: path.read_bytes() for name, path in paths.items()}
 
 
 def lfs_pointers(files: Mapping[str, bytes]) -> dict[str, str]:

@@ -37,7 +37,9 @@ def read_requirements(entries: Iterable[str], root: Path) -> tuple[str, ...]:
             raise UserError(f"Setting requirements names {path}, which is not a file.")
         else:
             found.append(_requirement(entry))
-    return tuple(sorted(set(found)))
+    # Each side brings its own TorchRec, so that a repository's pin may move.
+    is_torchrec = re.compile(rf"{TORCHREC.package}(?![\w.-])", re.IGNORECASE).match
+    return tuple(sorted(entry for entry in set(found) if not is_torchrec(entry)))
 
 
 def _lines_of(path: Path) -> list[str]:

@@ -43,11 +43,20 @@ MATCHED_STACKS = convert(_TABLE["stacks"], dict[str, StackSpec])
 
 
 class Stack(StackSpec, frozen=True, kw_only=True):
-    """A named stack on a device. `extras` are a workspace's own packages, outside its key."""
+    """A named stack on a device.
+
+    Outside its key are `extras`, a workspace's own packages, and the `variables` of its process.
+    """
 
     name: str
     device: Device
     extras: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def interpreter(self) -> object:
+        """Stacks that are alike in this can share the process that has imported torch."""
+        return self.key, self.variables
 
     @property
     def requirements(self) -> list[str]:

@@ -21,8 +21,8 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.project import Project
 from torchrec_asv.sources.source import Source, folder_reader, read_package, source_from_files
+from torchrec_asv.worker.runtime.imports import SUITE_PACKAGE
 
-SUITE_PACKAGE = "benchmarks"
 _METRICS: dict[str, Metric] = {"time": "time", "timeraw": "time", "peakmem": "memory"}
 _FIELD_TYPES = get_type_hints(Benchmark, include_extras=True)
 
@@ -79,7 +79,7 @@ def discover(lane: Lane, targets: Sequence[Target]) -> list[Benchmark]:
             f"The benchmarks cannot be loaded: {reasons}. `torchrec-asv debug .` shows it in full.",
             failures[targets[0].label].output,
         )
-    describer = _Describer(lane, targets[0].stack.extras)
+    describer = _Describer(lane, targets[0])
     described = {item["name"]: describer.benchmark(item) for item in found}
     return [series for benchmark in described.values() for series in _with_companions(benchmark)]
 
@@ -87,9 +87,11 @@ def discover(lane: Lane, targets: Sequence[Target]) -> list[Benchmark]:
 class _Describer:
     """Completes what the worker found with what only the source says."""
 
-    def __init__(self, lane: Lane, requirements: Sequence[str]) -> None:
+    def __init__(self, lane: Lane, target: Target) -> None:
         self._options = lane.options
-        self._requirements = requirements
+        self._requirements = target.stack.extras
+        own, folders = target.source.own, map(Path, lane.options.pythonpath)
+        self._held_folders = [folder for folder in folders if not (own and own.has(folder))]
         self._files = read_package(Path(lane.suite, SUITE_PACKAGE), SUITE_PACKAGE)
         self._installed = installed_files(lane.options.project)
 
@@ -136,9 +138,9 @@ class _Describer:
 
     def _outside(self, file: str) -> list[str]:
         """Returns the code in `pythonpath` that a file of the suite imports."""
-        if not self._options.pythonpath:
+        if not self._held_folders:
             return []
-        from_folders, alias = folder_reader(self._options.pythonpath), self._options.alias
+        from_folders, alias = folder_reader(self._held_folders), self._options.alias
 
         def read(path: str) -> bytes | None:
             top, slash, rest = path.partition("/")

@@ -15,7 +15,8 @@ from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.source import Source
 from torchrec_asv.stacks.install import installation_of
-from torchrec_asv.suite.assembly import SUITE_PACKAGE, installed_files
+from torchrec_asv.suite.assembly import installed_files
+from torchrec_asv.worker.runtime.imports import SUITE_PACKAGE
 
 T = TypeVar("T")
 

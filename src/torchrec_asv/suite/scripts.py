@@ -1,17 +1,19 @@
 """A user's script, and the benchmark module made from it."""
 
+import os
 import re
 import shlex
 import symtable
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchrec_asv.code.imported import imported_code
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.errors import UserError, unknown_name
 from torchrec_asv.project import Project
-from torchrec_asv.sources.source import folder_reader
+from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.source import OwnTree
 from torchrec_asv.suite.script_spec import ScriptSpec
 from torchrec_asv.suite.tables import module_name
 
@@ -64,6 +66,7 @@ class Script:
     path: Path
     function: str
     arguments: tuple[str, ...]
+    source: bytes = field(repr=False)
 
     @property
     def module(self) -> str:
@@ -97,26 +100,62 @@ class Script:
     def job(self) -> object:
         return self.path, self.folder, self.arguments, self.spec.world_size
 
+    def files(self, pythonpath: Sequence[Path], project: Project) -> list[Path]:
+        """Lists itself and the user's files that it imports."""
+        return list(self.code(pythonpath, project))
 
-def find_script(spec: ScriptSpec, folder: Path) -> Script:
-    """Finds and checks a script. What can be refused without running it is refused here."""
+    def code(
+        self,
+        pythonpath: Sequence[Path],
+        project: Project,
+        is_under_test: Callable[[Path], bool] = lambda file: False,
+    ) -> dict[Path, tuple[str, str]]:
+        """Gives the name and the meaning of each of its files that is held still."""
+        folders, found = [self.path.parent, self.folder, *pythonpath], dict[str, Path]()
+
+        def read(name: str) -> bytes | None:
+            file = next(filter(Path.is_file, (folder / name for folder in folders)), None)
+            if not file or is_under_test(file.resolve()):
+                return None
+            return found.setdefault(name, file).read_bytes()
+
+        code = imported_code(read, self.path.name, project)
+        return {found[name]: (name, meaning) for name, meaning in code.items()}
+
+
+def _read_file(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def find_script(
+    spec: ScriptSpec, folder: Path, elsewhere: Callable[[], Repository | None] = lambda: None
+) -> Script:
+    """Finds and checks a script. What can be refused without running it is refused here.
+
+    One that the folder lacks may lie in the repository that `elsewhere` gives, and runs there.
+    """
     file, colon, function = spec.script.rpartition(":")
     if not colon or (folder / Path(spec.script).expanduser()).exists():
         file, function = spec.script, ""
     path = folder / Path(file).expanduser()
-    if not path.is_file():
+    source = _read_file(path)
+    if source is None and (clone := elsewhere()):
+        # A copy of a URL has no working tree.
+        source = _read_file(clone.path / file) or clone.read("HEAD", os.path.normpath(file))
+        if source is not None:
+            folder, path = clone.path, clone.path / file
+    if source is None:
         hint = " Its arguments go in --script-args, or under `args`." if " " in spec.script else ""
         raise UserError(f"The script {path} is not a file.{hint}")
     try:
         arguments = shlex.split(spec.args) if isinstance(spec.args, str) else spec.args
     except ValueError as error:
         raise UserError(f"The arguments of {file} cannot be split: {error}.") from None
-    _require_defined(path, function)
-    return Script(spec, folder, path.resolve(), function, tuple(arguments))
+    _require_defined(path, source, function)
+    return Script(spec, folder, path.resolve(), function, tuple(arguments), source)
 
 
-def _require_defined(path: Path, function: str) -> None:
-    source = path.read_bytes()
+def _require_defined(path: Path, source: bytes, function: str) -> None:
     try:
         symbols = symtable.symtable(source, str(path), "exec").get_symbols()  # type: ignore[arg-type]
     except (SyntaxError, ValueError) as error:
@@ -136,8 +175,12 @@ def script_modules(
     timeout: float | None,
     on_gpu: bool,
     project: Project,
+    own: OwnTree | None,
 ) -> dict[str, bytes]:
-    """Writes the text of a benchmark module for each job, by the module's file name."""
+    """Writes the text of a benchmark module for each job, by the module's file name.
+
+    The files of a user's `own` repository are under test, so they are no part of a version.
+    """
     grouped: dict[str, dict[str, Script]] = {}
     for script in scripts:
         group = grouped.setdefault(script.module, {})
@@ -150,8 +193,8 @@ def script_modules(
     modules = {}
     for name, group in grouped.items():
         first = next(iter(group.values()))
-        read = folder_reader([first.path.parent, first.folder, *pythonpath])
-        code, world_size = imported_code(read, first.path.name, project), first.spec.world_size
+        files = first.code(pythonpath, project, lambda file: bool(own and own.has(file)))
+        code, world_size = dict(files.values()), first.spec.world_size
         head = HEAD.format(
             path=str(first.path),
             folder=str(first.folder),

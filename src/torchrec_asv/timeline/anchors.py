@@ -2,10 +2,12 @@
 
 The host's states affect unlike code differently, so a ratio of 10 is several times as noisy as a
 ratio of 1. A commit that is far from the reference becomes an anchor for those that are like it.
+A user's own code has no reference, so the first commit that runs a case becomes its anchor.
 """
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 from torchrec_asv.compare.estimate import estimate
 from torchrec_asv.core.records import Case, Commit, Measurement
@@ -38,10 +40,15 @@ class Anchors:
             stored = (self._store.readings(parent).get(case.name) for parent in commit.parents[:1])
             anchor = next((reading.anchor for reading in stored if reading), REFERENCE)
             self._last_used[case.name] = anchor if anchor in self._usable(case) else REFERENCE
-        return self._last_used[case.name]
+        if self.target(case, anchor := self._last_used[case.name]):
+            return anchor
+        return next(reversed(self._usable(case)), REFERENCE)
 
-    def target(self, anchor: str) -> Target | None:
-        """Returns the anchor's target, or None for a commit that the history has lost."""
+    def target(self, case: Case, anchor: str) -> Target | None:
+        """Returns the anchor's target, or None if the history has lost it or has no reference."""
+        workspace = self._workspace
+        if anchor == REFERENCE and case.benchmark.is_own and workspace.own_code(workspace.history):
+            return None
         if anchor not in self._targets:
             history = self._workspace.history
             self._targets[anchor] = (
@@ -54,10 +61,17 @@ class Anchors:
         used, measured = pairings[-1]
         if measured.head.status != "ok":
             return None
-        if not measured.ratios:
-            return None if used == REFERENCE else REFERENCE
         tried = [anchor for anchor, _ in pairings]
         usable = self._usable(case)
+        if not measured.ratios:
+            if self.target(case, REFERENCE):
+                return None if used == REFERENCE else REFERENCE
+            if commit.id in tried or not self._workspace.settings.pairing:
+                return None
+            if untried := [anchor for anchor in usable if anchor not in tried]:
+                return untried[-1]
+            self._store.calibrate(case, median(measured.head.values), commit.id)
+            return commit.id
         seconds = estimate(measured.ratios).value * usable[used]
         distances = {anchor: abs(math.log(seconds / value)) for anchor, value in usable.items()}
         nearest = min(distances, key=distances.__getitem__)
@@ -76,4 +90,6 @@ class Anchors:
 
     def _usable(self, case: Case) -> dict[str, float]:
         calibrations = self._store.calibrations(case)
-        return {anchor: seconds for anchor, seconds in calibrations.items() if self.target(anchor)}
+        return {
+            anchor: seconds for anchor, seconds in calibrations.items() if self.target(case, anchor)
+        }

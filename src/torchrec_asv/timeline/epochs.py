@@ -15,7 +15,8 @@ def current_epoch(bench: Bench) -> Epoch:
     contents = sorted(bench.versions.items()) if stack.python else stack.key
     paired_with = reference.source.key if settings.pairing else None
     identity = contents, stack.device, settings.threads, paired_with, METHOD_VERSION, settings.epoch
-    words = f"stack{stack.name:.20}", stack.device, settings.epoch[:20], digest(identity)[:6]
+    held = [settings.torchrec] if settings.torchrec else []
+    words = f"stack{stack.name:.20}", stack.device, settings.epoch[:20], digest(identity, *held)[:6]
     return Epoch(
         name=re.sub(r"[^A-Za-z0-9.-]", "_", "-".join(filter(None, words))),
         stack=str(stack),

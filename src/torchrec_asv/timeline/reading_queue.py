@@ -105,7 +105,9 @@ class ReadingQueue:
         # A dry run could not move on from an anchor that fails.
         if task.timed and not task.pairings and not self._is_dry:
             task.anchor = self._anchors.likely(task.timed, task.commit)
-        base = self._anchors.target(task.anchor) if self._workspace.settings.pairing else None
+        base = None
+        if self._workspace.settings.pairing:
+            base = self._anchors.target(task.cases[0], task.anchor)
         if timed := task.timed:
             is_closest = (task.commit.id, timed.name) in self.closest
             manner = task.pairings[-1][1].manner if task.pairings else None

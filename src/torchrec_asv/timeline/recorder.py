@@ -11,7 +11,7 @@ from torchrec_asv.results.lock import lock_results
 from torchrec_asv.results.store import Store, all_stores
 from torchrec_asv.timeline.epochs import current_epoch
 from torchrec_asv.timeline.reading_queue import Measured, ReadingQueue
-from torchrec_asv.timeline.selection import Selection, witnesses
+from torchrec_asv.timeline.selection import Selection
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -96,7 +96,7 @@ def open_recorder(workspace: Workspace, is_dry: bool = False) -> Iterator[Record
     with ExitStack() as stack:
         if not is_dry:
             stack.enter_context(lock_results(workspace.results))
-        bench = stack.enter_context(open_bench(workspace, witnesses(workspace)))
+        bench = stack.enter_context(open_bench(workspace, workspace.witnesses))
         recorder = Recorder(bench, is_dry)
         store = recorder.store
         say(f"Series:    {store.machine.name}, epoch {store.epoch.name}")

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.records import Case
-from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.data_files import with_data_in_version
 from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.suite.assembly import select_cases
 from torchrec_asv.workspace.bench import Bench
-from torchrec_asv.workspace.workspace import Workspace
 
 
 class Selection:
@@ -24,7 +22,7 @@ class Selection:
     def select(self, patterns: Sequence[str]) -> list[Case]:
         selected = self.bench.select(patterns, kernels=self.workspace.tracks_stacks)
         cases = self.with_leaks(self._with_data_in_versions(selected))
-        if not patterns and self.workspace.settings.tier != "full":
+        if not patterns and self.workspace.settings.tier != "full" and self.bench.runs_the_suite:
             rest = "-b REGEX or TORCHREC_ASV_TIER=full reaches the rest"
             if self._follows_edits(patterns):
                 rest = "Other cases are measured where a commit's edits reach them"
@@ -36,7 +34,7 @@ class Selection:
         """Lists the cases outside the core tier, unless the user has selected some."""
         if not self._follows_edits(patterns):
             return []
-        every = select_cases(self.bench.benchmarks, [], "full", kernels=False, instructions=False)
+        every = select_cases(self.bench.unasked, [], "full", kernels=False, instructions=False)
         rest = (case for case in every if case.decides and case.benchmark.tier == "full")
         return [case for case in rest if not case.benchmark.script]
 
@@ -56,7 +54,7 @@ class Selection:
     def _with_data_in_versions(self, cases: Sequence[Case]) -> list[Case]:
         bench, scripts = self.bench, {c.benchmark.method for c in cases if c.benchmark.script}
         bench.benchmarks = [
-            with_data_in_version(bench, b, witnesses(self.workspace)) if b.method in scripts else b
+            with_data_in_version(bench, b, self.workspace.witnesses) if b.method in scripts else b
             for b in bench.benchmarks
         ]
         renewed = {b.name: b for b in bench.benchmarks if b.method in scripts}
@@ -83,9 +81,3 @@ class Selection:
             if benchmark.method == case.benchmark.name != benchmark.name
             and benchmark.metric != "instructions"
         ]
-
-
-def witnesses(workspace: Workspace) -> list[Target]:
-    """Lists the targets that the suite is tried on, since it may need what only the tip has."""
-    tip = workspace.target_at(workspace.history.commit("HEAD"), workspace.settings.stack)
-    return [workspace.reference, tip]

@@ -27,7 +27,7 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.source import Source
 from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import Stack
-from torchrec_asv.suite.assembly import SUITE_PACKAGE, discover, select_cases, suite_source
+from torchrec_asv.suite.assembly import discover, select_cases, suite_source
 from torchrec_asv.suite.known_suites import (
     Discovery,
     discovery_key,
@@ -37,7 +37,9 @@ from torchrec_asv.suite.known_suites import (
 )
 from torchrec_asv.suite.scripts import script_modules
 from torchrec_asv.suite.tables import model_modules
+from torchrec_asv.worker.runtime.imports import SUITE_PACKAGE
 from torchrec_asv.workspace.notices import announce_cases
+from torchrec_asv.workspace.own_repository import nothing_to_measure
 from torchrec_asv.workspace.settings import Settings
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -52,26 +54,36 @@ class Bench:
     # Differs after any edit that could mend a failure.
     suite_key: str = ""
     noise: NoiseMemory = field(default_factory=NoiseMemory)
+    # Whether the installed benchmarks run unasked. They tell nothing while TorchRec is held still.
+    runs_the_suite: bool = True
 
     @property
     def sampling(self) -> Sampling:
         settings = self.workspace.settings
         return Sampling(max_pairs=settings.max_pairs, precision=settings.precision / 100)
 
+    @property
+    def unasked(self) -> list[Benchmark]:
+        """The benchmarks that the edits choose from, where the user has selected none."""
+        return [b for b in self.benchmarks if self.runs_the_suite or b.is_own]
+
     def pair(self, base: Target, head: Target) -> Pair:
         return Pair(self.engine, self.sampling, base, head, noise=self.noise)
 
     def explainer(self, base: Target, head: Target, threshold: float) -> Explainer:
         wanted = REFERENCE_JOBS if self.workspace.settings.reference_jobs else {}
-        cases = {case.name: case for benchmark in self.benchmarks for case in benchmark.cases}
+        cases = {case.name: case for benchmark in self.unasked for case in benchmark.cases}
         jobs = [cases[name] for name in wanted if name in cases]
         return Explainer(self.engine, (base, head), jobs, threshold)
 
     def select(self, patterns: Sequence[str], kernels: bool, tier: str = "") -> list[Case]:
         """Selects and announces the cases to run. `tier` takes the place of the setting."""
         settings = self.workspace.settings
+        offered = self.benchmarks if patterns or settings.tier else self.unasked
+        if not offered:
+            raise nothing_to_measure()
         cases = select_cases(
-            self.benchmarks, patterns, tier or settings.tier, kernels, settings.instructions
+            offered, patterns, tier or settings.tier, kernels, settings.instructions
         )
         if any(case.metric == "instructions" for case in cases):
             require_valgrind()
@@ -79,8 +91,8 @@ class Bench:
         return cases
 
 
-def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
-    """Assembles the workspace's suite. `models` adds files of tables to those that it tracks."""
+def suite_of(workspace: Workspace, target: Target, models: Sequence[Path] = ()) -> Source:
+    """Assembles the suite for targets like this one. `models` adds files of tables."""
     generated = model_modules(workspace.tables) | model_modules(models)
     on_gpu = workspace.settings.device == "cuda"
     generated |= script_modules(
@@ -90,6 +102,7 @@ def suite_of(workspace: Workspace, models: Sequence[Path] = ()) -> Source:
         workspace.timeout,
         on_gpu,
         workspace.project,
+        target.source.own,
     )
     return suite_source(workspace.project, workspace.own_benchmarks, generated)
 
@@ -118,7 +131,7 @@ def open_bench(
     default_timeout = workspace.config.get("default_benchmark_timeout", Options.timeout)
     has_alias = own and own.is_dir() and own.name not in (SUITE_PACKAGE, workspace.project.package)
     options = Options(
-        suite=suite or suite_of(workspace),
+        suite=suite or suite_of(workspace, discover_on[0]),
         project=workspace.project,
         threads=settings.threads,
         timeout=float(workspace.timeout or default_timeout),
@@ -141,7 +154,10 @@ def open_bench(
             suite_key = digest(options.suite.key, settings.pythonpath, workspace.requirements)
             # A coarser precision gives shorter pairs, which are noisier.
             noise = NoiseMemory(engine.machine, settings.threads, settings.precision)
-            yield Bench(workspace, engine, found.benchmarks, found.versions, suite_key, noise)
+            has_torchrec = not discover_on[0].held_release
+            yield Bench(
+                workspace, engine, found.benchmarks, found.versions, suite_key, noise, has_torchrec
+            )
     finally:
         spent = take_spent()
         if settings.timings:

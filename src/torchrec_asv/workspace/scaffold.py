@@ -30,11 +30,13 @@ def workspace_files(folder: Path, source: str) -> dict[Path, str]:
             f"The URL would be written to {CONFIG_FILE} with its credentials. "
             "Leave them out, and let a git credential helper supply them."
         )
-    repo, remote = source, source
+    repo, remote, name = source, source, TORCHREC.package
     settings: dict[str, object] = {"tier": "full"} if source == "stacks" else {}
     if source not in BUILT_IN:
         top, package = _top_and_package(source, TORCHREC)
         history = open_history(top, Path.cwd(), Layout(TORCHREC, tuple(package)))
+        if not history.package_at("HEAD"):
+            name = (source if is_url(source) else history.name).rstrip("/").rpartition("/")[2]
         if package:
             settings["package"] = package
         if not is_url(source):
@@ -46,8 +48,8 @@ def workspace_files(folder: Path, source: str) -> dict[Path, str]:
     page = github_page(remote)
     config = {
         "version": 1,
-        "project": TORCHREC.package,
-        "project_url": page or UPSTREAM,
+        "project": name.removesuffix(".git"),
+        "project_url": page or (UPSTREAM if name == TORCHREC.package else "#"),
         "repo": repo,
         "branches": ["HEAD"],
         **({"show_commit_url": f"{page}/commit/"} if page else {}),

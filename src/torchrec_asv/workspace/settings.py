@@ -26,6 +26,7 @@ class Settings(Struct, kw_only=True):
     package: list[str] = []
     stack: str = DEFAULT_STACK
     stacks: dict[str, StackSpec] = {}
+    torchrec: str = ""
     device: Device = "cpu"
     reference: str = ""
     pairing: bool = True

@@ -18,12 +18,19 @@ from torchrec_asv.project import TORCHREC, Project
 from torchrec_asv.results.history import load_history
 from torchrec_asv.results.series import History
 from torchrec_asv.sources.builtin import BUILT_IN, STACK_FILE
-from torchrec_asv.sources.checkout import Checkout, checkout_around, source_from_folder
+from torchrec_asv.sources.checkout import (
+    Checkout,
+    checkout_around,
+    repository_around,
+    source_from_folder,
+)
 from torchrec_asv.sources.git import is_repository
 from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.locate import open_history
+from torchrec_asv.sources.own_code import OwnCode, uses_the_libraries
 from torchrec_asv.sources.releases import find_release
 from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.source import Source
 from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.stacks.table import Stack, find_stack
 from torchrec_asv.suite.script_spec import ScriptSpec
@@ -36,6 +43,7 @@ from torchrec_asv.workspace.config import (
     read_config,
     workspace_around,
 )
+from torchrec_asv.workspace.own_repository import on_its_release, own_code_in
 from torchrec_asv.workspace.settings import Settings, read_settings
 
 
@@ -55,6 +63,7 @@ class Workspace:
     timeout: float | None = None
     # The repository or source tree that the user is in, if the history is another, by default.
     instead_of: Path | None = None
+    _own_code: dict[Path, OwnCode | None] = field(default_factory=dict)
 
     def folder(self, setting: str, default: str) -> Path:
         return self.root / str(self.config.get(setting) or default)
@@ -89,7 +98,10 @@ class Workspace:
 
     @cached_property
     def _tracked_scripts(self) -> list[Script]:
-        return [find_script(spec, self.root) for spec in self.settings.scripts]
+        def clone() -> Repository | None:
+            return None if self.is_built_in else self.history
+
+        return [find_script(spec, self.root, clone) for spec in self.settings.scripts]
 
     @property
     def scripts(self) -> list[Script]:
@@ -100,6 +112,12 @@ class Workspace:
         named = {script.module: script.job for script in self.named_scripts}
         tracked = self._tracked_scripts
         return [*(s for s in tracked if named.get(s.module, s.job) == s.job), *self.named_scripts]
+
+    @property
+    def has_own_cases(self) -> bool:
+        files = self.own_benchmarks.rglob("*.py") if self.own_benchmarks else ()
+        has_benchmarks = any(file.name != "__init__.py" for file in files)
+        return bool(self.scripts or self.tables or has_benchmarks)
 
     def add_scripts(self, names: Iterable[str], arguments: str, world_size: int) -> list[str]:
         """Adds scripts from the command line, and returns the names of their benchmarks."""
@@ -140,8 +158,26 @@ class Workspace:
 
     @cached_property
     def checkout(self) -> Checkout | None:
-        """The checkout of TorchRec that the user is in. It need not be the history's."""
-        return checkout_around(Path.cwd(), self.layout)
+        """The checkout that the user is in: TorchRec's or their own. It may not be the history."""
+        if found := checkout_around(Path.cwd(), self.layout):
+            return found
+        top = repository_around(Path.cwd())
+        # A repository that only holds a workspace for TorchRec is not under test.
+        if not top or (self.exists and (self.is_built_in or self.history.package_at("HEAD"))):
+            return None
+        clone = Repository(top, self.layout)
+        return Checkout(self.project, top, clone) if uses_the_libraries(clone) else None
+
+    def own_code(self, clone: Repository | None) -> OwnCode | None:
+        """Gives a clone's own code if all of it is under test, and None if only TorchRec is."""
+        if not clone or (self.is_built_in and clone is self.history):
+            return None
+        if clone.path not in self._own_code:
+            folders = [self.results, self.html, *filter(None, [self.own_benchmarks])]
+            root, left_out = (self.root, folders) if self.exists else (None, [])
+            found = own_code_in(clone, self.scripts, self.pythonpath, root, left_out)
+            self._own_code[clone.path] = found
+        return self._own_code[clone.path]
 
     def load_history(self, only: Collection[str] | None = None) -> History:
         """Loads the results on the first of asv's `branches`, or `only` those of these commits."""
@@ -177,17 +213,43 @@ class Workspace:
 
     @cached_property
     def reference(self) -> Target:
-        stack = self.stack()
-        spec = self.settings.reference or f"pypi:{stack.torchrec}"
+        spec = self.settings.reference or f"pypi:{self.stack().torchrec}"
         if spec.startswith("pypi:"):
             return self.target(spec)
-        commit = self.history.commit(spec)
-        return Target(self.history.source(commit), stack, commit.id)
+        return self.target_in(self.history, self.history.commit(spec))
+
+    @cached_property
+    def witnesses(self) -> list[Target]:
+        """The targets that the suite is tried on, since it may need what only the tip has."""
+        history = self.history
+        if self.own_code(history):
+            # No release has the user's modules, and the tip may be broken.
+            return [self.target_at(commit) for commit in reversed(history.log("-3", "HEAD"))]
+        return [self.reference, self.target_at(history.commit("HEAD"), self.settings.stack)]
+
+    @property
+    def default_target(self) -> Target:
+        """What a command runs that names no target: the user's own code, or else the reference."""
+        if self.checkout and self.own_code(self.checkout.clone):
+            return self.working_tree(self.checkout)
+        is_own = self.exists and not self.is_built_in and self.own_code(self.history)
+        return self.witnesses[0] if is_own else self.reference
+
+    def working_tree(self, tree: Checkout, stack: str = "") -> Target:
+        own = self.own_code(tree.clone)
+        return self._on_stack(own.working_tree(tree.top) if own else tree.source(), stack)
+
+    def target_in(self, clone: Repository, commit: Commit, stack: str = "") -> Target:
+        own = self.own_code(clone)
+        return self._on_stack(own.at(commit) if own else clone.source(commit), stack, commit.id)
+
+    def _on_stack(self, source: Source, stack: str, commit: str = "") -> Target:
+        return on_its_release(Target(source, self.stack(stack), commit), self.settings.torchrec)
 
     def target_at(self, commit: Commit, stack: str = "") -> Target:
         if self.tracks_stacks and not stack:
             stack = (self.history.read(commit.id, STACK_FILE) or b"").decode().strip()
-        return Target(self.history.source(commit), self.stack(stack), commit.id)
+        return self.target_in(self.history, commit, stack)
 
     def target(self, spec: str, stack: str = "") -> Target:
         """Resolves `pypi:VERSION`, `stack:NAME` (its own release on it), a revision or a folder."""
@@ -197,6 +259,9 @@ class Workspace:
         if kind == "stack":
             return self.target(f"pypi:{self.stack(name).torchrec}", stack or name)
         if folder := self.folder_named(spec):
+            own = self.own_code(self.checkout.clone if self.checkout else None)
+            if own and (folder / ".git").exists():
+                return self._on_stack(own.working_tree(folder), stack)
             return Target(source_from_folder(folder, self.layout), self.stack(stack))
         return self.target_at(self.history.commit(self.history.resolve_typed(spec)), stack)
 
@@ -217,8 +282,8 @@ def open_workspace(root: Path, config: dict[str, Any], options: Mapping[str, Any
 
 
 def is_unclaimed() -> bool:
-    """Says whether the current folder lies in no workspace and in no checkout of TorchRec."""
-    return not (workspace_around() or checkout_around(Path.cwd(), Layout(TORCHREC)))
+    """Says whether the current folder lies in no workspace, and in no code to measure."""
+    return not (workspace_around() or _without_a_workspace({}).checkout)
 
 
 def find_workspace(folder: Path | None, required: bool = True, **options: Any) -> Workspace:
@@ -234,7 +299,7 @@ def find_workspace(folder: Path | None, required: bool = True, **options: Any) -
             return workspace
         # In a clone that merely lies below a workspace, HEAD must mean the clone's.
         named = (root / Path(workspace.config["repo"]).expanduser()).resolve()
-        checkout = workspace.checkout
+        checkout = workspace.checkout or _without_a_workspace(options).checkout
         own = checkout.top if checkout and root in checkout.top.parents else _repository_here()
         if not own or own == named or root not in own.parents:
             return workspace
@@ -244,11 +309,18 @@ def find_workspace(folder: Path | None, required: bool = True, **options: Any) -
     elif required or folder:
         raise UserError(
             f"There is no {CONFIG_FILE} in {root or here}. Make a workspace with "
-            "`torchrec-asv init DIR`, and name it with --workspace."
+            "`torchrec-asv init DIR`, and name it with --workspace. For the history of the "
+            "repository that you are in, add `--source .` to the first."
         )
-    workspace = open_workspace(here, {"repo": "releases"}, options)
+    return _without_a_workspace(options)
+
+
+def _without_a_workspace(options: Mapping[str, Any]) -> Workspace:
+    workspace = open_workspace(Path.cwd(), {"repo": "releases"}, options)
     workspace.exists = False
-    if checkout := workspace.checkout:
+    checkout = workspace.checkout
+    # In a user's own repository, the paths in their settings start where they stand.
+    if checkout and checkout_around(Path.cwd(), workspace.layout):
         workspace.root = checkout.top
     if checkout and checkout.clone:
         workspace.config["repo"] = str(checkout.top)

@@ -10,20 +10,22 @@ from contextlib import ExitStack
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torchrec_asv.worker.runtime import imports, roots
+from torchrec_asv.worker.runtime.failures import refusal
 from torchrec_asv.worker.runtime.shared_log import run_in_new_interpreters
 from torchrec_asv.worker.runtime.torchrun import Ranks
 
 _IN_A_NEW_INTERPRETER = """\
 from torchrec_asv.project import Project
-from torchrec_asv.worker.runtime.imports import pin_package
+from torchrec_asv.worker.runtime.imports import keep_to_side
+from torchrec_asv.worker.runtime.side import Side
 
-pin_package({project!a}, {tree!a})
+keep_to_side({project!a}, {side!a})
 """
 _IMPORT, _AS_MAIN = "<import>", "<main>"
 
@@ -35,6 +37,13 @@ class Job(NamedTuple):
     folder: str
     arguments: list[str]
     world_size: int
+
+    def on_this_side(self) -> "Job":
+        """Points what lies in the working tree at the side's own files, and adds its arguments."""
+        side, words = roots.SIDE, [*self.arguments, *roots.SIDE.arguments]
+        if side.working_tree:
+            words = [word.replace(f"{side.working_tree}/", f"{side.tree}/") for word in words]
+        return Job(side.own(self.path), side.own(self.folder), words, self.world_size)
 
 
 class Script:
@@ -56,22 +65,32 @@ class Script:
         return self._ranks.do(request)
 
     def _enter(self) -> None:
-        path, folder, arguments, _ = self.job
+        path, folder, arguments, _ = self.job.on_this_side()
         hooks = self._cleanup.enter_context(roots.temporary_folder())
-        program = _IN_A_NEW_INTERPRETER.format(project=roots.project(), tree=roots.tree())
+        program = _IN_A_NEW_INTERPRETER.format(project=roots.project(), side=roots.SIDE)
         run_in_new_interpreters(Path(hooks), program)
+        os.makedirs(folder, exist_ok=True)  # An older commit may lack it.
         os.chdir(folder)
         sys.argv = [path, *arguments]
-        roots.ALL[2:2] = sys.path[1:1] = [os.path.dirname(path), folder]
+        roots.ALL[2:2] = sys.path[:0] = [os.path.dirname(path), folder]
+
+    def _function(self, name: str) -> Any:
+        try:
+            return attrgetter(name)(self._module)
+        except AttributeError:
+            raise refusal(
+                f"{os.path.basename(self.job.path)} has no `{name}` on this side. To measure "
+                "older commits, put the function into a new file, which they then borrow"
+            ) from None
 
     def _work(self, request: str) -> object:
         """Does a request in one rank: imports the script, runs it, or calls the named function."""
         if request not in (_IMPORT, _AS_MAIN):
-            return attrgetter(request)(self._module)()
+            return self._function(request)()
         # Both sides then draw the same inputs, also where the script sets no seed.
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(int(os.environ["RANK"]))
-        path = Path(self.job.path)
+        path = Path(roots.SIDE.own(self.job.path))
         self._module = ModuleType("__main__" if request == _AS_MAIN else path.stem)
         self._module.__file__ = str(path)
         sys.modules[self._module.__name__] = self._module
@@ -84,7 +103,7 @@ class Script:
                 raise
         if request == _AS_MAIN:
             _end_as_python_does()
-        imports.require_package_from(roots.project(), roots.tree())
+        imports.require_own_side(roots.project(), roots.SIDE)
         return None
 
 
@@ -99,7 +118,7 @@ class Function(Script):
         return self._do(function)
 
     def teardown(self) -> None:
-        imports.require_package_from(roots.project(), roots.tree())
+        imports.require_own_side(roots.project(), roots.SIDE)
 
 
 class OneShot(Script):

@@ -98,7 +98,7 @@ class Subject:
 
     def roots_as_program(self) -> str:
         """Returns code that sets the roots, with the folders that a script adds once it runs."""
-        job = self.script and self.script.job
+        job = self.script and self.script.job.on_this_side()
         return roots.as_program(*([os.path.dirname(job.path), job.folder] if job else []))
 
     def second_call(self) -> AbstractContextManager[None]:

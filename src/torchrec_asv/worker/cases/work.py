@@ -11,8 +11,6 @@ from torchrec_asv.worker.runtime import roots
 # A call that has lost its input makes under this part of the calls that it made.
 DRY_SHARE = 0.1
 
-_TARGET_RANK = 0
-
 
 @dataclass(frozen=True)
 class Work:
@@ -66,10 +64,10 @@ def work_of(call: Callable[[], object]) -> Work:
     functions, entries, calls, under_test = set[str](), set[str](), 0, 0
     for row in profile.getstats():
         calls += row.callcount
-        root = None if isinstance(row.code, str) else roots.rank_of(row.code.co_filename)
-        if root is not None:
+        file = "" if isinstance(row.code, str) else row.code.co_filename
+        if roots.rank_of(file) is not None:
             functions.add(_name(row.code))
-            if root == _TARGET_RANK:
+            if roots.is_in_the_package(file):
                 under_test += row.callcount
             else:
                 entries.update(_name(callee.code) for callee in row.calls or ())

@@ -20,6 +20,8 @@ _NO_STATE = {
 }
 # Far below Python's own limit, since each level takes a few frames.
 DEEPEST = 40
+# A script's tables may fill the machine, so of a large tensor only a sample is read.
+MOST_NUMBERS = 2**16
 
 
 def tree_modules() -> dict[str, ModuleType]:
@@ -108,7 +110,7 @@ def _parts(value: Any) -> list[Any]:
             str(value.dtype),
             tuple(value.shape),
             value.stride(),
-            value.double().numpy(force=True),
+            value.flatten()[:: value.numel() // MOST_NUMBERS + 1].double().numpy(force=True),
         ]
     try:
         # What pickle would store: the way to make it, its state, and its items.

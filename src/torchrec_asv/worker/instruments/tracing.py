@@ -73,9 +73,10 @@ def _seed() -> None:
         numpy.random.seed(0)
 
 
-def trace_import(files: list[str], watched: list[Place]) -> dict[str, Any]:
+def trace_import(files: list[str], starts: list[Naming], watched: list[Place]) -> dict[str, Any]:
     """Gives the fields of the `Trace` of importing these files, in a process that has none.
 
+    `starts` are the cases that start a script, which needs its arguments and its ranks for that.
     A module that fails is missing from the state.
     """
     inherited = dict(os.environ)
@@ -84,14 +85,26 @@ def trace_import(files: list[str], watched: list[Place]) -> dict[str, Any]:
         run = _Run(tracer)
         inherited["PYTHONPATH"] = os.environ["PYTHONPATH"]
         tracer.phase = FIRST
-        for file in files:
+        for start in starts:
             with suppress(Exception, SystemExit):
-                name = file.removesuffix(".py").removesuffix("/__init__")
-                importlib.import_module(name.replace("/", "."))
+                Subject(**start).call_here()
+        started = state.tree_modules() if starts else {}
+        for file in (file for file in files if file not in started):
+            with suppress(Exception, SystemExit):
+                importlib.import_module(_module_in(file))
         tracer.exit()
         ending = {"status": "ok", "state": state.snapshot(inherited)}
         (report,) = run.reports()
         return report | ending
+
+
+def _module_in(file: str) -> str:
+    """Names the module of a file of the tree, from the nearest folder on its import path."""
+    path = f"{roots.tree()}/{file}"
+    home = max((folder for folder in roots.SIDE.folders if path.startswith(f"{folder}/")), key=len)
+    return (
+        os.path.relpath(path, home).removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    )
 
 
 class _Run:
@@ -275,6 +288,7 @@ class _Run:
         named = (word.rpartition("=")[2] for word in words if word.endswith(TABLE_SUFFIXES))
         paths = {path for path, _ in opened} | set(map(os.path.abspath, named))
         read = set(filter(os.path.isfile, paths - {path for path, written in opened if written}))
+        read = set(map(_behind_a_link, read))
         own = {os.path.relpath(path, roots.tree()) for path in read if roots.rank_of(path) == 0}
         outside = (
             path
@@ -287,3 +301,9 @@ class _Run:
 
 def _words(facts: Facts) -> set[str]:
     return {word for row in facts[SETUP, "word"] for word in row}
+
+
+def _behind_a_link(path: str) -> str:
+    """Gives the real place of data that the tree only links to, and any other path as it is."""
+    real = os.path.realpath(path) if roots.rank_of(path) == 0 else path
+    return path if real.startswith(f"{os.path.realpath(roots.tree())}/") else real

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
+from torchrec_asv.worker.runtime.side import Side
+
 
 class Naming(TypedDict):
     """How a worker finds a case."""
@@ -18,7 +20,7 @@ class Naming(TypedDict):
 class Loading(TypedDict):
     """Where a worker's code comes from."""
 
-    tree: str
+    side: Side
     suite: str
     # The cache of compiled files.
     bytecode: str

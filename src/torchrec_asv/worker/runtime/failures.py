@@ -64,17 +64,23 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
         reason = f"{OUT_OF_MEMORY_REASON} (see memory_limit_gb)"
         return {"status": "failed", "reason": reason, "transient": True}
     # Paths of the stack and of the unpacked tree mean nothing to the reader of a result.
+    message = message.replace(f"{roots.tree()}/", "") if roots.ALL else message
     message = re.sub(
         rf"/[^'\"()]*/(?={roots.project().package}/)|/[^'\"()]*/site-packages/", "", message
     )
     frame = _innermost_in_a_root(error)
     place = f" at {roots.relative(frame.filename)}:{frame.lineno}" if frame else ""
     raised = f"{type(error).__name__}: {message:.400}{place}"
-    if _blames_the_stack(error, is_users=bool(frame and roots.rank_of(frame.filename))):
+    if _blames_the_stack(
+        error, is_users=bool(frame and not roots.is_in_the_package(frame.filename))
+    ):
         reason = f"needs a newer stack, or an older one: {raised}"
         return {"status": "needs_stack", "reason": reason, "raised": raised}
     if isinstance(error, ModuleNotFoundError) and _package_of(error) not in sys.modules:
-        raised += ". Add it to the setting `requirements`, or its folder to `pythonpath`"
+        raised += (
+            ". Add it to the setting `requirements`, or its folder to `pythonpath`. The command is "
+            "`export TORCHREC_ASV_REQUIREMENTS=requirements.txt`, or the same with a package's name"
+        )
     return {"status": "failed", "reason": raised}
 
 

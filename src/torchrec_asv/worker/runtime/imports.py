@@ -1,24 +1,53 @@
-"""Deciding where a package comes from, whatever the import path comes to hold."""
+"""Deciding where modules come from, whatever the import path comes to hold."""
 
 import importlib
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import distributions
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from torchrec_asv.project import Project
+from torchrec_asv.worker.runtime.side import Side
+
+SUITE_PACKAGE = "benchmarks"
 
 
-def pin_package(project: Project, tree: str) -> None:
-    """Has the package under test imported from this tree alone."""
+def keep_to_side(project: Project, side: Side) -> None:
+    """Has the code under test imported from this side alone."""
+    pinned = {project.package, *_installed_copies(side)}
 
-    class Finder:
-        def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-            return PathFinder.find_spec(name, [tree]) if name == project.package else None
+    class Finder(PathFinder):
+        @classmethod
+        def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+            entries = (
+                entry for entry in (sys.path if path is None else path) if isinstance(entry, str)
+            )
+            folders = side.homes if name in pinned else list(map(side.own, entries))
+            # The suite has taken a name that a repository may use too.
+            if side.working_tree and name.rpartition(".")[0] == SUITE_PACKAGE:
+                folders.append(f"{side.tree}/{SUITE_PACKAGE}")
+            spec = super().find_spec(name, folders, target)
+            return None if spec and _is_of_the_working_tree(side, spec.origin) else spec
 
-    sys.meta_path.insert(0, Finder())
+    sys.meta_path[:] = [Finder if item is PathFinder else item for item in sys.meta_path]
+
+
+def _installed_copies(side: Side) -> Iterator[str]:
+    """Yields the top-level names that pip has installed from the working tree."""
+    for found in distributions() if side.working_tree else ():
+        url = json.loads(found.read_text("direct_url.json") or "{}").get("url", "")
+        if url.startswith("file:") and side.within_working_tree(unquote(urlsplit(url).path)) == ".":
+            yield from (file.parts[0].removesuffix(".py") for file in found.files or ())
+
+
+def _is_of_the_working_tree(side: Side, file: object) -> bool:
+    """Says whether Python would come from there. Built code is data, which all sides share."""
+    return str(file).endswith(".py") and side.within_working_tree(str(file)) is not None
 
 
 def after_import(module: str, action: Callable[[], None]) -> None:
@@ -38,12 +67,16 @@ def after_import(module: str, action: Callable[[], None]) -> None:
     sys.meta_path.insert(0, Finder())
 
 
-def require_package_from(project: Project, tree: str) -> None:
+def require_own_side(project: Project, side: Side) -> None:
+    """Raises if code under test was loaded in a way that went past `keep_to_side`."""
+    homes = tuple(f"{home}/" for home in side.homes)
     for name, module in list(sys.modules.items()):
-        if project.has_module(name):
-            file = getattr(module, "__file__", None)
-            if file and not file.startswith(f"{tree}/"):
-                raise RuntimeError(f"{name} was imported from {file}, not from the target")
+        file = issubclass(type(module), ModuleType) and vars(module).get("__file__")
+        if not isinstance(file, str) or file.startswith(homes):
+            continue
+        is_near = bool(side.working_tree) and file.startswith(side.working_tree)
+        if project.has_module(name) or (is_near and _is_of_the_working_tree(side, file)):
+            raise RuntimeError(f"{name} was imported from {file}, not from the target")
 
 
 def alias_package(alias: str, package: str) -> None:

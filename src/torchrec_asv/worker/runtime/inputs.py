@@ -47,11 +47,10 @@ def _note_variable(name: str, frame: FrameType | None, note: NoteVariable) -> No
         if frame.f_code.co_name in ("copy", "__iter__"):
             return  # Handing all of them to a new process reads none.
         frame = frame.f_back
-    ranks = (roots.rank_of(caller.f_code.co_filename) for caller in _from(frame))
-    direct = next(ranks, None)
-    if direct == 0 or STACK_VARIABLE.match(name):
+    files = (caller.f_code.co_filename for caller in _from(frame))
+    if (frame and roots.is_in_the_package(frame.f_code.co_filename)) or STACK_VARIABLE.match(name):
         note((name, True))
-    elif direct is not None or any(rank is not None for rank in ranks):
+    elif any(roots.rank_of(file) is not None for file in files):
         note((name, False))
 
 

@@ -19,6 +19,7 @@ from types import CodeType
 from torchrec_asv.worker.runtime import imports, inputs, roots
 from torchrec_asv.worker.runtime.arguments import Loading
 from torchrec_asv.worker.runtime.forks import exit_status, fork_for
+from torchrec_asv.worker.runtime.side import Side
 
 USUAL_INSTRUMENTS = ("hooked_counts", "counts", "leaks", "memory", "timing")
 # A worker that compiles is replaced, and imports its tree again. For the few files that most
@@ -67,22 +68,25 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
 @inputs.watching_variables()
 def load_target(loading: Loading) -> None:
     project = roots.project()
-    tree, suite, pythonpath = loading["tree"], loading["suite"], loading["pythonpath"]
+    roots.SIDE = side = Side(*loading["side"])
+    suite, pythonpath = loading["suite"], list(map(side.own, loading["pythonpath"]))
     gc.disable()
     shuffle_heap()
-    _cache_bytecode_by_content((tree, suite), Path(loading["bytecode"]))
+    _cache_bytecode_by_content((side.tree, suite, *side.homes), Path(loading["bytecode"]))
     sys.dont_write_bytecode = True  # The user's folders stay as they are.
-    roots.ALL[:] = sys.path[:0] = [tree, suite, *pythonpath]
+    roots.ALL[:] = [side.tree, suite, *pythonpath]
+    sys.path[:0] = [suite, *side.homes, *pythonpath]
     # For benchmarks that start an interpreter.
-    os.environ.update(PYTHONPATH=os.pathsep.join([tree, *pythonpath]), ASV_BUILD_DIR=tree)
-    imports.pin_package(project, tree)
+    os.environ["PYTHONPATH"] = os.pathsep.join([*side.homes, *pythonpath])
+    os.environ["ASV_BUILD_DIR"] = side.tree
+    imports.keep_to_side(project, side)
     if alias := loading["alias"]:
-        imports.alias_package(alias, "benchmarks")
+        imports.alias_package(alias, imports.SUITE_PACKAGE)
     if not loading["is_cold"]:
         _compiles_apart[:] = range(FILES_COMPILED_APART)
         importlib.import_module(project.package)
         _compiles_apart.clear()
-    imports.require_package_from(project, tree)
+    imports.require_own_side(project, side)
     import torch
 
     if torch.cuda.is_initialized():

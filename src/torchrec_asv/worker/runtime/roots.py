@@ -7,6 +7,7 @@ import tempfile
 from functools import cache
 
 from torchrec_asv.project import Project
+from torchrec_asv.worker.runtime.side import Side
 
 # A worker is started with it, and all that it starts inherits it. It is no setting.
 PROJECT_VARIABLE = "_TORCHREC_ASV_PROJECT"
@@ -16,6 +17,8 @@ _HOME = os.getcwd()
 WORKER = os.path.dirname(os.path.dirname(__file__))
 # The target's tree, the suite, and then the user's own folders.
 ALL: list[str] = []
+# The target, once it is loaded.
+SIDE = Side("", ())
 
 
 @cache
@@ -36,6 +39,11 @@ def rank_of(path: str) -> int | None:
     is_foreign = "/site-packages/" in path or path.startswith((_HOME, os.path.dirname(os.__file__)))
     roots = ALL[:2] if is_foreign else ALL
     return next((rank for rank, root in enumerate(roots) if path.startswith(f"{root}/")), None)
+
+
+def is_in_the_package(path: str) -> bool:
+    """Says whether a file is of the package under test, and not of the user's code around it."""
+    return rank_of(path) == 0 and f"/{project().package}/" in path.removeprefix(tree())
 
 
 def relative(path: str) -> str | None:

@@ -1,0 +1,56 @@
+"""Where one side's files are. The controller and its workers share this."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+
+class Side(NamedTuple):
+    """A target as its workers see it. Python looks for its modules in the `folders` of its `tree`.
+
+    Of a user's repository, the tree stands in for the `working_tree`, and `release` is the folder
+    of a TorchRec that is held still. `arguments` are for a script, after those of both sides.
+    """
+
+    tree: str
+    folders: Sequence[str]
+    release: str = ""
+    working_tree: str = ""
+    arguments: Sequence[str] = ()
+
+    @property
+    def homes(self) -> list[str]:
+        """The folders that it adds to the import path."""
+        return [*self.folders, *filter(None, [self.release])]
+
+    def own(self, path: str) -> str:
+        """Gives the side's copy of a path into the working tree, and any other as it is."""
+        inside = self.within_working_tree(path)
+        return path if inside is None else os.path.normpath(f"{self.tree}/{inside}")
+
+    def within_working_tree(self, path: str) -> str | None:
+        """Gives the place in the working tree that a path leads to, if it does."""
+        if not self.working_tree:
+            return None
+        return _within(os.path.abspath(path), self.working_tree, self.tree)
+
+
+@cache
+def _within(path: str, working_tree: str, tree: str) -> str | None:
+    # The cache, with all lanes and stacks, may lie in the working tree, and so may a virtualenv.
+    lanes, real = os.path.dirname(os.path.dirname(tree)), os.path.realpath(path)
+    is_ours = _is_below(real, os.path.realpath(lanes)) or (
+        _is_below(path, lanes) and not _is_below(path, tree)
+    )
+    is_installed = "/site-packages" in real or _is_below(real, _STANDARD_LIBRARY)
+    if is_ours or is_installed or not _is_below(real, working_tree):
+        return None
+    return os.path.relpath(real, working_tree)
+
+
+_STANDARD_LIBRARY = os.path.realpath(os.path.dirname(os.__file__))
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
