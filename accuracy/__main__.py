@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from accuracy import diffs, edits, explanations, faults, histories, sustained
+from accuracy import diffs, edits, explanations, faults, histories, own_model, sustained
 from accuracy.rig import Rig, bursty_load
 from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.errors import unknown_name
@@ -32,13 +32,13 @@ CHECKS = {
         Check(histories.far, 4, BOTH),
         Check(histories.slowdown, 3),
         Check(histories.step, 1),
-        Check(histories.first_site, 1),
         Check(diffs.same_diff, 3, BOTH),
         Check(diffs.small_diff, 3),
         Check(diffs.one_percent, 5),
         Check(diffs.long_intervals, 2),
         Check(diffs.slow_planner, 3),
         Check(diffs.slow_step, 3),
+        Check(own_model.own_model, 3),
         Check(sustained.plants, 2),
         Check(explanations.planted_lines, 10),
         Check(explanations.planted_allocations, 5),

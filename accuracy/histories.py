@@ -1,12 +1,9 @@
 """Checks of stored histories. Each measures one claim, and prints what it saw."""
 
 import math
-import os
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from pathlib import Path
 from statistics import fmean
 
 from accuracy.plain_asv import PlainAsv
@@ -14,7 +11,6 @@ from accuracy.rig import DELAYS, FAR, NEAR, TO_DICT, Rig
 from torchrec_asv.core.records import Reading
 from torchrec_asv.results.catalog import read_catalog
 from torchrec_asv.results.store import all_stores
-from torchrec_asv.sources.git import git
 
 # These checks are of the readings themselves, so no value is carried.
 EVERY_COMMIT = {"TORCHREC_ASV_CARRY": "0", "TORCHREC_ASV_TIER": "core"}
@@ -104,19 +100,3 @@ def step(rig: Rig, count: int) -> None:
     slow, fast = (reading.value or 0 for reading in times)
     print(f"  {slow / fast:.1f}x")
     rig.require(slow > 5 * fast, "the known step of about 12x is there")
-
-
-def first_site(rig: Rig, _count: int) -> None:
-    """`make bench` in a fresh clone of this project, with an empty cache."""
-    fresh = rig.clone.with_name("fresh")
-    git(Path(__file__).parents[1], "clone", "--quiet", ".", str(fresh))
-    env = os.environ | {"TORCHREC_ASV_CACHE": str(rig.clone.with_name("cache"))}
-    started = time.monotonic()
-    with subprocess.Popen(
-        ["make", "bench"], cwd=fresh, env=env, stdout=subprocess.DEVNULL
-    ) as bench:
-        while bench.poll() is None and not (fresh / "html" / "index.html").exists():
-            time.sleep(1)
-        print(f"  seconds to the first site: {time.monotonic() - started:.0f}", flush=True)
-    rig.require(bench.returncode == 0, "`make bench` succeeds")
-    print(f"  seconds in all: {time.monotonic() - started:.0f}, exit status {bench.returncode}")

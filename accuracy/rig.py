@@ -115,18 +115,20 @@ class Rig:
         """The interpreter of the workspace's stack."""
         return ensure_installed(find_workspace(self.workspace).stack())
 
-    def run(self, module: str, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, module: str, *arguments: str, env: Mapping[str, str] = {}, cwd: Path | None = None
+    ) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
             [sys.executable, "-m", module, *arguments],
-            cwd=self.workspace,
-            env=os.environ | env,
+            cwd=cwd or self.workspace,
+            env={**os.environ, **env},
             capture_output=True,
             text=True,
             check=False,
         )
 
     def asv(self, *arguments: str, **env: str) -> str:
-        done = self.run("asv", *arguments, **env)
+        done = self.run("asv", *arguments, env=env)
         if done.returncode:
             raise RuntimeError(done.stdout + done.stderr)
         return done.stdout
@@ -135,8 +137,8 @@ class Rig:
         rows = self.asv("compare", base, head, *options, **env).splitlines()
         return [row for row in rows if row.startswith(("| +", "| -", "| !"))]
 
-    def diff(self, *arguments: str) -> tuple[int, list[dict[str, Any]]]:
-        done = self.run("torchrec_asv", "diff", "--format=json", *arguments)
+    def diff(self, *arguments: str, cwd: Path | None = None) -> tuple[int, list[dict[str, Any]]]:
+        done = self.run("torchrec_asv", "diff", "--format=json", *arguments, cwd=cwd)
         if not done.stdout:
             raise RuntimeError(done.stderr)
         return done.returncode, json.loads(done.stdout)["cases"]

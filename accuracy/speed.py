@@ -1,6 +1,7 @@
 """How long the daily commands take, beside an earlier commit of this project: `make speed`."""
 
 import io
+import os
 import random
 import shutil
 import subprocess
@@ -25,6 +26,7 @@ PROJECT = Path(__file__).parents[1]
 RELEASED = "45f3b12"
 NEVER_RUN = JAGGED, "JaggedTensor.__str__"
 COMMITS = 20
+FIRST_SITE_SECONDS = 90
 # Where two of the commits add about 0.3 ms, outside the core tier.
 SLOWED: dict[int, Place] = {
     6: (JAGGED, "KeyedJaggedTensor.split"),
@@ -49,9 +51,11 @@ class Version:
                     link.symlink_to(cache_dir(part))
             self._env = {"PYTHONPATH": f"{folder}/src", "TORCHREC_ASV_CACHE": f"{folder}/cache"}
 
-    def run(self, module: str, *arguments: str) -> tuple[float, subprocess.CompletedProcess[str]]:
+    def run(
+        self, module: str, *arguments: str, cwd: Path | None = None
+    ) -> tuple[float, subprocess.CompletedProcess[str]]:
         started = time.monotonic()
-        done = self._rig.run(module, *arguments, **self._env)
+        done = self._rig.run(module, *arguments, env=self._env, cwd=cwd)
         return time.monotonic() - started, done
 
 
@@ -113,12 +117,38 @@ def history(rig: Rig, versions: list[Version]) -> list[tuple[float, str]]:
     return found
 
 
+def script(rig: Rig, versions: list[Version]) -> list[tuple[float, str]]:
+    """`diff` of the example script on two releases"""
+    folder = shutil.copytree(PROJECT / "examples", rig.clone.with_name("examples"))
+    command = "diff", "pypi:1.2.0", "pypi:1.9.2", "--script", "train.py:step"
+    runs = (version.run("torchrec_asv", *command, cwd=folder) for version in versions)
+    return [(seconds, f"exit {done.returncode}") for seconds, done in runs]
+
+
+def bench(rig: Rig, _versions: list[Version]) -> list[tuple[float, str]]:
+    """`make bench` in a fresh clone, with an empty cache"""
+    fresh = rig.clone.with_name("fresh")
+    git(PROJECT, "clone", "--quiet", ".", str(fresh))
+    env = os.environ | {"TORCHREC_ASV_CACHE": str(rig.clone.with_name("cache"))}
+    started = time.monotonic()
+    with subprocess.Popen(["make", "bench"], cwd=fresh, env=env, stdout=subprocess.DEVNULL) as make:
+        while make.poll() is None and not (fresh / "html" / "index.html").exists():
+            time.sleep(1)
+        first_site = time.monotonic() - started
+    print(f"The first site was there after {first_site:.0f} s.")
+    late = ", its first site late" if first_site > FIRST_SITE_SECONDS else ""
+    return [(time.monotonic() - started, f"exit {make.returncode}{late}")]
+
+
 # The ratios are targets against the released commit.
 ROWS = {
     "edit": Row(edit, "exit 0", times_as_fast=5),
     "unreached": Row(unreached, "exit 3", most_seconds=10),
     "history": Row(history, "exit 0, shows 2 of 2", times_as_fast=3),
+    "script": Row(script, "exit 1", times_as_fast=2),
+    "bench": Row(bench, "exit 0", most_seconds=8 * 60),
 }
+DAILY_ROWS = "edit", "unreached", "history"
 
 
 def main(
@@ -127,7 +157,7 @@ def main(
 ) -> None:
     """Times each row on both versions. Exits with 1 for a wrong answer or a missed target."""
     table, is_missed = [], False
-    for name in rows or ROWS:
+    for name in rows or DAILY_ROWS:
         if name not in ROWS:
             raise typer.BadParameter(str(unknown_name("row", name, ROWS)))
         row = ROWS[name]

@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 import pytest
-from helpers import CONSTRUCTOR_CASE, JAGGED, Clone, asv, cli
+from helpers import CONSTRUCTOR_CASE, JAGGED, Clone, asv
 from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 from model_repository import FILES, MODEL, SLOW_LINE, model_repository, with_history
 
@@ -17,6 +17,7 @@ from torchrec_asv.workspace.workspace import find_workspace
 pytestmark = pytest.mark.stack
 
 STEP = "script_train.Function.time_step"
+NO_VALUE = "its cases gave no value on one side"
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def model(tmp_path_factory):
     clone = model_repository(tmp_path_factory.mktemp("own") / "shop")
     clone.ids = with_history(clone)
     hosted = "--workflows", "--install-from", f"https://example.invalid/tool.git@{'a' * 40}"
-    invoke("init", "perf", "--source", ".", *hosted, cwd=clone.path)
+    assert '"scripts"' in invoke("init", "perf", "--source", ".", *hosted, cwd=clone.path).stdout
     clone.workspace = clone.path / "perf"
     config = json.loads((clone.workspace / "asv.conf.json").read_text())
     config["torchrec_asv"] = {"scripts": ["train.py:step"], "threshold": 60}
@@ -189,9 +190,20 @@ def test_a_repository_with_a_copy_of_torchrec_has_both_under_test(tmp_path):
     assert step["causes"][0]["lines"][0]["file"] == MODEL
 
 
-def test_a_missing_requirement_is_named_with_the_command_that_adds_it(tmp_path):
-    clone = model_repository(tmp_path / "shop")
-    clone.append(MODEL, "import not_installed\n")
-    done = cli("debug", "train.py:step", cwd=clone.path, status=2, traceback=True)
-    assert f"No module named 'not_installed' at {MODEL}:12" in done.stdout
-    assert "export TORCHREC_ASV_REQUIREMENTS=requirements.txt" in done.stdout
+@pytest.mark.parametrize(
+    ("module", "remedy"),
+    [
+        ("not_installed", "`export TORCHREC_ASV_REQUIREMENTS=requirements.txt`"),
+        ("torchrec.tomorrow", "name one with --torchrec"),
+    ],
+)
+def test_a_missing_module_is_named_with_what_adds_it(model, module, remedy):
+    model.append(MODEL, f"import {module}\ndef unused():\n    pass\n")
+    try:
+        found, cases = diff(model, "..", "HEAD", "-b", "time_step$", status=2)
+    finally:
+        model.git("checkout", MODEL)
+    assert f"No module named '{module}' at {MODEL}:13" in cases[STEP]["reason"]
+    assert "worker" not in cases[STEP]["output"]
+    assert remedy in cases[STEP]["reason"]
+    assert {edit["reason"] for edit in found["reach"]["not_run"]} == {NO_VALUE}

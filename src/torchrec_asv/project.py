@@ -7,7 +7,8 @@ from typing import NamedTuple
 class Project(NamedTuple):
     """The code that a workspace measures. It reaches a worker as JSON."""
 
-    # The package under test. Each side imports its own, and never an installed one.
+    # The package that each side brings, and never takes from an installation. It is all that is
+    # under test, unless the side is a user's own repository.
     package: str
     # The packages that a stack holds still. A name that one of them lacks is the stack's fault.
     held_still: Sequence[str]

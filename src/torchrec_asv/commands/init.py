@@ -6,7 +6,9 @@ import typer
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.workflows import create_with_workflows
+from torchrec_asv.workspace.config import CONFIG_FILE, SECTION
 from torchrec_asv.workspace.scaffold import create_workspace
+from torchrec_asv.workspace.workspace import find_workspace
 
 
 def init(
@@ -40,6 +42,7 @@ def init(
     if workflows:
         for path in create_with_workflows(folder.resolve(), source, install_from, pages):
             typer.echo(f"Wrote {path}")
+        _ask_for_a_script(folder)
         typer.echo("Next: commit the workspace and the workflows, and push them to GitHub.")
         if pages:
             typer.echo("In the repository's settings, set the source of Pages to GitHub Actions.")
@@ -47,7 +50,20 @@ def init(
     if pages or install_from:
         raise UserError("--pages and --install-from describe the workflows. Add --workflows.")
     create_workspace(folder.resolve(), source or "releases")
+    _ask_for_a_script(folder)
     typer.echo(f"Made a workspace. Next: torchrec-asv run --workspace {shlex.quote(str(folder))}")
+
+
+def _ask_for_a_script(folder: Path) -> None:
+    workspace = find_workspace(folder)
+    workspace.fetch = False
+    if not (
+        workspace.is_built_in or workspace.has_own_cases or workspace.history.package_at("HEAD")
+    ):
+        typer.echo(
+            f'Say what to measure in {folder / CONFIG_FILE}, as in "{SECTION}": '
+            '{"scripts": ["train.py:step"]}'
+        )
 
 
 def register(app: typer.Typer) -> None:

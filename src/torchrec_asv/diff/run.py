@@ -299,7 +299,9 @@ class _Run:
     def _absent(self) -> Miss:
         """Says why an edit was not measured that no case reaches."""
         if all(case.benchmark.script for case in self._offered):
-            return Miss.NOT_IN_SCRIPT
+            verdicts = self._tally.verdicts.values()
+            has_run = not verdicts or any(item.values for item in verdicts)
+            return Miss.NOT_IN_SCRIPT if has_run else Miss.NO_VALUE
         is_whole_suite = self._tier == "full" and not self._choice.patterns
         return Miss.NO_CASE if is_whole_suite else Miss.NOT_SELECTED
 

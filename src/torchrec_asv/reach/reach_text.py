@@ -29,7 +29,7 @@ _MISSES = {
         "Add a benchmark that does.",
     ),
     Miss.NOT_SELECTED: ("no selected case runs it", "Leave out -b and the tier."),
-    Miss.NOT_IN_SCRIPT: ("the script does not run it", "Leave out --script to try other cases."),
+    Miss.NOT_IN_SCRIPT: ("the script does not run it", "Extend it, or try other cases."),
     Miss.NO_CASE: ("no case runs it", "Add a benchmark that does."),
     Miss.UNREADABLE: (
         "no case opens it as Python or as data, and native code is not built",

@@ -19,13 +19,15 @@ from torchrec_asv.workspace.bench import Bench
 class Survey(msgspec.Struct):
     """By case name: those whose work `changed`, those `telling` the most, and the `closest`.
 
-    `read` has the variables and files that the cases read, and says how they stood.
+    A case that is `failing` counts as changed. `read` has the variables and files that the cases
+    read, and says how they stood.
     """
 
     changed: list[str] = []
     telling: list[str] = []
     closest: list[str] = []
     read: Trace = Trace()
+    failing: list[str] = []
 
 
 def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> Survey:
@@ -56,6 +58,7 @@ def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> S
         sorted({*(case.name for case in telling(plan, cases)), *mended}),
         [case.name for case in closest(plan, cases)],
         msgspec.structs.replace(read, surroundings=surroundings.around(read)),
+        sorted(failing),
     )
     with exclusive(path.parent):
         write_cached(path, found)

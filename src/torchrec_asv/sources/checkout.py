@@ -96,9 +96,7 @@ def source_from_folder(folder: Path, layout: Layout) -> Source:
     if checkout and checkout.around == holder and (holder != checkout.top or not checkout.clone):
         checkout = checkout_around(holder, Layout(project))  # The path says more than the setting.
     if not checkout or holder not in (checkout.top, checkout.around):
-        raise UserError(
-            f"{folder} holds no {project.init_file}. Name the top of a TorchRec checkout."
-        )
+        raise UserError(f"{folder} holds no {project.init_file}. Name the top of a checkout.")
     return replace(checkout.source(), label=str(folder))
 
 

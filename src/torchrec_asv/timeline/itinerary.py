@@ -97,6 +97,6 @@ class Itinerary:
                     for name in found.telling:
                         self.stops[name].add(parent.id)
                 self._recorder.closest |= {(commit.id, name) for name in found.closest}
-                if found.changed:
-                    say(f"{commit.label} changes the work of {plural(len(found.changed), 'case')}.")
+                if changed := len(found.changed) - len(found.failing):
+                    say(f"{commit.label} changes the work of {plural(changed, 'case')}.")
                 advance(1)

@@ -76,7 +76,10 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     ):
         reason = f"needs a newer stack, or an older one: {raised}"
         return {"status": "needs_stack", "reason": reason, "raised": raised}
-    if isinstance(error, ModuleNotFoundError) and _package_of(error) not in sys.modules:
+    is_of_torchrec = isinstance(error, ImportError) and roots.project().has_module(error.name or "")
+    if is_of_torchrec and roots.SIDE.release:
+        raised += ". Another release of TorchRec may have it: name one with --torchrec, or pin it"
+    elif isinstance(error, ModuleNotFoundError) and _package_of(error) not in sys.modules:
         raised += (
             ". Add it to the setting `requirements`, or its folder to `pythonpath`. The command is "
             "`export TORCHREC_ASV_REQUIREMENTS=requirements.txt`, or the same with a package's name"
@@ -107,7 +110,9 @@ def _print_traceback(error: BaseException) -> None:
     """Prints a traceback without the frames of ours that lead to the user's."""
     frames = error.__traceback__
     while frames and frames.tb_next:
-        if not frames.tb_frame.f_code.co_filename.startswith(f"{roots.WORKER}/"):
+        file = frames.tb_frame.f_code.co_filename
+        is_generated = roots.rank_of(file) == 1 and "/benchmarks/script_" in file
+        if not (is_generated or file.startswith(f"{roots.WORKER}/")):
             break
         frames = frames.tb_next
     sys.stdout.flush()
