@@ -20,7 +20,7 @@ def forward(layers):
     return batch
 """,
     "train.py": """\
-import json, os, sys
+import glob, json, os, sys
 
 from shop import model
 
@@ -28,6 +28,7 @@ with open("config.json") as file:
     layers = json.load(file)["layers"] * int(os.environ.get("DEPTH", 1)) * len(sys.argv)
 with open("data/clicks.txt") as file:
     assert file.read() == "clicks"
+features = [open(name).read() for name in glob.glob("features/*.txt")]
 
 
 def step():

@@ -93,6 +93,16 @@ def test_sides_that_differ_in_a_variable_are_never_unchanged(model):
     assert (len(found["left_out"]), found["unchanged"]) == (3, [])
 
 
+def test_a_new_file_that_the_script_finds_is_a_change(model):
+    model.write("features/user.txt", "")
+    model.git("add", "features")
+    try:
+        found, _ = diff(model, "HEAD", "--minutes", "0", status=2)
+    finally:
+        model.git("rm", "-qrf", "features")
+    assert (len(found["left_out"]), found["unchanged"]) == (3, [])
+
+
 def test_a_history_blames_each_commit_in_one_series_with_no_reference(model):
     ids = model.ids
     arguments = "sweep", f"{model.first}..HEAD", "-b", "time_step$", "--format", "json"

@@ -18,6 +18,8 @@ class Project(NamedTuple):
     preloaded: Sequence[str] = ()
     # Whether the installed benchmarks are written for it.
     has_suite: bool = False
+    # A package within it, by which a copy is told from another of the same name.
+    landmark: str = "."
 
     @property
     def init_file(self) -> str:
@@ -52,4 +54,5 @@ TORCHREC = Project(
         "pyre_extensions",
     ),
     has_suite=True,
+    landmark="sparse",
 )

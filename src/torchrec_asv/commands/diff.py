@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from torchrec_asv.commands import options
-from torchrec_asv.core.secrets import without_secret
+from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.diff.report import PRINTERS
 from torchrec_asv.diff.run import Choice, Interrupted, run_diff
 from torchrec_asv.diff.sides import resolve_sides
@@ -73,7 +73,7 @@ def diff(
         options.configuration(env, head_env, head_args, "--head-args"),
     )
     sides = resolve_sides(place, base, head, (base_stack, head_stack), configurations)
-    typed = without_secret(shlex.join(["torchrec-asv", *sys.argv[1:]]))
+    typed = shlex.join(["torchrec-asv", *without_secrets(sys.argv[1:])])
     choice = Choice(patterns, only_reached, minutes, require_coverage, command=typed)
     try:
         found = run_diff(place, sides, choice)

@@ -6,7 +6,7 @@ import typer
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.workflows import create_with_workflows
-from torchrec_asv.workspace.config import CONFIG_FILE, SECTION
+from torchrec_asv.workspace.config import CONFIG_FILE, SECTION, config_in
 from torchrec_asv.workspace.scaffold import create_workspace
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -40,9 +40,11 @@ def init(
     Example: torchrec-asv init upstream --source https://github.com/meta-pytorch/torchrec.git
     """
     if workflows:
+        is_new = not config_in(folder).exists()
         for path in create_with_workflows(folder.resolve(), source, install_from, pages):
             typer.echo(f"Wrote {path}")
-        _ask_for_a_script(folder)
+        if is_new:
+            _ask_for_a_script(folder)
         typer.echo("Next: commit the workspace and the workflows, and push them to GitHub.")
         if pages:
             typer.echo("In the repository's settings, set the source of Pages to GitHub Actions.")
@@ -57,9 +59,7 @@ def init(
 def _ask_for_a_script(folder: Path) -> None:
     workspace = find_workspace(folder)
     workspace.fetch = False
-    if not (
-        workspace.is_built_in or workspace.has_own_cases or workspace.history.package_at("HEAD")
-    ):
+    if not (workspace.is_built_in or workspace.history.package_at("HEAD")):
         typer.echo(
             f'Say what to measure in {folder / CONFIG_FILE}, as in "{SECTION}": '
             '{"scripts": ["train.py:step"]}'

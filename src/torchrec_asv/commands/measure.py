@@ -9,6 +9,7 @@ from torchrec_asv.commands.options import (
     ScriptArgsOption,
     ScriptOption,
     TimingsOption,
+    TorchrecOption,
     WorkspaceOption,
     add_scripts,
 )
@@ -74,6 +75,7 @@ def measure(
     ] = None,
     script: ScriptOption = None,
     script_args: ScriptArgsOption = None,
+    torchrec: TorchrecOption = None,
     num_iters: Annotated[int | None, _count("Timed calls. Default: 0.5 s of them.", 1)] = None,
     warmup: Annotated[int | None, _count("Untimed calls. Default: until it is warm.", 0)] = None,
     threads: Annotated[int | None, _count("Threads, each on a core. Default: 1.", 1)] = None,
@@ -131,7 +133,13 @@ def measure(
             "Name a case, or give --script or --tables FILE. `torchrec-asv list` shows the cases."
         )
     found = find_workspace(
-        workspace, required=False, threads=threads, device=device, lanes=1, timings=timings
+        workspace,
+        required=False,
+        threads=threads,
+        device=device,
+        lanes=1,
+        timings=timings,
+        torchrec=torchrec,
     )
     found.config.setdefault("default_benchmark_timeout", DEFAULT_TIMEOUT)
     found.timeout = timeout

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from torchrec_asv.core.errors import UserError
-from torchrec_asv.core.secrets import without_secret
+from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.workspace.settings import PREFIX
 
@@ -41,7 +41,7 @@ class Configuration:
 def _name_and_value(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (equals and re.fullmatch(r"[A-Za-z_]\w*", name)):
-        raise UserError(f"Write a variable as NAME=VALUE, and not as {without_secret(text)!r}.")
+        raise UserError(f"Write a variable as NAME=VALUE. {name!r} is no name, or has no value.")
     for pattern, remedy in _TAKEN.items():
         if re.fullmatch(pattern, name):
             raise UserError(
@@ -58,10 +58,12 @@ def differences(base: Target, head: Target) -> Iterator[str]:
         yield f"TorchRec {base.held_release or 'of its own'} -> {head.held_release or 'of its own'}"
     for name in differing_variables(base, head):
         values = (dict(side.stack.variables).get(name) for side in (base, head))
-        shown = (f"no {name}" if v is None else without_secret(f"{name}={v}") for v in values)
+        shown = (f"no {name}" if v is None else without_secrets([f"{name}={v}"])[0] for v in values)
         yield " -> ".join(shown)
+    for name in sorted({name for name, _ in {*base.links} ^ {*head.links}}):
+        yield f"the link {name}"
     if base.arguments != head.arguments:
-        words = (without_secret(shlex.join(side.arguments)) for side in (base, head))
+        words = (shlex.join(without_secrets(side.arguments)) for side in (base, head))
         yield " -> ".join(text or "no arguments" for text in words)
 
 

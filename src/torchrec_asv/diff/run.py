@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from msgspec import structs
+
 from torchrec_asv.accept.toml_file import warn_of_cases
 from torchrec_asv.compare.comparison import Comparison, Failure
 from torchrec_asv.compare.jobs import check_side
@@ -30,6 +32,7 @@ from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.commit_tree import is_within
+from torchrec_asv.stacks.table import Stack
 from torchrec_asv.workspace.bench import Bench, install_stacks, open_bench
 from torchrec_asv.workspace.own_repository import nothing_to_measure
 from torchrec_asv.workspace.workspace import Workspace
@@ -173,7 +176,8 @@ class _Run:
         """Lists the cases to time for what differs beside the files."""
         own = [case for case in self._offered if case.benchmark.is_own]
         if self._sides[0].stack == self._sides[1].stack:
-            return [case for case in own if case.benchmark.script]
+            has_other_links = self._sides[0].links != self._sides[1].links
+            return [case for case in own if case.benchmark.script or has_other_links]
         readers = []
         others = [c for c in self._traceable if c.benchmark.tier == "full" and c not in own]
         if names := differing_variables(*self._sides):
@@ -316,9 +320,7 @@ def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) ->
     if base.stack.key != head.stack.key and base.source != head.source:
         for stack in (head.stack, base.stack):
             waiting = {c.case.name: c for c in changed if c.case.name not in shares}
-            on_one_stack = replace(
-                pair, base=Target(base.source, stack), head=Target(head.source, stack)
-            )
+            on_one_stack = replace(pair, base=_moved(base, stack), head=_moved(head, stack))
             cases = [item.case for item in waiting.values()]
             for part in compare_all(on_one_stack, cases, Rule(threshold), Policy.ONCE):
                 if part.ratio and (whole := waiting[part.case.name].ratio):
@@ -326,3 +328,9 @@ def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) ->
                         part.ratio.value, whole.value / part.ratio.value
                     )
     return shares
+
+
+def _moved(target: Target, stack: Stack) -> Target:
+    """Puts a target on another stack, with its own variables and release of TorchRec."""
+    own = {"variables": target.stack.variables, "torchrec": target.stack.torchrec}
+    return replace(target, stack=structs.replace(stack, **own))

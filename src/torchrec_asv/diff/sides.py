@@ -14,12 +14,12 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
-from torchrec_asv.core.secrets import without_secret
+from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.diff.configurations import Configuration
 from torchrec_asv.explain.explanation_text import describe_comparison
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.sources.checkout import Checkout
-from torchrec_asv.sources.own_code import lend_scripts
+from torchrec_asv.sources.own_code import with_scripts_of
 from torchrec_asv.workspace.bench import Bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -36,6 +36,35 @@ def resolve_sides(
 ) -> tuple[Target, Target]:
     if any(item.arguments for item in configurations) and not workspace.scripts:
         raise UserError("--base-args and --head-args are for a script. Name it with --script.")
+    sides = _targets(workspace, base, head, stacks)
+    own = [side.source.own for side in sides if side.source.own]
+    if len(own) == 1 and not own[0].copy:
+        raise UserError(
+            "One side is your own repository, and the other is TorchRec alone. To compare two "
+            "releases, name both as pypi:VERSION. To run your code on one, add --torchrec VERSION."
+        )
+    if len(own) == 1:
+        workspace.hold_scripts_still()
+        sides = _targets(workspace, base, head, stacks)
+    for side in sides:
+        if side.source.refusal:
+            raise UserError(f"{side.label} cannot be measured: {side.source.refusal}.")
+    if workspace.settings.torchrec and any(s.commit and not s.held_release for s in sides):
+        raise UserError("This code has its own TorchRec. Leave out --torchrec, or that setting.")
+    before, after = (side.source for side in sides)
+    return (
+        configurations[0].applied_to(
+            replace(sides[0], source=with_scripts_of(before, after, "head"))
+        ),
+        configurations[1].applied_to(
+            replace(sides[1], source=with_scripts_of(after, before, "base"))
+        ),
+    )
+
+
+def _targets(
+    workspace: Workspace, base: str, head: str | None, stacks: Sequence[str | None]
+) -> tuple[Target, Target]:
     base_stack, head_stack = (stack or "" for stack in stacks)
     if head is None and ".." in base and not base.startswith((".", "/")):
         start, dots, head = base.partition("..." if "..." in base else "..")
@@ -44,23 +73,8 @@ def resolve_sides(
     if head is None:
         tree = _working_tree(workspace)
         first = _beside(workspace, tree, base, base_stack, is_implied=True)
-        sides = first, workspace.working_tree(tree, head_stack)
-    else:
-        sides = _side(workspace, base, base_stack, head), _side(workspace, head, head_stack, base)
-    for side in sides:
-        if side.source.refusal:
-            raise UserError(f"{side.label} cannot be measured: {side.source.refusal}.")
-    if bool(sides[0].source.own) != bool(sides[1].source.own):
-        raise UserError(
-            "One side is your own repository, and the other is TorchRec alone. To compare two "
-            "releases, name both as pypi:VERSION. To run your code on one, add --torchrec VERSION."
-        )
-    if workspace.settings.torchrec and not any(side.held_release for side in sides):
-        raise UserError(
-            "--torchrec is for code that has no TorchRec of its own. Leave it out here."
-        )
-    first = replace(sides[0], source=lend_scripts(sides[0].source, sides[1].source))
-    return configurations[0].applied_to(first), configurations[1].applied_to(sides[1])
+        return first, workspace.working_tree(tree, head_stack)
+    return _side(workspace, base, base_stack, head), _side(workspace, head, head_stack, base)
 
 
 def _side(workspace: Workspace, spec: str, stack: str, other: str) -> Target:
@@ -97,8 +111,8 @@ def _working_tree(workspace: Workspace) -> Checkout:
 
 def describe(target: Target) -> str:
     release = [f"TorchRec {target.held_release}"] if target.held_release else []
-    variables = [without_secret(f"{name}={value}") for name, value in target.stack.variables]
-    arguments = [without_secret(shlex.join(target.arguments))] if target.arguments else []
+    variables = without_secrets(map("=".join, target.stack.variables))
+    arguments = [shlex.join(without_secrets(target.arguments))] if target.arguments else []
     extras = ", ".join([*release, *variables, *arguments])
     return f"{target.label} on stack {target.stack}" + (f", with {extras}" if extras else "")
 

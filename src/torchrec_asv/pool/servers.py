@@ -134,9 +134,7 @@ class Servers:
         return loaded
 
     def unpack(self, target: Target) -> Path:
-        tree = Path(tempfile.mkdtemp(dir=self.folder))
-        unpack(target, tree)
-        return tree
+        return unpack(target, Path(tempfile.mkdtemp(dir=self.folder)))
 
     def loading(self, target: Target, tree: Path, is_cold: bool) -> Loading:
         return Loading(
@@ -157,7 +155,7 @@ class Servers:
         for worker in (loaded.worker, loaded.cold):
             if isinstance(worker, Worker):
                 worker.close()
-        shutil.rmtree(loaded.tree)
+        shutil.rmtree(loaded.tree.parent)
 
     def interrupt(self) -> None:
         self._is_interrupted = True
@@ -168,7 +166,7 @@ class Servers:
         for server in self._stacks.values():
             server.close()
         for loaded in self.targets.values():
-            shutil.rmtree(loaded.tree, ignore_errors=True)
+            shutil.rmtree(loaded.tree.parent, ignore_errors=True)
         self._stacks.clear()
         self.targets.clear()
 
@@ -186,7 +184,7 @@ class Servers:
                 error.status, error.reason = "failed", f"cannot be imported: {error.reason}"
             return Loaded(tree, error)
         except BaseException:
-            shutil.rmtree(tree, ignore_errors=True)
+            shutil.rmtree(tree.parent, ignore_errors=True)
             raise
 
     def _fork_for(self, target: Target, tree: Path, is_cold: bool) -> Worker:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.records import Case
-from torchrec_asv.core.secrets import without_secret
+from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.sources.source import Source
 from torchrec_asv.stacks.table import DEFAULT_STACK, Stack
 
@@ -26,9 +26,16 @@ class Target:
         return self.stack.torchrec if own and not own.copy else ""
 
     @property
+    def links(self) -> tuple[tuple[str, str], ...]:
+        """Its links to what is none of its files, such as a set of data."""
+        return self.source.own.links if self.source.own else ()
+
+    @property
     def configuration(self) -> tuple[object, ...]:
         """What decides its work beside its files and the installed stack. Usually that is empty."""
-        return tuple(filter(None, (self.held_release, self.stack.variables, self.arguments)))
+        return tuple(
+            filter(None, (self.held_release, self.stack.variables, self.arguments, self.links))
+        )
 
     @property
     def conditions(self) -> object:
@@ -47,6 +54,7 @@ class Target:
         options = [] if self.stack.name == DEFAULT_STACK else ["--stack", self.stack.name]
         if self.held_release:
             options += ["--torchrec", self.held_release]
-        for name, value in self.stack.variables:
-            options += ["--env", without_secret(f"{name}={value}")]
-        return debug_command(case, self.commit[:12] or self.label, options, self.arguments)
+        for variable in without_secrets(map("=".join, self.stack.variables)):
+            options += ["--env", variable]
+        arguments = without_secrets(self.arguments)
+        return debug_command(case, self.commit[:12] or self.label, options, arguments)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from torchrec_asv.pool.targets import Target
@@ -10,10 +11,25 @@ from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.worker.runtime.side import Side
 
 
-def unpack(target: Target, tree: Path) -> None:
+def unpack(target: Target, folder: Path) -> Path:
+    """Makes the target's tree in an empty folder, and returns it."""
+    own = target.source.own
+    tree = folder / (Path(own.tops[0]).name if own else "tree")
     target.source.open().extractall(tree)
-    if own := target.source.own:
-        _link(own.linked, Path(own.top), tree)
+    if own:
+        for name in own.executables:
+            (tree / name).chmod(0o755)
+        for name, text in own.links:
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree / name).symlink_to(text)
+        for top, names in own.untracked:
+            _link(names, Path(top), tree)
+        # A path such as ../data leads to the same place as from the working tree.
+        with suppress(OSError):
+            beside = Path(own.tops[0]).parent
+            for name in set(os.listdir(beside)) - {tree.name}:
+                (folder / name).symlink_to(beside / name)
+    return tree
 
 
 def side_of(target: Target, tree: Path, lane: Path) -> Side:
@@ -29,17 +45,20 @@ def side_of(target: Target, tree: Path, lane: Path) -> Side:
         release = str(lane / f"release-{version}" / "site-packages")
         if not os.path.exists(release):
             RELEASES[version].source.open().extractall(release)
-    return Side(str(tree), folders, release, own.top, target.arguments)
+    return Side(str(tree), folders, release, own.tops, own.is_working_tree, target.arguments)
 
 
 def _link(names: Iterable[str], top: Path, tree: Path) -> None:
     """Shows the working tree's data in the tree. What the tree has itself stays."""
     for name in names:
         real, place = top / name, tree / name
-        if name.endswith((".py", "__pycache__")) or place.is_symlink():
+        # Whatever lies behind a link is the user's own, and nothing is made there.
+        above = [tree / parent for parent in Path(name).parents[:-1]]
+        is_taken = any(path.is_symlink() or path.is_file() for path in (*above, place))
+        if is_taken or name.endswith((".py", "__pycache__")):
             continue
-        if place.is_dir() and real.is_dir():
-            _link(os.listdir(real), real, place)
-        elif not (place.exists() or any(map(Path.is_file, place.parents))):
+        if not place.exists():
             place.parent.mkdir(parents=True, exist_ok=True)
             place.symlink_to(real)
+        elif real.is_dir():
+            _link(os.listdir(real), real, place)

@@ -34,6 +34,7 @@ class _Planner:
         self._sides = base, head
         self._cases = cases
         self._edits = edits
+        self._new_files = {edit.file for edit in edits if base.tree.read(edit.file) is None}
         self._functions = _called_places(edits)
         removed = _called_places(edit for edit in edits if edit.statements[0])
         self._questions = [Questions(removed)]
@@ -56,7 +57,9 @@ class _Planner:
             if case.name in affected
             or self._may_differ(before[case.name])
             or self._is_hidden(case)
-            or self._has_other_input(case)
+            or self._has_other_input(case, before[case.name])
+            # It may look into a folder, and take what it finds there.
+            or (case.benchmark.is_own and base.tree.is_own and self._new_files)
         ]
         # One that hung or ran out of memory under the trace would only take as long again.
         after = {case.name: before[case.name] for case in retraced if before[case.name].transient}
@@ -126,7 +129,8 @@ class _Planner:
         is_untold = (
             self._is_hidden(case)
             or (is_affected and is_unseen and not (met and case.metric == "time"))
-            or self._has_other_input(case)
+            or self._has_other_input(case, before)
+            or self._has_other_input(case, after)
             # It may have failed through the trace alone, and then nothing is known of it.
             or (benchmark.is_own and after.status == "failed")
             # A user's own figure can be anything, and their peak may lie in any process.
@@ -174,13 +178,15 @@ class _Planner:
             is_library_edit(e, loaded) for e in self._edits
         )
 
-    def _has_other_input(self, case: Case) -> bool:
+    def _has_other_input(self, case: Case, trace: Trace) -> bool:
         """Says whether a user's case reads an edited file, or its script an edited value."""
-        is_built = self._sides[0].tree.is_own and case.benchmark.script
-        kinds = ("file", "value", "class", "module") if is_built else ("file",)
-        loaded = self._before[case.name].loaded
-        is_read = (edit.kind in kinds and edit.file in loaded for edit in self._edits)
-        return case.benchmark.is_own and any(is_read)
+        is_own = self._sides[0].tree.is_own
+        kinds = (
+            ("file", "value", "class", "module") if is_own and case.benchmark.script else ("file",)
+        )
+        files = {edit.file for edit in self._edits if edit.kind in kinds}
+        files |= self._new_files if is_own else set()
+        return case.benchmark.is_own and not files.isdisjoint(trace.loaded)
 
     def _may_differ(self, trace: Trace) -> bool:
         """Says whether the head may fail, read another value, or run code unseen on the base."""

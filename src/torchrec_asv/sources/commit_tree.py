@@ -125,6 +125,11 @@ class CommitTree:
         add(path, name, ())
         return listing
 
+    def modes(self) -> dict[str, str]:
+        """Gives git's mode for each file of the commit, outside its submodules."""
+        rows = self._top.holder.text("ls-tree", "-r", "-z", self.commit).split("\0")
+        return {row.partition("\t")[2]: row[:6] for row in rows if row}
+
     def paths_named(self, name: str) -> list[str]:
         """Finds every path of the commit that ends in this name, outside its submodules."""
         rows = self._top.holder.text("ls-tree", "-r", "-t", "-z", self.commit).split("\0")

@@ -43,7 +43,13 @@ class Layout:
         """Picks the package's folder. `search` gives every path that has the package's name."""
         if found := next(filter(is_package, self.candidates), None):
             return found
-        every = sorted(filter(is_package, search()))
+
+        def is_namesake(path: str) -> bool:
+            """Says whether it is a part of another package, which only has the same name."""
+            is_inside = is_package(posixpath.dirname(path) or ".")
+            return is_inside and not is_package(f"{path}/{self.project.landmark}")
+
+        every = sorted(path for path in filter(is_package, search()) if not is_namesake(path))
         outer = [one for one in every if not any(is_within(one, o) for o in every if o != one)]
         if outer and self.named:
             raise WhichPackage(

@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
@@ -23,12 +23,16 @@ MOST_BYTES = 2**30
 class OwnTree(NamedTuple):
     """What is known of a source that is a whole repository of a user's. Paths start at its top."""
 
-    # The working tree that the user's paths point into.
-    top: str
+    # The working trees that the user's paths may point into, and whether it is one itself.
+    tops: tuple[str, ...]
+    is_working_tree: bool
     # Where Python looks for its modules.
     folders: tuple[str, ...]
-    # What every side takes from the working tree, since git does not hold it.
-    linked: tuple[str, ...]
+    # What an archive cannot say: the programs, and the links that lead to none of its files.
+    executables: tuple[str, ...]
+    links: tuple[tuple[str, str], ...]
+    # For each of the tops, what every side takes from there, since git does not hold it.
+    untracked: tuple[tuple[str, tuple[str, ...]], ...]
     # The scripts that it lacks, and was given.
     lent: tuple[str, ...]
     # The folder of its own copy of TorchRec. With none, `demands` say which release it wants.
@@ -36,8 +40,15 @@ class OwnTree(NamedTuple):
     demands: tuple[str, ...]
 
     def has(self, path: Path) -> bool:
-        """Says whether the sides have their own of what lies at this path of the working tree."""
-        return path.is_relative_to(self.top) and str(path.relative_to(self.top)) not in self.lent
+        """Says whether the sides have their own of what lies at this path of a working tree."""
+        return name_within(path, map(Path, self.tops)) not in (None, *self.lent)
+
+
+def name_within(path: Path, tops: Iterable[Path]) -> str | None:
+    """Gives a path as seen from the nearest of the tops that hold it."""
+    real = path.resolve()
+    inside = (str(real.relative_to(top)) for top in tops if real.is_relative_to(top))
+    return min(inside, key=len, default=None)
 
 
 @dataclass(frozen=True)

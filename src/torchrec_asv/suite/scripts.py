@@ -11,6 +11,7 @@ from pathlib import Path
 from torchrec_asv.code.imported import imported_code
 from torchrec_asv.core.cache_folder import digest
 from torchrec_asv.core.errors import UserError, unknown_name
+from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.project import Project
 from torchrec_asv.sources.repository import Repository
 from torchrec_asv.sources.source import OwnTree
@@ -91,7 +92,7 @@ class Script:
     def words(self) -> list[str]:
         words = [self.spec.script]
         if self.arguments:
-            words.append(f"--script-args={shlex.join(self.arguments)}")
+            words.append(f"--script-args={shlex.join(without_secrets(self.arguments))}")
         if self.spec.world_size > 1:
             words.append(f"--world-size={self.spec.world_size}")
         return words
@@ -99,10 +100,6 @@ class Script:
     @property
     def job(self) -> object:
         return self.path, self.folder, self.arguments, self.spec.world_size
-
-    def files(self, pythonpath: Sequence[Path], project: Project) -> list[Path]:
-        """Lists itself and the user's files that it imports."""
-        return list(self.code(pythonpath, project))
 
     def code(
         self,

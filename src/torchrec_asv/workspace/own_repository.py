@@ -8,44 +8,51 @@ from msgspec import structs
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.sources.commit_tree import CommitTree, Kind, is_within
 from torchrec_asv.sources.own_code import OwnCode
 from torchrec_asv.sources.pins import release_for
 from torchrec_asv.sources.releases import find_release
 from torchrec_asv.sources.repository import Repository
+from torchrec_asv.sources.source import name_within
 from torchrec_asv.suite.scripts import Script
 
 
 def own_code_in(
     clone: Repository,
+    tops: Sequence[Path],
     scripts: Sequence[Script],
     pythonpath: Sequence[Path],
     workspace: Path | None,
     left_out: Iterable[Path],
 ) -> OwnCode | None:
-    """Gives the clone's own code, unless it is TorchRec and nothing else that it tracks is run.
+    """Gives the clone's own code, unless it is TorchRec and no script or folder in it is in use.
 
-    What lies in the `workspace` of a fork belongs to its benchmarks.
+    `tops` are the repository's working trees. What lies in a fork's `workspace` is held still.
     """
 
     def inside(paths: Iterable[Path]) -> list[str]:
-        below = (path for path in map(Path.resolve, paths) if path.is_relative_to(clone.path))
-        return [str(path.relative_to(clone.path)) for path in below]
+        return [name for path in paths if (name := name_within(path, tops))]
 
     if not clone.find("HEAD"):
         return None  # Git distrusts it, so it is only a folder.
+    lendable = {name: script.source for script in scripts for name in inside([script.path])}
     if clone.package_at("HEAD"):
-        run = [*pythonpath, *(file for s in scripts for file in s.files(pythonpath, clone.project))]
-        if workspace and clone.path in workspace.parents:
-            run = [path for path in run if not path.is_relative_to(workspace)]
-        names = [f":(literal){name}" for name in inside(run)]
-        if not (names and clone.text("ls-tree", "HEAD", "--", *names)):
+        files = [file for script in scripts for file in script.code(pythonpath, clone.project)]
+        tracked = (f for f in pythonpath for name in inside([f]) if _has(clone, name))
+        used = [*tracked, *files, *(script.folder for script in scripts)]
+        if workspace and workspace not in tops:
+            used = [path for path in used if not path.is_relative_to(workspace)]
+        if not inside(used):
             return None
-    return OwnCode(
-        clone,
-        folders=[folder for folder in inside(pythonpath) if folder != "."],
-        left_out=[folder for folder in inside(left_out) if folder != "."],
-        scripts={name: script.source for script in scripts for name in inside([script.path])},
-    )
+        # In a clone of TorchRec, a script's helpers need not be committed either.
+        helpers = {name: file for file in files for name in inside([file])}
+        lendable |= {n: f.read_bytes() for n, f in helpers.items() if not _has(clone, n)}
+    held = [f for f in inside(left_out) if f != "." and not any(is_within(n, f) for n in lendable)]
+    return OwnCode(clone, tops, [f for f in inside(pythonpath) if f != "."], held, lendable)
+
+
+def _has(clone: Repository, name: str) -> bool:
+    return CommitTree(clone, clone.resolve("HEAD")).locate(name).kind is not Kind.MISSING
 
 
 def on_its_release(target: Target, setting: str) -> Target:

@@ -175,9 +175,18 @@ class Workspace:
         if clone.path not in self._own_code:
             folders = [self.results, self.html, *filter(None, [self.own_benchmarks])]
             root, left_out = (self.root, folders) if self.exists else (None, [])
-            found = own_code_in(clone, self.scripts, self.pythonpath, root, left_out)
+            # In a worktree or a second clone, the user's paths lead into either.
+            clones = self.checkout and self.checkout.clone, clone, self.history
+            tops = [c.path for c in clones if c and not (self.is_built_in and c is self.history)]
+            found = own_code_in(
+                clone, list(dict.fromkeys(tops)), self.scripts, self.pythonpath, root, left_out
+            )
             self._own_code[clone.path] = found
         return self._own_code[clone.path]
+
+    def hold_scripts_still(self) -> None:
+        """From here on, only TorchRec is under test in the clones that have been looked at."""
+        self._own_code = dict.fromkeys(self._own_code)
 
     def load_history(self, only: Collection[str] | None = None) -> History:
         """Loads the results on the first of asv's `branches`, or `only` those of these commits."""
@@ -230,6 +239,8 @@ class Workspace:
     @property
     def default_target(self) -> Target:
         """What a command runs that names no target: the user's own code, or else the reference."""
+        if not self.has_own_cases:
+            return self.reference
         if self.checkout and self.own_code(self.checkout.clone):
             return self.working_tree(self.checkout)
         is_own = self.exists and not self.is_built_in and self.own_code(self.history)

@@ -40,9 +40,8 @@ class Job(NamedTuple):
 
     def on_this_side(self) -> "Job":
         """Points what lies in the working tree at the side's own files, and adds its arguments."""
-        side, words = roots.SIDE, [*self.arguments, *roots.SIDE.arguments]
-        if side.working_tree:
-            words = [word.replace(f"{side.working_tree}/", f"{side.tree}/") for word in words]
+        side = roots.SIDE
+        words = list(map(side.own_value, [*self.arguments, *side.arguments]))
         return Job(side.own(self.path), side.own(self.folder), words, self.world_size)
 
 

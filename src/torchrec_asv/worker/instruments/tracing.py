@@ -305,5 +305,5 @@ def _words(facts: Facts) -> set[str]:
 
 def _behind_a_link(path: str) -> str:
     """Gives the real place of data that the tree only links to, and any other path as it is."""
-    real = os.path.realpath(path) if roots.rank_of(path) == 0 else path
+    real = os.path.realpath(path) if path.startswith(os.path.dirname(roots.tree())) else path
     return path if real.startswith(f"{os.path.realpath(roots.tree())}/") else real

@@ -64,7 +64,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
         reason = f"{OUT_OF_MEMORY_REASON} (see memory_limit_gb)"
         return {"status": "failed", "reason": reason, "transient": True}
     # Paths of the stack and of the unpacked tree mean nothing to the reader of a result.
-    message = message.replace(f"{roots.tree()}/", "") if roots.ALL else message
+    message = _without_the_tree(message)
     message = re.sub(
         rf"/[^'\"()]*/(?={roots.project().package}/)|/[^'\"()]*/site-packages/", "", message
     )
@@ -116,7 +116,12 @@ def _print_traceback(error: BaseException) -> None:
             break
         frames = frames.tb_next
     sys.stdout.flush()
-    traceback.print_exception(type(error), error, frames)
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    print(_without_the_tree(text), end="", file=sys.stderr, flush=True)
+
+
+def _without_the_tree(text: str) -> str:
+    return text.replace(f"{roots.tree()}/", "") if roots.ALL else text
 
 
 def _innermost_in_a_root(error: BaseException) -> traceback.FrameSummary | None:

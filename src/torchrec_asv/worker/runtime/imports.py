@@ -29,17 +29,18 @@ def keep_to_side(project: Project, side: Side) -> None:
             )
             folders = side.homes if name in pinned else list(map(side.own, entries))
             # The suite has taken a name that a repository may use too.
-            if side.working_tree and name.rpartition(".")[0] == SUITE_PACKAGE:
+            if side.working_trees and name.rpartition(".")[0] == SUITE_PACKAGE:
                 folders.append(f"{side.tree}/{SUITE_PACKAGE}")
             spec = super().find_spec(name, folders, target)
-            return None if spec and _is_of_the_working_tree(side, spec.origin) else spec
+            is_untracked = spec and _is_of_the_working_tree(side, spec.origin)
+            return None if is_untracked and not side.is_working_tree else spec
 
     sys.meta_path[:] = [Finder if item is PathFinder else item for item in sys.meta_path]
 
 
 def _installed_copies(side: Side) -> Iterator[str]:
     """Yields the top-level names that pip has installed from the working tree."""
-    for found in distributions() if side.working_tree else ():
+    for found in distributions() if side.working_trees else ():
         url = json.loads(found.read_text("direct_url.json") or "{}").get("url", "")
         if url.startswith("file:") and side.within_working_tree(unquote(urlsplit(url).path)) == ".":
             yield from (file.parts[0].removesuffix(".py") for file in found.files or ())
@@ -74,7 +75,7 @@ def require_own_side(project: Project, side: Side) -> None:
         file = issubclass(type(module), ModuleType) and vars(module).get("__file__")
         if not isinstance(file, str) or file.startswith(homes):
             continue
-        is_near = bool(side.working_tree) and file.startswith(side.working_tree)
+        is_near = file.startswith(tuple(side.working_trees))
         if project.has_module(name) or (is_near and _is_of_the_working_tree(side, file)):
             raise RuntimeError(f"{name} was imported from {file}, not from the target")
 

@@ -76,6 +76,9 @@ def load_target(loading: Loading) -> None:
     sys.dont_write_bytecode = True  # The user's folders stay as they are.
     roots.ALL[:] = [side.tree, suite, *pythonpath]
     sys.path[:0] = [suite, *side.homes, *pythonpath]
+    for name, value in list(os.environ.items()):
+        if side.working_trees and "ASV" not in name:
+            os.environ[name] = side.own_value(value)
     # For benchmarks that start an interpreter.
     os.environ["PYTHONPATH"] = os.pathsep.join([*side.homes, *pythonpath])
     os.environ["ASV_BUILD_DIR"] = side.tree

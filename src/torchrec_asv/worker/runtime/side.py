@@ -3,20 +3,24 @@
 import os
 from collections.abc import Sequence
 from functools import cache
+from pathlib import PurePosixPath
 from typing import NamedTuple
+
+_STANDARD_LIBRARY = os.path.realpath(os.path.dirname(os.__file__))
 
 
 class Side(NamedTuple):
     """A target as its workers see it. Python looks for its modules in the `folders` of its `tree`.
 
-    Of a user's repository, the tree stands in for the `working_tree`, and `release` is the folder
+    Of a user's repository, the tree stands in for the `working_trees`, and `release` is the folder
     of a TorchRec that is held still. `arguments` are for a script, after those of both sides.
     """
 
     tree: str
     folders: Sequence[str]
     release: str = ""
-    working_tree: str = ""
+    working_trees: Sequence[str] = ()
+    is_working_tree: bool = False
     arguments: Sequence[str] = ()
 
     @property
@@ -25,31 +29,37 @@ class Side(NamedTuple):
         return [*self.folders, *filter(None, [self.release])]
 
     def own(self, path: str) -> str:
-        """Gives the side's copy of a path into the working tree, and any other as it is."""
+        """Gives the side's copy of a path into a working tree, and any other as it is."""
         inside = self.within_working_tree(path)
         return path if inside is None else os.path.normpath(f"{self.tree}/{inside}")
 
+    def own_value(self, text: str) -> str:
+        """Does the same for an argument or a variable's value, if it ends in an absolute path."""
+        start, slash, rest = text.partition("/")
+        is_path = slash and (not start or start.endswith("="))
+        if not is_path or self.within_working_tree(slash + rest) is None:
+            return text
+        return start + self.own(slash + rest) + ("/" if rest.endswith("/") else "")
+
     def within_working_tree(self, path: str) -> str | None:
-        """Gives the place in the working tree that a path leads to, if it does."""
-        if not self.working_tree:
+        """Gives the place in a working tree that a path leads to, if it does."""
+        if not self.working_trees:
             return None
-        return _within(os.path.abspath(path), self.working_tree, self.tree)
+        return _within(os.path.abspath(path), tuple(self.working_trees), self.tree)
 
 
 @cache
-def _within(path: str, working_tree: str, tree: str) -> str | None:
+def _within(path: str, working_trees: tuple[str, ...], tree: str) -> str | None:
     # The cache, with all lanes and stacks, may lie in the working tree, and so may a virtualenv.
-    lanes, real = os.path.dirname(os.path.dirname(tree)), os.path.realpath(path)
+    lanes, real = str(PurePosixPath(tree).parents[2]), os.path.realpath(path)
     is_ours = _is_below(real, os.path.realpath(lanes)) or (
         _is_below(path, lanes) and not _is_below(path, tree)
     )
     is_installed = "/site-packages" in real or _is_below(real, _STANDARD_LIBRARY)
-    if is_ours or is_installed or not _is_below(real, working_tree):
+    around = [top for top in working_trees if _is_below(real, top)]
+    if is_ours or is_installed or not around:
         return None
-    return os.path.relpath(real, working_tree)
-
-
-_STANDARD_LIBRARY = os.path.realpath(os.path.dirname(os.__file__))
+    return os.path.relpath(real, max(around, key=len))
 
 
 def _is_below(path: str, folder: str) -> bool:
