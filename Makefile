@@ -8,9 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 bench: .venv/installed
 	$(BIN)/torchrec-asv run $(RANGE)
 
-# Four workers even on two cores, since much of a test is sampling or waiting for a set time.
+# Three workers even on two cores, since much of a test is sampling or waiting for a set time.
 test: lint
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 quick: lint
 	$(BIN)/pytest -n 3 --dist worksteal -m "not stack and not browser"

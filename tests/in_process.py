@@ -4,7 +4,7 @@ from contextlib import ExitStack, chdir
 from importlib import import_module
 
 import pytest
-from adjustments import SHORT_RUNS
+from adjustments import SECONDS_PER_PAIR, SHORT_RUNS
 from helpers import FAST
 from typer.testing import CliRunner
 
@@ -39,7 +39,7 @@ def short_runs(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def few_pairs(monkeypatch):
-    few = Sampling(min_pairs=4, max_pairs=4, precision=0.2, seconds_per_pair=(0.02, 0.05))
+    few = Sampling(min_pairs=4, max_pairs=4, precision=0.2, seconds_per_pair=SECONDS_PER_PAIR)
     monkeypatch.setattr(bench.Bench, "sampling", few)
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 MADE_UP_MARK = ".made-up"
+SECONDS_PER_PAIR = 0.01, 0.02
 
 
 def _short_profiles(module, assign):
@@ -10,17 +11,22 @@ def _short_profiles(module, assign):
 
 
 def _short_long_runs(module, assign):
-    assign(module, "LONG_RUN_SECONDS", (0.05, 0.15))
+    assign(module, "LONG_RUN_SECONDS", (0.02, 0.1))
 
 
 def _short_pairs(module, assign):
-    assign(module, "Sampling", partial(module.Sampling, seconds_per_pair=(0.02, 0.05)))
+    assign(module, "Sampling", partial(module.Sampling, seconds_per_pair=SECONDS_PER_PAIR))
+
+
+def _few_turns(module, assign):
+    assign(module, "MIN_ROUNDS", 3)
 
 
 # For tests whose plants are large, and lie in every call. Each is for one module.
 SHORT_RUNS = {
     "torchrec_asv.explain.profiling": _short_profiles,
     "torchrec_asv.compare.timed_pairs": _short_long_runs,
+    "torchrec_asv.compare.sampling": _few_turns,
     "torchrec_asv.workspace.bench": _short_pairs,
 }
 
