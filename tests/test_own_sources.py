@@ -19,6 +19,7 @@ from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.pool.unpacking import side_of, unpack
 from torchrec_asv.sources.pins import demands_in, release_for
 from torchrec_asv.stacks.extras import read_requirements
+from torchrec_asv.worker.runtime.side import Side
 from torchrec_asv.workspace.bench import suite_of
 from torchrec_asv.workspace.workspace import find_workspace
 
@@ -183,6 +184,19 @@ def test_the_paths_of_a_worktree_and_of_its_clone_both_lead_into_the_side(clone,
         typed = f"{clone.path}/train.py", f"--root={other}", f"{other}/data/", f"{root}/x", "a/b"
         mapped = f"{side.tree}/train.py", f"--root={side.tree}", f"{side.tree}/data/", *typed[3:]
         assert tuple(map(side.own_value, typed)) == mapped
+
+
+@pytest.mark.parametrize(
+    ("tree", "top", "path", "inside"),
+    [
+        ("/shop/cache/lane/one/shop", "/shop", "/shop/cache/other/suite", None),
+        ("/shop/cache/lane/one/shop", "/shop", "/shop/.venv/lib/site-packages", None),
+        ("/shop/cache/lane/one/shop", "/shop", "/shop/src", "src"),
+        ("/cache/lane/one/shop", "/cache/shop", "/cache/shop/src", "src"),
+    ],
+)
+def test_the_cache_and_the_working_tree_may_lie_in_each_other(tree, top, path, inside):
+    assert Side(tree, [tree], working_trees=[top]).within_working_tree(path) == inside
 
 
 @pytest.mark.parametrize(

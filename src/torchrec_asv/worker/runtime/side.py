@@ -50,16 +50,16 @@ class Side(NamedTuple):
 
 @cache
 def _within(path: str, working_trees: tuple[str, ...], tree: str) -> str | None:
-    # The cache, with all lanes and stacks, may lie in the working tree, and so may a virtualenv.
-    lanes, real = str(PurePosixPath(tree).parents[2]), os.path.realpath(path)
-    is_ours = _is_below(real, os.path.realpath(lanes)) or (
-        _is_below(path, lanes) and not _is_below(path, tree)
-    )
+    # The cache, with all lanes and stacks, may lie in a working tree, and so may a virtualenv.
+    folder, real = str(PurePosixPath(tree).parent), os.path.realpath(path)
+    lane = os.path.dirname(folder)
+    lanes = os.path.realpath(os.path.dirname(lane))
+    around = [top for top in (*working_trees, lanes) if _is_below(real, top)]
+    nearest = max(around, key=len, default=lanes)
+    # A lane shows the worker's own package through a link.
+    is_ours = nearest == lanes or (_is_below(path, lane) and not _is_below(path, folder))
     is_installed = "/site-packages" in real or _is_below(real, _STANDARD_LIBRARY)
-    around = [top for top in working_trees if _is_below(real, top)]
-    if is_ours or is_installed or not around:
-        return None
-    return os.path.relpath(real, max(around, key=len))
+    return None if is_ours or is_installed else os.path.relpath(real, nearest)
 
 
 def _is_below(path: str, folder: str) -> bool:
