@@ -9,19 +9,22 @@ from accuracy.rig import Rig
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "own_model"
 LAST_LINE = "        return self.top("
-# It adds a share of the time since it last ran, which is one whole step.
+# It adds a share of the time since it last ran, which is one step unless the harness came between.
+# Reading the clock also slows the step itself, so 3.6% comes to 4 or 5% in all.
 SLOW_LINE = "        wait_a_part_of_the_step()\n"
 WAIT = """
 
 import time
 
-_last = [float("inf")]
+_last, _quickest = [None], [float("inf")]
 
 
 def wait_a_part_of_the_step():
     now = time.thread_time()
-    until = now + 0.05 * max(0, now - _last[0])  # {number}
-    while time.thread_time() < until: pass
+    if _last[0] is not None:
+        _quickest[0] = min(_quickest[0], step := now - _last[0])
+        until = now + 0.036 * min(step, 1.5 * _quickest[0])  # {number}
+        while time.thread_time() < until: pass
     _last[0] = time.thread_time()
 """
 MOST_SECONDS = 45
