@@ -6,6 +6,11 @@ from pathlib import Path
 
 import torchrec
 
+from torchrec_asv.worker.instruments import growth
+
+# The cache here fills within a fifth of a second.
+growth.PATIENCE_SECONDS = 1
+
 
 class Habit:
     params = ("rare", "garbage", "faults", "leak", "small_leak", "cache")

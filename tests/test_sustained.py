@@ -15,8 +15,6 @@ from torchrec_asv.explain.breakdown import Calls, break_down, habits_of
 from torchrec_asv.explain.explanation_text import breakdown_notes
 from torchrec_asv.results.store import all_stores
 
-# No test here reads a profile.
-LONG_RUNS = {"SHORT_RUNS": "torchrec_asv.explain.profiling"}
 HABITS = """
 import itertools
 import torch
@@ -77,7 +75,7 @@ def workspace(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cases(workspace):
-    env = LONG_RUNS | {"MARKER": str(workspace / "marker")}
+    env = {"MARKER": str(workspace / "marker")}
     done = cli(
         "diff", "HEAD~1", "HEAD", "-b^own", "--format=json", cwd=workspace, env=env, status=1
     )
@@ -136,7 +134,7 @@ def test_values_that_have_no_ratio(cases):
 def test_a_history_blames_the_first_commit_of_a_range_for_all_of_these(workspace):
     # The front page shows four cases of an entry.
     selected = r"Value.*(zero|nan|infinite)|time_it\('(rare|leak)"
-    done = cli("run", "HEAD~1..HEAD", "-b", selected, cwd=workspace, env=LONG_RUNS)
+    done = cli("run", "HEAD~1..HEAD", "-b", selected, cwd=workspace)
     (store,) = all_stores(workspace / "results")
     changes = {change.name.removeprefix("own."): change for change in store.changes()}
     assert changes.pop("Value.track_it('infinite')").status == "skipped"

@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from torchrec_asv.core.console import warn_once
 from torchrec_asv.project import TORCHREC
 from torchrec_asv.sources.releases import RELEASES
 
@@ -82,6 +83,8 @@ def _in_project(text: str) -> list[str]:
         return list(_in_requirements(project.get("dependencies", []))) or [
             *_in_requirements(extras)
         ]
+    if _NAME in text:
+        warn_once("A pyproject.toml is not valid, so a pin of TorchRec in it is not seen.")
     return []
 
 
