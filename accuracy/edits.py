@@ -11,7 +11,7 @@ from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.worker.instruments.places import Place
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 # An edit that more cases reach has no more of them timed, and only takes longer to trace.
 MOST_CASES = 12

@@ -25,7 +25,7 @@ from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.repository import Repository
 from torchrec_asv.worker.instruments.reports import Node, Profile
 from torchrec_asv.workspace.bench import Bench, open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 # A plant hides among so many harmless edits, in functions that its case runs too.
 DECOYS = 4

@@ -19,7 +19,7 @@ from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.merge import result_files
 from torchrec_asv.results.store import all_stores
 from torchrec_asv.sources.git import git
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 _RUN = "run", "HEAD~5..HEAD", "-b", TO_DICT
 COMMANDS = {

@@ -13,7 +13,7 @@ from torchrec_asv.core.records import Case
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 RECORDING = Path(__file__).parents[1] / "tests" / "samples" / "pairs.json"
 INTERPRETERS, ROUNDS_IN_EACH, PAIRS = 8, 3, 12

@@ -7,7 +7,7 @@ from functools import partial
 from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 workspace = find_workspace(None, required=False)
 failures = 0

@@ -17,8 +17,8 @@ from torchrec_asv.sources.git import git
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.repository import Repository
 from torchrec_asv.stacks.install import ensure_installed
+from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.scaffold import create_workspace
-from torchrec_asv.workspace.workspace import find_workspace
 
 JAGGED = "torchrec/sparse/jagged_tensor.py"
 NEAR, FAR = "1.9.2", "0.8.0"

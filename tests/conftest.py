@@ -4,10 +4,10 @@ import os
 import pytest
 from adjustments import allow_made_up_projects
 
-from torchrec_asv.workspace import workspace
+from torchrec_asv.workspace import opening
 from torchrec_asv.workspace.settings import PREFIX, SETTING_TYPES
 
-allow_made_up_projects(workspace)
+allow_made_up_projects(opening)
 # Each of the tests' many commits would otherwise start git's housekeeping, and wait for the disk.
 os.environ["GIT_CONFIG_PARAMETERS"] = "'maintenance.auto=false' 'core.fsync=none'"
 # Or numpy starts a thread in each command, which spins for a while.

@@ -18,7 +18,7 @@ from torchrec_asv.hosting.merged_labels import note_labels
 from torchrec_asv.hosting.night_start import begin_night
 from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.results.store import Store
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 NAME = "kjt.Build.time_it"
 BENCHMARK = Benchmark(

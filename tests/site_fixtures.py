@@ -16,8 +16,8 @@ from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.results.store import Store
 from torchrec_asv.site.writing import write_pages
 from torchrec_asv.sources.repository import Repository
+from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.scaffold import create_workspace
-from torchrec_asv.workspace.workspace import find_workspace
 
 # Text that would make an element if it were ever taken for HTML.
 MARKUP = "<marquee>&amp;</marquee></script>"

@@ -18,7 +18,7 @@ from helpers import (
 
 from torchrec_asv.results.store import all_stores
 from torchrec_asv.timeline.recorder import open_recorder
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

@@ -24,7 +24,7 @@ from torchrec_asv.suite.assembly import SuiteError
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.config import ASV_BUILD_SETTINGS, ASV_SETTINGS
 from torchrec_asv.workspace.notices import KEYS
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 HERE = Path(__file__).parent
 OURS = """

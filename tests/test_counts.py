@@ -15,8 +15,8 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.worker.instruments.count_table import COUNTS, CountName
 from torchrec_asv.worker.instruments.reports import CountSite
 from torchrec_asv.workspace.bench import open_bench
+from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.settings import read_settings
-from torchrec_asv.workspace.workspace import find_workspace
 
 PLANTED = "torchrec/planted.py"
 SHARDED = "torchrec/distributed/types.py"

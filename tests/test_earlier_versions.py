@@ -15,7 +15,7 @@ from torchrec_asv.hosting.merge import merge_results
 from torchrec_asv.hosting.night_start import start_of_case
 from torchrec_asv.results.catalog import read_catalog, write_catalog
 from torchrec_asv.site.writing import write_pages
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 SAMPLES = Path(__file__).parent / "samples"
 

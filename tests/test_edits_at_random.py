@@ -16,7 +16,7 @@ from torchrec_asv.reach.telling import telling
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.source import source_from_files
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

@@ -25,7 +25,7 @@ from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.source import source_from_files
 from torchrec_asv.suite.known_suites import discovery_key
 from torchrec_asv.workspace.bench import open_bench, suite_of
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

@@ -21,7 +21,7 @@ from torchrec_asv.diff.json_report import print_diff_json
 from torchrec_asv.diff.report import as_markdown
 from torchrec_asv.diff.summary import Diff
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

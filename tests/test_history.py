@@ -19,7 +19,7 @@ from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.locate import open_history
 from torchrec_asv.sources.releases import RELEASES
 from torchrec_asv.sources.repository import Repository
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from torchrec_asv.hosting.journal import Journal
 from torchrec_asv.hosting.workflows import create_with_workflows
 from torchrec_asv.results.joined import join_lines
 from torchrec_asv.results.store import all_stores
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

@@ -14,7 +14,7 @@ from made_up_package import FILES, edited
 from torchrec_asv.reach.surroundings import with_values, without_values
 from torchrec_asv.reach.trace_records import Trace
 from torchrec_asv.timeline.recorder import open_recorder
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

@@ -19,8 +19,8 @@ from site_fixtures import BUILD, Project
 from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.plugin.session import asv_config
+from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.scaffold import create_files, create_workspace
-from torchrec_asv.workspace.workspace import find_workspace
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])

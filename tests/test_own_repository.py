@@ -12,7 +12,7 @@ from model_repository import FILES, MODEL, SLOW_LINE, model_repository, with_his
 from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.results.store import all_stores
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

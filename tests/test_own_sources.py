@@ -21,7 +21,7 @@ from torchrec_asv.sources.pins import demands_in, release_for
 from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.worker.runtime.side import Side
 from torchrec_asv.workspace.bench import suite_of
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 OLD_EXTRA = 'optional-dependencies.old = ["torchrec==1.0.0"]'
 

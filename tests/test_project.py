@@ -15,7 +15,7 @@ SCRIPT = "from shop import till\n\ndef step():\n    till.total()\n"
 
 @pytest.mark.stack
 def test_another_package_is_found_traced_timed_and_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr("torchrec_asv.workspace.workspace.TORCHREC", SHOP)
+    monkeypatch.setattr("torchrec_asv.workspace.opening.TORCHREC", SHOP)
     files = {"src/shop/__init__.py": "", "src/shop/till.py": TILL, "job.py": SCRIPT}
     clone = Clone(tmp_path / "clone", files=files)
     clone.replace("src/shop/till.py", "    return", "    sum(range(50_000))\n    return")

@@ -8,7 +8,7 @@ from helpers import Clone, make_workspace
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.diff.sides import announce_sides, describe, resolve_sides
-from torchrec_asv.workspace.workspace import find_workspace, is_unclaimed
+from torchrec_asv.workspace.opening import find_workspace, is_unclaimed
 
 INIT = "torchrec/__init__.py"
 

@@ -13,7 +13,7 @@ from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.workspace.bench import open_bench, suite_of
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -24,8 +24,8 @@ from torchrec_asv.results.store import all_stores
 from torchrec_asv.sources.builtin import STACK_FILE
 from torchrec_asv.stacks.install import ensure_installed, stack_folder
 from torchrec_asv.stacks.table import DEFAULT_STACK, MATCHED_STACKS, StackSpec, find_stack
+from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.scaffold import config_with_stack
-from torchrec_asv.workspace.workspace import find_workspace
 
 
 @pytest.fixture

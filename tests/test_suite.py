@@ -11,7 +11,7 @@ from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

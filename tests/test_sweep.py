@@ -23,7 +23,7 @@ from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 
 from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.results.store import all_stores
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 

@@ -22,14 +22,16 @@ from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 from torchrec_asv.reach import traces
 from torchrec_asv.reach.survey import Survey
 from torchrec_asv.results.store import all_stores
+from torchrec_asv.sources.source import read_package
+from torchrec_asv.suite import assembly
 from torchrec_asv.workspace.bench import open_bench
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 pytestmark = pytest.mark.stack
 
 PARTS = "torchrec/parts.py"
 SOURCE = """\
-import torch
+import os, torch
 def shared():
     return sum(range(2000))
 def in_the_core():
@@ -39,6 +41,7 @@ def unused():
 def make_table():
     return torch.ones(512, 512)
 def copied(table):
+    os.environ.get("COPYING")
     return table.contiguous()
 class Trainer:
     def __init__(self):
@@ -177,6 +180,16 @@ def test_an_import_that_may_set_any_state_has_the_core_tier_timed(clone, path, t
     found, *_ = diff(clone, "--minutes", "0", status=2)
     clone.git("clean", "-qf")
     assert "core.time_it" in found["left_out"]
+
+
+def test_a_variable_on_one_side_has_the_core_tier_timed_and_the_cases_that_read_it(
+    clone, monkeypatch
+):
+    installed = read_package(clone.workspace / "benchmarks", "benchmarks")
+    monkeypatch.setattr(assembly, "installed_files", lambda project: dict(installed))
+    found, *_ = diff(clone, "HEAD", "--head-env", "COPYING=1", "--minutes", "0", status=2)
+    assert found["left_out"] == ["core.time_it", "full.Tables.time_it('copies')"]
+    assert found["unchanged"] == []
 
 
 def test_a_slowdown_that_is_accepted_hides_none_in_the_cases_that_it_spoke_for(clone):

@@ -32,10 +32,12 @@ SHORT_RUNS = {
 
 
 def allow_made_up_projects(module):
-    """Has `workspace.workspace` give a marked workspace a project with no suite and no FBGEMM."""
+    """Has `workspace.opening` give a marked workspace a project with no suite and no FBGEMM."""
+    from torchrec_asv.project import Project  # Not every Python that loads this file has it.
+
     plain = module.open_workspace
     # Unless it is preloaded, tracing imports torch._dynamo anew in each fork.
-    made_up = module.Project("torchrec", held_still=("torch",), preloaded=("torch._dynamo",))
+    made_up = Project("torchrec", held_still=("torch",), preloaded=("torch._dynamo",))
 
     def open_workspace(root, *arguments):
         workspace = plain(root, *arguments)

@@ -14,6 +14,6 @@ if find_spec("torchrec_asv"):
     def adjust(name, change):
         after_import(name, lambda: change(sys.modules[name]))
 
-    adjust("torchrec_asv.workspace.workspace", allow_made_up_projects)
+    adjust("torchrec_asv.workspace.opening", allow_made_up_projects)
     for name in os.environ.get("SHORT_RUNS", "").split():
         adjust(name, partial(SHORT_RUNS[name], assign=setattr))

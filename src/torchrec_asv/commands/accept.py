@@ -10,7 +10,7 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.plain_text import print_line
 from torchrec_asv.diff.accepting import plan_acceptance
 from torchrec_asv.diff.run import Choice
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def accept(

@@ -5,7 +5,7 @@ import typer
 
 from torchrec_asv.commands.options import WorkspaceOption
 from torchrec_asv.workspace.config import workspace_around
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def asv(context: typer.Context, workspace: WorkspaceOption = None) -> None:

@@ -5,7 +5,7 @@ import typer
 from torchrec_asv.commands import options
 from torchrec_asv.reach.coverage_text import PRINTERS
 from torchrec_asv.reach.range_coverage import range_coverage
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def coverage(

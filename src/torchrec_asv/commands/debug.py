@@ -5,7 +5,7 @@ import typer
 from torchrec_asv.commands import options
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.diff.configurations import Configuration
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 STATUSES = {"ok": 0, "skipped": 3}
 

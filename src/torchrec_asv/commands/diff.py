@@ -9,7 +9,7 @@ from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.diff.report import PRINTERS
 from torchrec_asv.diff.run import Choice, Interrupted, run_diff
 from torchrec_asv.diff.sides import resolve_sides
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def diff(

@@ -3,7 +3,7 @@ import typer
 from torchrec_asv.commands import options
 from torchrec_asv.doctor.report import print_checks, print_noise
 from torchrec_asv.doctor.run import check_machine, compare_with_itself
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def doctor(

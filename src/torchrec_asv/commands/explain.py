@@ -5,7 +5,7 @@ import typer
 
 from torchrec_asv.commands import options
 from torchrec_asv.diff.sides import resolve_sides
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def explain(

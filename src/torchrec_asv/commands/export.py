@@ -7,7 +7,7 @@ from torchrec_asv.commands import options
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.site.table_rows import export_csv, export_json
 from torchrec_asv.suite.assembly import select_cases
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def export(

@@ -7,8 +7,8 @@ import typer
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.workflows import create_with_workflows
 from torchrec_asv.workspace.config import CONFIG_FILE, SECTION, config_in
+from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.scaffold import create_workspace
-from torchrec_asv.workspace.workspace import find_workspace
 
 
 def init(

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.commands.options import WorkspaceOption
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def list_cases(

@@ -16,7 +16,7 @@ from torchrec_asv.commands.options import (
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.measure.destinations import check_destinations, write_results
 from torchrec_asv.suite.script_spec import MOST_RANKS
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 SOME_FAILED, SOME_SKIPPED = 2, 3
 # Sizes are the user's here, so a setup may take far longer than a tracked one.

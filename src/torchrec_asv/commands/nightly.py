@@ -4,7 +4,7 @@ import typer
 
 from torchrec_asv.commands import options
 from torchrec_asv.hosting.branch import DEFAULT_BRANCH, ResultsBranch
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def nightly(

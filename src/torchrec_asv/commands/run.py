@@ -8,8 +8,8 @@ from torchrec_asv.core.console import say
 from torchrec_asv.core.plain_text import print_line
 from torchrec_asv.findings.report import print_largest
 from torchrec_asv.timeline.run import run_range
+from torchrec_asv.workspace.opening import find_workspace, is_unclaimed
 from torchrec_asv.workspace.scaffold import create_workspace
-from torchrec_asv.workspace.workspace import find_workspace, is_unclaimed
 
 
 def run(

@@ -4,7 +4,7 @@ import typer
 
 from torchrec_asv.commands.options import WorkspaceOption
 from torchrec_asv.site.server import serve_site
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def serve(

@@ -8,7 +8,8 @@ from torchrec_asv.core.progress import progress
 from torchrec_asv.stacks.inventory import Entry, inventory, prune_stacks
 from torchrec_asv.stacks.table import MATCHED_STACKS
 from torchrec_asv.timeline.stack_move import move_to_stack
-from torchrec_asv.workspace.workspace import Workspace, find_workspace
+from torchrec_asv.workspace.opening import find_workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 stack = typer.Typer(
     help="List, prune or change stacks.\n\nExample: torchrec-asv stack list", no_args_is_help=True

@@ -8,7 +8,7 @@ from torchrec_asv.findings.report import (
     print_findings_json,
 )
 from torchrec_asv.timeline.run import sweep_range
-from torchrec_asv.workspace.workspace import find_workspace
+from torchrec_asv.workspace.opening import find_workspace
 
 
 def sweep(

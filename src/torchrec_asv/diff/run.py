@@ -2,10 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-
-from msgspec import structs
 
 from torchrec_asv.accept.toml_file import warn_of_cases
 from torchrec_asv.compare.comparison import Comparison, Failure
@@ -21,8 +19,9 @@ from torchrec_asv.core.records import Case, Status
 from torchrec_asv.diff.configurations import differences, differing_variables
 from torchrec_asv.diff.excuses import excuse_accepted
 from torchrec_asv.diff.outcome_rule import Stop
+from torchrec_asv.diff.shares import split_shares
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
-from torchrec_asv.diff.summary import Diff, Shares
+from torchrec_asv.diff.summary import Diff
 from torchrec_asv.explain.impact import note_paired_jobs
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.reach.plan import Plan
@@ -32,7 +31,6 @@ from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.telling import closest, every_reached, telling
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.commit_tree import is_within
-from torchrec_asv.stacks.table import Stack
 from torchrec_asv.workspace.bench import Bench, install_stacks, open_bench
 from torchrec_asv.workspace.own_repository import nothing_to_measure
 from torchrec_asv.workspace.workspace import Workspace
@@ -308,29 +306,3 @@ class _Run:
             return Miss.NOT_IN_SCRIPT if has_run else Miss.NO_VALUE
         is_whole_suite = self._tier == "full" and not self._choice.patterns
         return Miss.NO_CASE if is_whole_suite else Miss.NOT_SELECTED
-
-
-def split_shares(pair: Pair, changed: Sequence[Comparison], threshold: float) -> dict[str, Shares]:
-    """Splits each change between TorchRec and the stack.
-
-    It pairs both sources on the head's stack or, where that fails, on the base's.
-    """
-    base, head = pair.base, pair.head
-    shares = {}
-    if base.stack.key != head.stack.key and base.source != head.source:
-        for stack in (head.stack, base.stack):
-            waiting = {c.case.name: c for c in changed if c.case.name not in shares}
-            on_one_stack = replace(pair, base=_moved(base, stack), head=_moved(head, stack))
-            cases = [item.case for item in waiting.values()]
-            for part in compare_all(on_one_stack, cases, Rule(threshold), Policy.ONCE):
-                if part.ratio and (whole := waiting[part.case.name].ratio):
-                    shares[part.case.name] = Shares(
-                        part.ratio.value, whole.value / part.ratio.value
-                    )
-    return shares
-
-
-def _moved(target: Target, stack: Stack) -> Target:
-    """Puts a target on another stack, with its own variables and release of TorchRec."""
-    own = {"variables": target.stack.variables, "torchrec": target.stack.torchrec}
-    return replace(target, stack=structs.replace(stack, **own))

@@ -11,7 +11,8 @@ from asv.config import Config, _get_config_path
 from torchrec_asv.core.atomic_files import describe_os_error
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.workspace.config import read_config, warn_without_plugin
-from torchrec_asv.workspace.workspace import Workspace, open_workspace
+from torchrec_asv.workspace.opening import open_workspace
+from torchrec_asv.workspace.workspace import Workspace
 
 
 def in_workspace(original: Callable[..., Any], conf: Any, args: Any, fetch: bool = True) -> Any:

@@ -1,7 +1,7 @@
 """A workspace: a folder with an asv.conf.json, and the targets that its settings name."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from torchrec_asv.accept.toml_file import read_accepted
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Commit
 from torchrec_asv.pool.targets import Target
-from torchrec_asv.project import TORCHREC, Project
+from torchrec_asv.project import Project
 from torchrec_asv.results.history import load_history
 from torchrec_asv.results.series import History
 from torchrec_asv.sources.builtin import BUILT_IN, STACK_FILE
@@ -24,7 +24,6 @@ from torchrec_asv.sources.checkout import (
     repository_around,
     source_from_folder,
 )
-from torchrec_asv.sources.git import is_repository
 from torchrec_asv.sources.layout import Layout
 from torchrec_asv.sources.locate import open_history
 from torchrec_asv.sources.own_code import OwnCode, uses_the_libraries
@@ -35,16 +34,8 @@ from torchrec_asv.stacks.extras import read_requirements
 from torchrec_asv.stacks.table import Stack, find_stack
 from torchrec_asv.suite.script_spec import ScriptSpec
 from torchrec_asv.suite.scripts import Script, find_script
-from torchrec_asv.workspace.config import (
-    CONFIG_FILE,
-    SECTION,
-    check_config,
-    config_in,
-    read_config,
-    workspace_around,
-)
 from torchrec_asv.workspace.own_repository import on_its_release, own_code_in
-from torchrec_asv.workspace.settings import Settings, read_settings
+from torchrec_asv.workspace.settings import Settings
 
 
 @dataclass
@@ -285,61 +276,3 @@ class Workspace:
         if is_path or (os.path.isdir(spec) and not self.history.find(spec)):
             return Path(os.path.expanduser(spec)).resolve()
         return None
-
-
-def open_workspace(root: Path, config: dict[str, Any], options: Mapping[str, Any]) -> Workspace:
-    check_config(root, config)
-    return Workspace(root, config, read_settings(config.get(SECTION, {}), options), TORCHREC)
-
-
-def is_unclaimed() -> bool:
-    """Says whether the current folder lies in no workspace, and in no code to measure."""
-    return not (workspace_around() or _without_a_workspace({}).checkout)
-
-
-def find_workspace(folder: Path | None, required: bool = True, **options: Any) -> Workspace:
-    """Opens the named workspace, or else the one around this folder. `options` override settings.
-
-    If none is `required`, the clone around this folder will do, and else the releases.
-    """
-    here = Path.cwd()
-    root = folder.resolve() if folder else workspace_around()
-    if root and config_in(root).exists():
-        workspace = open_workspace(root, read_config(config_in(root)), options)
-        if folder or root == here:
-            return workspace
-        # In a clone that merely lies below a workspace, HEAD must mean the clone's.
-        named = (root / Path(workspace.config["repo"]).expanduser()).resolve()
-        checkout = workspace.checkout or _without_a_workspace(options).checkout
-        own = checkout.top if checkout and root in checkout.top.parents else _repository_here()
-        if not own or own == named or root not in own.parents:
-            return workspace
-        if required or not (checkout and own == checkout.top):
-            workspace.instead_of = own
-            return workspace
-    elif required or folder:
-        raise UserError(
-            f"There is no {CONFIG_FILE} in {root or here}. Make a workspace with "
-            "`torchrec-asv init DIR`, and name it with --workspace. For the history of the "
-            "repository that you are in, add `--source .` to the first."
-        )
-    return _without_a_workspace(options)
-
-
-def _without_a_workspace(options: Mapping[str, Any]) -> Workspace:
-    workspace = open_workspace(Path.cwd(), {"repo": "releases"}, options)
-    workspace.exists = False
-    checkout = workspace.checkout
-    # In a user's own repository, the paths in their settings start where they stand.
-    if checkout and checkout_around(Path.cwd(), workspace.layout):
-        workspace.root = checkout.top
-    if checkout and checkout.clone:
-        workspace.config["repo"] = str(checkout.top)
-    else:
-        workspace.instead_of = checkout.top if checkout else _repository_here()
-    return workspace
-
-
-def _repository_here() -> Path | None:
-    here = Path.cwd()
-    return next(filter(is_repository, (here, *here.parents)), None)
