@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-from adjustments import SHORT_RUNS
 from helpers import (
     JAGGED,
     WHOLE_RUNS,
@@ -14,7 +13,6 @@ from helpers import (
     make_workspace,
 )
 
-from torchrec_asv.compare import timed_pairs
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.diff.json_report import print_diff_json
@@ -176,9 +174,7 @@ def workspace(tmp_path_factory):
 def found(workspace):
     place = find_workspace(workspace)
     sides = place.target("HEAD~1"), place.target("HEAD")
-    with open_bench(place, sides) as bench, pytest.MonkeyPatch.context() as patch:
-        # The profiles are as long as a user's. The timing only has to find that much was added.
-        SHORT_RUNS[timed_pairs.__name__](timed_pairs, patch.setattr)
+    with open_bench(place, sides) as bench:
         pair, cases = bench.pair(*sides), bench.select([r"^lab\."], kernels=False)
         comparisons = list(pair.compare([c for c in cases if c.decides], Rule(0.3), Policy.ONCE))
         explainer = bench.explainer(*sides, 0.3)

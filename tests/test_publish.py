@@ -130,7 +130,7 @@ def test_our_own_commands_publish_results_of_an_edited_benchmark(tmp_path):
     project.line().record(TO_DICT, [1, 2], version="earlier")
     program = (
         "from torchrec_asv.plugin.publishing_directly import publish_site\n"
-        "from torchrec_asv.workspace.workspace import find_workspace\n"
+        "from torchrec_asv.workspace.opening import find_workspace\n"
         "publish_site(find_workspace(None))"
     )
     subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True)
