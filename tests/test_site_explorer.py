@@ -51,8 +51,11 @@ def test_the_explorer_goes_back_links_to_entries_and_gives_way_offline(browser, 
         page.route(ELSEWHERE, lambda r: r.fulfill(path=files[r.request.url.split("/")[-1]]))
         page.goto(address)
         for step in ("back", "onward"):
+            # asv's page acts on a link only once it has loaded its index, and drawn the grid.
+            expect(page.locator("#summarygrid-display .benchmark-container").first).to_be_visible()
             page.get_by_role("link", name="Regressions").click()
             expect(page).to_have_url(re.compile("sort="))
+            expect(page.locator("#regressions-display th.desc").first).to_be_visible()
             if step == "back":
                 page.go_back()
                 expect(page.locator("#nav li.active")).to_have_text("Benchmark grid")
