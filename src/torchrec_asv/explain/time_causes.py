@@ -26,9 +26,9 @@ from torchrec_asv.explain.explanation_text import CAUSE_NAMES
 from torchrec_asv.explain.impact import Footprint, footprint_of
 from torchrec_asv.explain.line_costs import OWN, Kind, LineCosts
 from torchrec_asv.explain.matching import NOWHERE, Matching, ReadLines, Spot
-from torchrec_asv.explain.profile_times import PYTHON_PART, calibrated_hook, own_seconds
+from torchrec_asv.explain.profile_times import PYTHON_PART, calibrated_hook, is_alone, own_seconds
 from torchrec_asv.project import Project
-from torchrec_asv.worker.instruments.reports import Operators, Profile, outer_name
+from torchrec_asv.worker.instruments.reports import HookCosts, Operators, Profile, outer_name
 
 LINES_KEPT = 8
 # What a plain line of Python takes is known only roughly. In this range, the measurement decides.
@@ -79,9 +79,7 @@ def explain_time(
     # The faster side is the less likely to have rare slow calls, which only some turns would meet.
     hook = calibrated_hook(profiles[HEAD if measured.gain < 0 else BASE])
     costs = LineCosts(profiles, operators, Matching(read, run), hook)
-    every = [profile for side in profiles for profile in side]
-    profiled = sum(max(p.plain, sum(own_seconds(p, hook))) for p in every) / len(profiles[0])
-    scale = sum(measured.values) / (profiled or 1)
+    scale = _scale(profiles, hook, measured)
     shifts = _shifts(costs, measured, scale, project)
     grouped: dict[_Key, list[tuple[_Shift, Spot, float]]] = defaultdict(list)
     for shift in shifts:
@@ -113,6 +111,18 @@ def explain_time(
     return explanation, footprint_of(
         profiles[side][0], side, costs.matching, hook, scale, by_blamed, project
     )
+
+
+def _scale(profiles: Sequence[Sequence[Profile]], hook: HookCosts, measured: Measured) -> float:
+    """Gives the factor from the profiles' seconds to the measured ones."""
+    every, pairs = [profile for side in profiles for profile in side], len(profiles[0])
+    profiled = sum(max(p.plain, sum(own_seconds(p, hook))) for p in every) / pairs
+    scale = sum(measured.values) / (profiled or 1)
+    if all(map(is_alone, every)):
+        return scale
+    # A wait for a thread grows with the machine's load, which must not shrink that thread's work.
+    working = sum(node.busy + node.faults for p in every for node in p.nodes) / pairs
+    return max(scale, min(1, sum(measured.values) / (working or 1)))
 
 
 def _shifts(costs: LineCosts, measured: Measured, scale: float, project: Project) -> list[_Shift]:
