@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -69,3 +69,7 @@ def differences(base: Target, head: Target) -> Iterator[str]:
 
 def differing_variables(base: Target, head: Target) -> list[str]:
     return sorted({name for name, _ in {*base.stack.variables} ^ {*head.stack.variables}})
+
+
+def differences_in_words(found: Iterable[str]) -> str:
+    return f"The sides differ in: {'; '.join(found)}"

@@ -8,7 +8,7 @@ from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.plain_text import print_line
-from torchrec_asv.diff.configurations import differences
+from torchrec_asv.diff.configurations import differences, differences_in_words
 from torchrec_asv.diff.sides import announce_sides, cases_to_pair, compare_all, describe
 from torchrec_asv.explain.explanation_text import print_explained
 from torchrec_asv.pool.targets import Target
@@ -32,7 +32,7 @@ def run_explain(
         explainer.explain([item for item in comparisons if item.values])
     print_explained(comparisons, top)
     if differing := list(differences(*sides)):
-        print_line(f"The sides differ in: {'; '.join(differing)}")
+        print_line(differences_in_words(differing))
     if not any(item.explanation for item in comparisons):
         raise UserError(
             "Nothing to explain: a time or a peak of memory must have a value on both sides."

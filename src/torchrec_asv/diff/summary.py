@@ -10,6 +10,7 @@ from torchrec_asv.compare.failure_text import failures_once
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.edit_records import Edit, Miss
 from torchrec_asv.core.outcome import Outcome
+from torchrec_asv.diff.configurations import differences_in_words
 from torchrec_asv.diff.outcome_rule import Evidence, Stop
 from torchrec_asv.explain.explanation_text import leak_notes, verdict_in_words, why_changed
 from torchrec_asv.reach.reach_text import (
@@ -90,7 +91,7 @@ class Diff(Evidence):
 
     def conditions(self, quote: Callable[[str], str] = str) -> Iterator[str]:
         if self.differences:
-            yield f"The sides differ in: {'; '.join(map(quote, self.differences))}"
+            yield differences_in_words(map(quote, self.differences))
         if self.variables:
             yield f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
 

@@ -49,7 +49,7 @@ _KNOWN = (*INSTALLED, *_GENERATED)
 
 def subsystem_of(benchmark: Benchmark) -> Subsystem:
     """Finds a benchmark's subsystem. A file of the workspace's own is a subsystem by itself."""
-    module = benchmark.name.partition(".")[0]
+    module = benchmark.module
     return next((s for s in _KNOWN if re.fullmatch(s.modules, module)), Subsystem(module))
 
 

@@ -13,6 +13,7 @@ from packaging.version import Version
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.project import TORCHREC
 from torchrec_asv.sources.releases import RELEASES
+from torchrec_asv.stacks.extras import entries_in
 
 _NAME = TORCHREC.package
 _LISTS = "requirements.txt", "constraints.txt", "requirements/base.txt", "requirements/main.txt"
@@ -49,8 +50,7 @@ def demands_in(names: Collection[str], read: Callable[[str], bytes]) -> tuple[st
 
 def _lines(name: str, text: _Read, above: tuple[str, ...]) -> Iterator[str]:
     """Yields the requirements of one of pip's files, and of those that it names."""
-    for line in text(name).replace("\\\n", " ").splitlines() if name not in above else ():
-        line = re.sub(r"(^|\s)#.*|--hash[= ]\S+", "", line).strip()
+    for line in entries_in(text(name)) if name not in above else ():
         if other := re.fullmatch(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)", line):
             path = posixpath.normpath(posixpath.join(posixpath.dirname(name), other[1]))
             yield from _lines(path, text, (*above, name))

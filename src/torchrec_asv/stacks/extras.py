@@ -44,10 +44,16 @@ def read_requirements(entries: Iterable[str], root: Path) -> tuple[str, ...]:
 
 def _lines_of(path: Path) -> list[str]:
     try:
-        text = path.read_text("utf-8-sig").replace("\\\n", " ")
+        text = path.read_text("utf-8-sig")
     except UnicodeError:
         raise UserError(f"{path} must be saved as UTF-8.") from None
-    lines = (re.sub(r"(^|\s)#.*|--hash[= ]\S+", "", line).strip() for line in text.splitlines())
+    return entries_in(text)
+
+
+def entries_in(text: str) -> list[str]:
+    """Splits one of pip's files into its entries, without their comments and hashes."""
+    joined = text.replace("\\\n", " ")
+    lines = (re.sub(r"(^|\s)#.*|--hash[= ]\S+", "", line).strip() for line in joined.splitlines())
     return list(filter(None, lines))
 
 
