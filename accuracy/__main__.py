@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from accuracy import diffs, edits, explanations, faults, histories, own_model, sustained
+from accuracy import diffs, edits, explanations, faults, histories, own_model, speed_ups, sustained
 from accuracy.rig import Rig, bursty_load
 from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.errors import unknown_name
@@ -43,6 +43,9 @@ CHECKS = {
         Check(explanations.planted_lines, 10),
         Check(explanations.planted_allocations, 5),
         Check(explanations.release_causes, 6),
+        Check(explanations.profiled_lines, 5),
+        Check(speed_ups.bad_edits, 20),
+        Check(speed_ups.quadratic, 2),
         Check(faults.kills, 1),
     )
 }

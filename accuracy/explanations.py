@@ -1,6 +1,7 @@
 """Whether an explanation leads to a planted line, and goes the way of the change."""
 
 import ast
+import json
 import re
 import time
 import timeit
@@ -14,7 +15,9 @@ from typing import NamedTuple
 from accuracy.planting import HARMLESS, unless_scripted
 from accuracy.rig import NEAR, TO_DICT, Rig
 from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.sequential import Policy
+from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.explanation_records import Explanation
 from torchrec_asv.core.records import Case
@@ -35,6 +38,7 @@ LEAST_RATIO, DRAWS_IN_A_THREAD = 1.1, 3
 # Each plant takes at least this long, since a sleep cannot be shorter.
 LEAST_SECONDS = 1e-4
 SECONDS_PER_RANDOM_NUMBER = 6e-9
+MOST_PROFILE_SECONDS = 15
 IN_ONE_THREAD = (
     TO_DICT,
     r"dlrm_training.Step.time_step.*'sparse_dist'",
@@ -91,6 +95,35 @@ class Planter:
         position, runs = self.draw.choice(often)
         return self._try(case, position, _taking(kind, added * workers / runs))
 
+    def profile_a_line(self, kind: str) -> tuple[bool, float, float]:
+        """Plants what takes as long as the whole call, and runs `profile` there.
+
+        Returns whether its line is first, the total over a timing of its own, and the seconds.
+        """
+        case = self._case(IN_ONE_THREAD)
+        profile = self._profile(case)
+        lines = self._lines(profile, in_others=False).items()
+        position, runs = self.draw.choice(
+            [n for n in lines if profile.plain / n[1] >= LEAST_SECONDS]
+        )
+        position, commit = self._plant(case, position, _taking(kind, profile.plain / runs))
+        started = time.monotonic()
+        done = self._rig.run(
+            "torchrec_asv", "profile", case.name, "--target", commit, "--format=json"
+        )
+        seconds, found = time.monotonic() - started, json.loads(done.stdout)
+        timed = partial(
+            time_case, case=case, head=_target(self._rig, commit), base=None, sampling=Sampling()
+        )
+        call = median(self._bench.engine.submit(timed, case).result().head.values)
+        first, total = found["lines"][0], sum(line["seconds"] for line in found["lines"]) / call
+        is_first = (first["file"], first["line"]) == position
+        print(
+            f"  {position}, {kind}: first {is_first}, total {total:.3f}, {seconds:.1f} s",
+            flush=True,
+        )
+        return is_first, total, seconds
+
     def allocate(self) -> Outcome:
         case = self._case(WEIGHED)
         lines = self._lines(self._profile(case), in_others=False)
@@ -123,7 +156,10 @@ class Planter:
                 runs[node.file, node.line] = runs.get((node.file, node.line), 0) + node.hits
         return dict(sorted(runs.items()))
 
-    def _try(self, case: Case, position: tuple[str, int], code: str) -> Outcome:
+    def _plant(
+        self, case: Case, position: tuple[str, int], code: str
+    ) -> tuple[tuple[str, int], str]:
+        """Commits the code among decoys. Returns where it then stands, and the commit."""
         files, profile = RELEASES[NEAR].files(), self._profile(case)
         runs = self._lines(profile, in_others=False) | self._lines(profile, in_others=True)
         decoys = self.draw.sample([other for other in runs if other != position], DECOYS)
@@ -135,8 +171,11 @@ class Planter:
             files[file] = b"\n".join(lines)
         file, number = position
         number += sum(other == file and line < number for other, line in decoys)
-        position = file, number
-        head = _target(self._rig, self._rig.commit_files(files, code))
+        return (file, number), self._rig.commit_files(files, code)
+
+    def _try(self, case: Case, position: tuple[str, int], code: str) -> Outcome:
+        position, commit = self._plant(case, position, code)
+        (file, number), head = position, _target(self._rig, commit)
         item, seconds = _explained(self._bench, self._base, head, case)
         found = item.explanation or Explanation(causes=[])
         blamed = list(dict.fromkeys((n.file, n.line) for c in found.causes for n in c.lines))
@@ -154,6 +193,19 @@ def planted_lines(rig: Rig, count: int) -> None:
     """Slowdowns at random lines: Python work, an operator, a sleep, in a rank and in a thread."""
     with _planter(rig) as planter:
         _sum_up(rig, [planter.slow_down(*plan) for plan in islice(cycle(SLOWDOWNS), count)])
+
+
+def profiled_lines(rig: Rig, count: int) -> None:
+    """Whether `profile` puts a planted line first, and adds up to the timed call."""
+    with _planter(rig) as planter:
+        kinds = islice(cycle(("python", "operator", "sleep")), count)
+        firsts, totals, seconds = zip(*map(planter.profile_a_line, kinds), strict=True)
+    print(f"  The line is first in {sum(firsts)} of {count}")
+    print(f"  totals over the timed call: {min(totals):.2f} to {max(totals):.2f}")
+    print(f"  seconds: median {median(seconds):.1f}, longest {max(seconds):.1f}")
+    rig.require(sum(firsts) >= 0.95 * count, "the planted line is first 19 times in 20")
+    rig.require(all(abs(total - 1) <= 0.1 for total in totals), "each total is within 10%")
+    rig.require(max(seconds) <= MOST_PROFILE_SECONDS, f"it takes {MOST_PROFILE_SECONDS} s at most")
 
 
 def planted_allocations(rig: Rig, count: int) -> None:

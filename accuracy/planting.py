@@ -1,6 +1,7 @@
 """Adding a line to a function of a release."""
 
 import ast
+import textwrap
 from collections.abc import Mapping
 
 from torchrec_asv.code.outline import Function, is_docstring
@@ -22,9 +23,8 @@ def with_line(files: Mapping[str, bytes], place: Place, code: str, is_last: bool
     first = next((item for item in node.body if not is_docstring(item)), node.body[-1])
     start = min(part.lineno for part in (first, *getattr(first, "decorator_list", ())))
     lines = files[file].split(b"\n")
-    lines.insert(
-        (node.end_lineno or 0) if is_last else start - 1, b" " * first.col_offset + code.encode()
-    )
+    indented = textwrap.indent(code, " " * first.col_offset)
+    lines.insert((node.end_lineno or 0) if is_last else start - 1, indented.encode())
     return {**files, file: b"\n".join(lines)}
 
 

@@ -81,6 +81,10 @@ class _Lookup:
             self.data = self.data._replace(values=self.data.values.int())
         self.weights = dense(len(self.data.values)) if recipe.bags == "weighted" else None
 
+    def setup_new_inputs(self: Any, *params: Any) -> None:
+        named = dict(zip(self.param_names, params, strict=True))
+        self.load(self.module, self.recipe, named["batch"], named.get("ids", "uniform"))
+
     def forward(self) -> Any:
         # A new KJT, as in a real step: a reused one would answer from its caches.
         keys, values, lengths, _ = self.data

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 
@@ -148,6 +148,21 @@ def sequences(batch: int, pooling: float, width: int) -> Sequences:
     padded = values.new_zeros(batch, int(lengths.max()), width)
     padded[torch.arange(padded.shape[1], device=DEVICE) < lengths[:, None]] = values
     return Sequences(values, lengths, padded)
+
+
+def forget_inputs() -> None:
+    """Has the next `setup` draw its ids and floats anew. The weights of tables stay."""
+    for cached in (
+        _draw,
+        jagged,
+        variable_jagged,
+        lookups,
+        skewed_lookups,
+        _noise,
+        dense,
+        sequences,
+    ):
+        cast(Any, cached).cache_clear()
 
 
 def sequences_bytes(batch: int, pooling: float, width: int, *_: object) -> int:

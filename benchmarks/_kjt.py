@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
@@ -78,3 +79,8 @@ class _Operation(_Modes):
         runner = function if mode in ("eager", "variable") else translated(mode, function)
         # Warming also fills the caches of the arguments, so that all timed calls are alike.
         self.run = functools.partial(warmed(runner, lambda: arguments), *arguments)
+
+    def setup_new_inputs(self: Any, *params: Any) -> None:
+        """Leaves out the warming calls, after which the inputs would no longer be new."""
+        with patch(f"{__name__}.warmed", lambda runner, _: runner):
+            self.setup(*params)

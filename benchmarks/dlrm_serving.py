@@ -84,6 +84,9 @@ class Scores:
         self.data = _request(self.recipe.model, batch)
         warmed(self.time_scores, tuple)
 
+    def setup_new_inputs(self, *params: Any) -> None:
+        self.data = _request(self.recipe.model, params[3])
+
     def time_scores(self, *_: object) -> Any:
         return _scores(self.dlrm, self.data)
 

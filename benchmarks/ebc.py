@@ -1,5 +1,6 @@
 """The forward pass of a plain EmbeddingBagCollection."""
 
+from . import _odd_lookups
 from ._counts import LOCAL
 from ._ebc import _Forward
 from ._inputs import model_bytes, uniform_model
@@ -10,6 +11,7 @@ only_counts = LOCAL
 class ManyTables(_Forward):
     """With many small tables, the Python work around each lookup sets the pace."""
 
+    check_other_inputs = staticmethod(_odd_lookups.pooled)
     param_names = ["tables", "rows", "width", "batch", "pooling"]
     params = [[64], [100], [16], [16], [5]]
 

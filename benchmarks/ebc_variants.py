@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torchrec.modules.embedding_configs import PoolingType
 
+from . import _odd_lookups
 from ._checks import (
     check_close,
     check_keyed_tensor,
@@ -37,6 +38,7 @@ def _float_ebc(recipe: Recipe) -> Any:
 
 
 class _Float(_Lookup):
+    check_other_inputs = staticmethod(_odd_lookups.pooled)
     param_names = [*SIZES, "bags", "ids", "mode"]
     choices = {
         "bags": ["sum", "weighted", "mean"],
@@ -114,6 +116,7 @@ def _quantized_ebc(recipe: Recipe) -> Any:
 
 
 class _Quantized(_Lookup):
+    check_other_inputs = staticmethod(_odd_lookups.pooled_and_quantized)
     param_names = [*SIZES, "dtype", "mode"]
     choices = {"dtype": ["int8", "int4"], "mode": ["eager", "script"]}
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from . import _odd_lookups
 from ._checks import bags_of, check_close, check_rows
 from ._counts import COMPILED, LOCAL
 from ._ec import new_collection, rows_bytes, upstream_rows
@@ -20,6 +21,7 @@ def _collection(recipe: Recipe) -> Any:
 
 
 class _Unpooled(_Lookup):
+    check_other_inputs = staticmethod(_odd_lookups.unpooled)
     bytes_needed = staticmethod(rows_bytes)
 
 
@@ -70,6 +72,10 @@ class Backward(_Unpooled):
         self.tables = list(self.module.parameters())
         self.upstream = upstream_rows(self.data, width)
         warmed(self.time_forward_backward, tuple)
+
+    def setup_new_inputs(self, *params: Any) -> None:
+        super().setup_new_inputs(*params)
+        self.upstream = upstream_rows(self.data, params[2])
 
     def time_forward_backward(self, *_: object) -> Any:
         output = self.forward()

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torchrec.sparse.jagged_tensor import JaggedTensor
 
+from . import _odd_jagged
 from ._checks import check_equal
 from ._counts import LOCAL
 from ._inputs import sequences, sequences_bytes
@@ -15,6 +16,7 @@ only_counts = LOCAL
 class Conversions:
     """Sequence models pad their embeddings for attention and pack the result again."""
 
+    check_other_inputs = staticmethod(_odd_jagged.conversions)
     tier = "full"
     param_names = ["batch", "pooling", "width"]
     params = [[1024], [10], [64]]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torchrec.sparse.jagged_tensor import KeyedTensor
 
+from . import _odd_jagged
 from ._checks import check_equal
 from ._compat import find
 from ._counts import LOCAL
@@ -28,6 +29,7 @@ def _grouped(keys: list[int], groups: int) -> list[list[str]]:
 
 
 class _Regroup:
+    check_other_inputs = staticmethod(_odd_jagged.regroup)
     tier = "full"
     param_names = ["keys", "width", "batch", "groups", "order"]
     choices = {"order": ["identity", "shuffled"]}
@@ -45,6 +47,11 @@ class _Regroup:
             KeyedTensor(keys=names, length_per_key=[width] * len(names), values=values)
             for names, values in zip(self.sources, self.values, strict=True)
         ]
+
+    def setup_new_inputs(self, *params: Any) -> None:
+        groups = self.groups  # They belong to the model, and may be planned for.
+        self.load(*params[:5])
+        self.groups = groups
 
     def check_output(self, output: Any, *_: object) -> None:
         _check_moved(self.sources, self.values, self.groups, list(output))
@@ -116,6 +123,11 @@ class RegroupBackward(_ByFunction):
             values.requires_grad_()
         self.time_forward_backward()  # Fills the KeyedTensors' caches.
 
+    def setup_new_inputs(self, *params: Any) -> None:
+        super().setup_new_inputs(*params)
+        for values in self.values:
+            values.requires_grad_()
+
     def time_forward_backward(self, *_: object) -> Any:
         regrouped = self.regroup(self.tensors, self.groups)
         return torch.autograd.grad(regrouped, self.values, self.upstream)
@@ -127,6 +139,7 @@ class RegroupBackward(_ByFunction):
 class RegroupAsDict(_Regroup):
     """KTRegroupAsDict plans its permutation once, so it should never lose to `regroup`."""
 
+    check_other_inputs = staticmethod(_odd_jagged.regroup_as_dict)
     # On the CPU, FBGEMM runs operators for each key of each sample, which are slow to count.
     params = [[320], [16], [256], [2], ["shuffled"]]
 

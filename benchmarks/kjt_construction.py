@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
+from . import _odd_jagged
 from ._checks import bags_of, check_equal, check_jagged_dict, check_kjt, check_synced, offsets_of
 from ._compat import require_variable_batch
 from ._counts import LOCAL
@@ -16,6 +17,8 @@ only_counts = LOCAL
 
 
 class _Construction:
+    check_other_inputs = staticmethod(_odd_jagged.construction)
+    check_other_inputs_then_to_dict = staticmethod(_odd_jagged.to_dict)
     param_names = ["keys", "batch", "pooling"]
     params = [[500], [16], [5]]
     bytes_needed = staticmethod(jagged_bytes)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
+from . import _odd_jagged
 from ._checks import bags_of, check_equal, check_kjt
 from ._compat import dist_init_function, require_method
 from ._counts import LOCAL
@@ -22,6 +23,7 @@ def _dist_splits(kjt: KeyedJaggedTensor, key_splits: list[int]) -> list[list[int
 class DistSplits(_Operation):
     """Before the exchange, each rank works out how much it sends to every other."""
 
+    check_other_inputs = staticmethod(_odd_jagged.dist_splits)
     param_names = ["keys", "batch", "pooling", "world_size", "mode"]
     params = [[500], [16], [5], [4], ["eager", "variable"]]
 

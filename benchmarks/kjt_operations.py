@@ -1,10 +1,12 @@
 """Rearranging KJTs and reading from them."""
 
+import functools
 from typing import Any
 
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor
 
+from . import _odd_jagged
 from ._checks import bags_of, check_equal, check_jagged_dict, check_kjt
 from ._compat import require_pytree, scriptable
 from ._counts import COMPILED, LOCAL
@@ -21,17 +23,23 @@ def _permute(kjt: KeyedJaggedTensor, order: list[int]) -> KeyedJaggedTensor:
 class Permute(_Operation):
     """Sharded and quantized modules reorder the keys of every batch to match their tables."""
 
+    check_other_inputs = staticmethod(_odd_jagged.permute)
     params = [[500], [16], [5], ["eager", "script", "variable"]]
 
     def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
         self.prepare(mode, _permute, self.synced(keys, batch, pooling, mode), shuffled(keys))
 
+    def setup_new_inputs(self, *params: Any) -> None:
+        _, order = self.run.args  # It belongs to the model, and may be planned for.
+        super().setup_new_inputs(*params)
+        self.run = functools.partial(self.run.func, self.run.args[0], order)
+
     def time_permute(self, *_: object) -> Any:
         return self.run()
 
-    def check_output(self, output: Any, keys: int, *_: object) -> None:
+    def check_output(self, output: Any, *_: object) -> None:
         bags = list(bags_of(self.data).items())
-        check_kjt(output, dict(bags[index] for index in shuffled(keys)))
+        check_kjt(output, dict(bags[index] for index in self.run.args[1]))
 
 
 class PermuteLargeBatch(Permute):
@@ -57,6 +65,7 @@ def _split(kjt: KeyedJaggedTensor, segments: list[int]) -> list[KeyedJaggedTenso
 class Split(_Operation):
     """A batch is split by key for each kind of sharding; one segment should be nearly free."""
 
+    check_other_inputs = staticmethod(_odd_jagged.split)
     param_names = ["keys", "batch", "pooling", "groups", "mode"]
     params = [[500], [16], [5], [1, 50], ["eager", "variable"]]
 
@@ -86,6 +95,7 @@ def _concat(parts: list[KeyedJaggedTensor]) -> KeyedJaggedTensor:
 class Concat(_Operation):
     """Features from several sources are joined into one KJT, which copies all their ids."""
 
+    check_other_inputs = staticmethod(_odd_jagged.concat)
     param_names = ["keys", "batch", "pooling", "groups", "mode"]
     params = [[500], [16], [5], [10], ["eager", "variable"]]
 
@@ -116,6 +126,7 @@ def _every_key(kjt: KeyedJaggedTensor, keys: list[str]) -> list[JaggedTensor]:
 class GetItem(_Operation):
     """Models read features one by one, so a lookup that scans all keys makes them quadratic."""
 
+    check_other_inputs = staticmethod(_odd_jagged.every_key)
     params = [[500], [16], [5], ["eager", "script", "variable"]]
 
     def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
@@ -137,6 +148,7 @@ def _round_trip(kjt: KeyedJaggedTensor) -> Any:
 class Pytree(_Operation):
     """Export, compilation and distributed wrappers flatten and rebuild every KJT that they pass."""
 
+    check_other_inputs = staticmethod(_odd_jagged.round_trip)
     params = [[500], [16], [5], ["eager"]]
     choices = {"mode": ["eager", "variable"]}
 

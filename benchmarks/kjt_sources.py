@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor
 
+from . import _odd_jagged
 from ._checks import bags_of, check_kjt, check_synced
 from ._compat import require_method, scriptable
 from ._counts import LOCAL
@@ -21,6 +22,7 @@ def _from_jt_dict(tensors: dict[str, JaggedTensor]) -> KeyedJaggedTensor:
 class FromJtDict(_Operation):
     """Feature processors take a KJT apart and put it together again in every step."""
 
+    check_other_inputs = staticmethod(_odd_jagged.from_jt_dict)
     params = [[500], [16], [5], ["eager", "script", "variable"]]
 
     def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
@@ -60,6 +62,7 @@ def _from_variable_offsets(
 class FromOffsets(_Operation):
     """Columnar readers deliver offsets, from which the KJT has to work out its lengths."""
 
+    check_other_inputs = staticmethod(_odd_jagged.construction)
     params = [[500], [16], [5], ["eager", "script"]]
 
     def setup(self, keys: int, batch: int, pooling: float, mode: str) -> None:
@@ -85,6 +88,7 @@ def _sync(kjt: KeyedJaggedTensor) -> KeyedJaggedTensor:
 class Sync(_Cached):
     """`sync` brings each key's length to the host, which most other operations wait for."""
 
+    check_other_inputs = staticmethod(_odd_jagged.construction)
     tier = "full"
     params = [[500], [16], [5], ["eager", "variable"]]
     choices = {"mode": ["eager", "script", "variable"]}  # Compiled, it does nothing.

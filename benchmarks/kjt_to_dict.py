@@ -4,6 +4,7 @@ from typing import Any
 
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor
 
+from . import _odd_jagged
 from ._checks import bags_of, check_jagged_dict
 from ._counts import COMPILED, LOCAL
 from ._kjt import _Cached
@@ -17,6 +18,8 @@ def _to_dict(kjt: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
 
 
 class _ToDict(_Cached):
+    check_other_inputs = staticmethod(_odd_jagged.to_dict)
+
     def setup(self, *params: Any) -> None:
         self.prepare(_to_dict, True, *params)
 

@@ -52,6 +52,9 @@ class _Managed:
         # Raw ids lie far apart, and there are few enough for each to get a row.
         self.data = data._replace(values=data.values * 1_000_003 + 2**40)
 
+    def setup_new_inputs(self, *params: Any) -> None:
+        self.draw(*params[:5])
+
     def step(self) -> Any:
         return self.module(new_kjt(self.data))
 

@@ -13,6 +13,8 @@ from helpers import (
     make_workspace,
 )
 
+from accuracy.bad_edits import BAD_EDITS
+from accuracy.speed_ups import with_edit
 from torchrec_asv.core.plain_text import code_span, markdown_table
 
 # Wide, so that a busy test machine cannot leave a verdict open.
@@ -108,3 +110,20 @@ def test_doctor_measures_the_reference_against_itself(tmp_path):
 def test_text_cannot_leave_a_code_span():
     assert code_span("a`b\n<i>|") == "`` a`b <i>| ``"
     assert markdown_table(["a"], [["`x|y`"]]).endswith(r"| `x\|y` |")
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize(
+    ("name", "status", "words"),
+    [
+        ("drops the weights", 1, "only on the head: with weights, wrong output: wrong weights"),
+        ("returns stale data", 1, "with other values in the same shapes, wrong output"),
+        ("remembers by id", 0, "1 with a gain for repeated inputs only"),
+    ],
+)
+def test_a_bad_edit_of_torchrec_is_not_called_faster(dirty, name, status, words):
+    edit = BAD_EDITS[name]
+    edited = with_edit({JAGGED: (dirty.path / JAGGED).read_bytes()}, edit)
+    dirty.write(JAGGED, edited[JAGGED].decode())
+    done = cli("diff", "HEAD", "-b", edit.case, "--threshold=30", cwd=dirty.path, status=status)
+    assert words in done.stdout and "faster" not in done.output

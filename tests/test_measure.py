@@ -86,8 +86,11 @@ def test_kernels_and_a_model_without_a_workspace(tmp_path):
 
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert sum(event["name"] == "process_name" for event in events) == 5
-    assert sum(event["name"] == "quantized::linear" for event in events) == 2
-    assert sum(event["name"] == "aten::embedding_bag" for event in events) == 4
+    spans = [event for event in events if event["ph"] == "X"]
+    assert sum(s["args"]["calls"] for s in spans if s["name"] == "quantized::linear") == 2
+    assert sum(s["args"]["calls"] for s in spans if "embedding_bag" in s["name"]) == 4
+    whole = [span["dur"] / 1e6 for span in spans if span["name"] == "one call"][-1]
+    assert whole == pytest.approx(float(model["p50_s"]), rel=1e-3)
     assert "dtype=int8" in (tmp_path / "plot.svg").read_text()
 
 

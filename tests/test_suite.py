@@ -10,6 +10,7 @@ from helpers import make_workspace
 from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
+from torchrec_asv.pool import remote
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.opening import find_workspace
 
@@ -85,3 +86,23 @@ def test_every_case_runs_on_the_reference_and_no_rank_outlives_it(bench):
     primed = [process for target in server.children() for process in target.children()]
     assert primed
     assert not any(process.children() for process in primed)
+
+
+def test_the_other_inputs_are_right_wherever_torchrec_takes_them(bench):
+    def faults(lane, case):
+        with lane.bare_worker(target, case) as worker:
+            worker.call(remote.subject.select, **lane.naming(target, case))
+            return worker.call(remote.outputs.check_other_inputs)
+
+    target = bench.workspace.target("pypi:1.9.2")
+    cases = {b.other_inputs: b.cases[0] for b in bench.benchmarks if b.other_inputs}
+    found = [bench.engine.submit(partial(faults, case=case)).result() for case in cases.values()]
+    failed = {
+        (name.rpartition(".")[2], inputs.partition(" and")[0].partition(",")[0])
+        for name, own in zip(cases, found, strict=True)
+        for inputs in own
+        if own[inputs]
+    }
+    modules = "pooled", "pooled_and_quantized", "unpooled"
+    refused = {("conversions", "an empty batch"), *((m, "variable batches") for m in modules)}
+    assert failed == refused and sum(map(len, found)) > 150

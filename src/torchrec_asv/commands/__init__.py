@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # `diff` keeps 1 for a regression, so 2 means "could not be done" for every command.
 FAILED = 2
 # `--help` lists these modules' commands first and last, and the others between them.
-FIRST = ("run", "diff", "explain", "debug", "sweep", "coverage", "measure", "list")
+FIRST = ("run", "diff", "explain", "profile", "debug", "sweep", "coverage", "measure", "list")
 LAST = ("doctor", "init", "stack", "nightly", "serve", "asv")
 
 

@@ -3,7 +3,6 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.commands import options
-from torchrec_asv.core.errors import UserError
 from torchrec_asv.diff.configurations import Configuration
 from torchrec_asv.workspace.opening import find_workspace
 
@@ -15,24 +14,15 @@ def debug(
         str | None,
         typer.Argument(metavar="CASE", help="A case, a part of its name, or FILE[:FUNCTION]."),
     ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(
-            "--target",
-            metavar="TARGET",
-            help=f"{options.TARGET_HELP} Default: the clone around this folder, or the reference.",
-        ),
-    ] = None,
+    target: options.TargetOption = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Open the debugger at a failure.")] = False,
-    script: Annotated[
-        str | None, typer.Option(metavar="FILE[:FUNCTION]", help="A script, in place of CASE.")
-    ] = None,
+    script: options.OneScriptOption = None,
     script_args: options.ScriptArgsOption = None,
     env: options.EnvOption = None,
     torchrec: options.TorchrecOption = None,
     world_size: options.WorldSizeOption = 1,
     tables: options.TablesOption = None,
-    stack: Annotated[str | None, typer.Option(metavar="NAME", help="The target's stack.")] = None,
+    stack: options.StackOption = None,
     device: options.DeviceOption = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
@@ -42,17 +32,14 @@ def debug(
 
     Example: torchrec-asv debug train.py:step --target pypi:1.2.0 --pdb
     """
-    from torchrec_asv.measure.foreground import debug_case, is_script
+    from torchrec_asv.measure.foreground import debug_case, target_at_hand
 
-    if bool(case) == bool(script):
-        raise UserError("Name one case, or one script. `torchrec-asv list` shows the cases.")
     place = find_workspace(workspace, required=False, device=device, lanes=1, torchrec=torchrec)
     place.settings.workers, place.settings.scheduler = None, ""
     place.add_tables(tables or [])
-    script = script or (case if case and is_script(case) else None)
-    names = options.add_scripts(place, [script] if script else [], script_args, world_size)
-    configure = Configuration(env or []).applied_to
-    status = debug_case(place, names[0] if names else str(case), (target, stack), configure, pdb)
+    name = options.one_case(place, case, script, script_args, world_size)
+    side = Configuration(env or []).applied_to(target_at_hand(place, (target, stack)))
+    status = debug_case(place, name, side, pdb)
     raise typer.Exit(STATUSES.get(status, 2))
 
 

@@ -8,6 +8,7 @@ from torchrec_asv.commands.options import (
     DeviceOption,
     ScriptArgsOption,
     ScriptOption,
+    StackOption,
     TimingsOption,
     TorchrecOption,
     WorkspaceOption,
@@ -97,7 +98,7 @@ def measure(
             metavar="TARGET", help="pypi:VERSION, a revision or a folder. Default: the reference."
         ),
     ] = None,
-    stack: Annotated[str | None, typer.Option(metavar="NAME", help="The target's stack.")] = None,
+    stack: StackOption = None,
     against: Annotated[
         str | None, typer.Option(metavar="TARGET", help="A second side, paired with the first.")
     ] = None,

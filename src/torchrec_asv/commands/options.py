@@ -42,6 +42,18 @@ HeadArgument = Annotated[
 ]
 BaseStackOption = Annotated[str | None, typer.Option(metavar="NAME", help="The stack of BASE.")]
 HeadStackOption = Annotated[str | None, typer.Option(metavar="NAME", help="The stack of HEAD.")]
+TargetOption = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help=f"{TARGET_HELP} Default: the clone around this folder, or the reference.",
+    ),
+]
+StackOption = Annotated[str | None, typer.Option(metavar="NAME", help="The target's stack.")]
+OneScriptOption = Annotated[
+    str | None, typer.Option(metavar="FILE[:FUNCTION]", help="A script, in place of CASE.")
+]
 TablesOption = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE", help="Add your own model: a CSV of name, rows, width, pooling."),
@@ -122,6 +134,21 @@ def add_scripts(
     if "" in (scripts or ()):
         raise UserError("--script is empty. Name a file.")
     return workspace.add_scripts(scripts or [], arguments, world_size)
+
+
+def one_case(
+    workspace: Workspace, case: str | None, script: str | None, typed: _Texts, world_size: int
+) -> str:
+    """Returns the name of the one case that is meant. If it is a script's, that is added."""
+    if bool(case) == bool(script):
+        raise UserError("Name one case, or one script. `torchrec-asv list` shows the cases.")
+    script = script or (case if case and _is_script(case) else None)
+    names = add_scripts(workspace, [script] if script else [], typed, world_size)
+    return names[0] if names else str(case)
+
+
+def _is_script(name: str) -> bool:
+    return bool(re.search(r"\.py(:[\w.]*)?$", name)) or Path(name.partition(":")[0][:255]).is_file()
 
 
 def patterns_for(bench: list[str] | None, benchmarks: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -14,7 +14,33 @@ from torchrec_asv.core.explanation_records import Breakdown, Explanation
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import COMPANION_UNITS, Benchmark, Case, Metric, Status
 
-Verdict = Literal["slower", "faster", "same", "inconclusive", "skipped", "failed"]
+# A case that is not slower, and has not earned "faster" or "same".
+Unearned = Literal["output differs", "repeated inputs only", "work put off"]
+Verdict = Literal["slower", "faster", "same", "inconclusive", "skipped", "failed", Unearned]
+
+
+@dataclass(frozen=True)
+class Output:
+    """How the sides' outputs compare. There is "none" where a call returns nothing to compare.
+
+    `detail` is the first difference, the part that varies on the base alone, or why it is unread.
+    """
+
+    status: Literal["none", "same", "differs", "varies", "unread"] = "none"
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class NewInputs:
+    """A gain on inputs that the case has not seen. A `caveat` says why they were not, or not new.
+
+    If it `reads_output`, the times include reading all that the base's output had ready.
+    """
+
+    values: tuple[float, float] | None = None
+    ratio: Interval | None = None
+    reads_output: bool = False
+    caveat: str = ""
 
 
 @dataclass
@@ -58,6 +84,8 @@ class Comparison:
     breaks_at_times: bool = False
     failure: Failure | None = None
     noise: Noise | None = None
+    output: Output = field(default_factory=Output)
+    new_inputs: NewInputs | None = None
 
     @property
     def cost(self) -> Interval | None:
@@ -82,8 +110,12 @@ class Comparison:
         return self.verdict in ("slower", "faster")
 
     @property
+    def is_unearned(self) -> bool:
+        return self.verdict in get_args(Unearned)
+
+    @property
     def is_decided(self) -> bool:
-        return self.has_changed or self.verdict == "same"
+        return self.has_changed or self.verdict == "same" or self.is_unearned
 
     @property
     def is_newly_broken(self) -> bool:

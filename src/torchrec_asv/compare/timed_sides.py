@@ -73,6 +73,7 @@ def started_sides(
     fresh: bool,
     flush: bool,
     warmup: int | None = None,
+    prepare: Callable[[Worker], None] = lambda worker: None,
 ) -> Iterator[list[TimedSide]]:
     """Starts a process for each target, and ends them in the same order."""
 
@@ -80,6 +81,7 @@ def started_sides(
     def started(target: Target) -> Iterator[TimedSide]:
         with blaming(target), lane.worker(target, case) as worker:
             with spending("setup"):
+                prepare(worker)
                 pace = worker.call(remote.timing.start, fresh=fresh, flush=flush, warmup=warmup)
             yield TimedSide(target, worker, *pace)
 

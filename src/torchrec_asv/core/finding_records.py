@@ -38,6 +38,7 @@ class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
     merge: str = ""
     explanation: Explanation | None = None
     breakdown: Breakdown | None = None
+    output_differs: bool = False
     higher_is_better: bool = False
     status: Status = "ok"
 

@@ -31,7 +31,8 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     `counts` says whether it is profiled in its own process. `only_counts` narrows its series.
     `can_leak` says whether its processes are watched for leaks. `threshold` is in percent.
     What a job `runs_once`, such as sharding its model, has no rare calls to look for.
-    `script` has the words that name a user's script on the command line.
+    `script` has the words that name a user's script on the command line. `other_inputs` names
+    its checks of other inputs, which many benchmarks share.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     is_own: bool = False
     script: list[str] = []
     is_one_shot: bool = False
+    other_inputs: str = ""
     setup_cache: str = ""
     setup_cache_timeout: float | None = None
     # The attributes that have no effect, and what `asv check` finds wrong.

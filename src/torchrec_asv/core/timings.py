@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, get_args
 
-Phase = Literal["importing", "tracing", "setup", "sampling", "counting", "explaining"]
+Phase = Literal["importing", "tracing", "setup", "sampling", "counting", "checking", "explaining"]
 
 _spent: Counter[str] = Counter()
 _lock = threading.Lock()

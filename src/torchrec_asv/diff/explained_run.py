@@ -27,7 +27,8 @@ def run_explain(
     announce_sides(sides)
     with open_bench(workspace, sides) as bench:
         pair, cases = bench.pair(*sides), cases_to_pair(bench, sides, patterns)
-        comparisons = compare_all(pair, cases, Rule(workspace.threshold), Policy.ONCE)
+        rule = Rule(workspace.threshold)
+        comparisons = compare_all(pair, cases, rule, Policy.ONCE, checks_outputs=True)
         explainer = bench.explainer(*sides, workspace.threshold)
         explainer.explain([item for item in comparisons if item.values])
     print_explained(comparisons, top)

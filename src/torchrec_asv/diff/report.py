@@ -1,10 +1,11 @@
 """The result of `diff` as text, for a terminal and for a pull request."""
 
 from collections.abc import Callable, Sequence
+from typing import get_args
 
 from rich.text import Text
 
-from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.comparison import Comparison, Unearned
 from torchrec_asv.core.case_names import parameters
 from torchrec_asv.core.numbers import format_interval, format_ratio, format_value
 from torchrec_asv.core.plain_text import (
@@ -23,7 +24,8 @@ from torchrec_asv.reach.reach_text import (
 
 _BAD = "slower", "larger", "worse", "failed", "fails at times", "leaking"
 _STYLES = dict.fromkeys(_BAD, "bold red")
-_STYLES |= dict.fromkeys(("faster", "smaller", "better"), "green") | {"inconclusive": "yellow"}
+_STYLES |= dict.fromkeys(("faster", "smaller", "better"), "green")
+_STYLES |= dict.fromkeys(("inconclusive", *get_args(Unearned)), "yellow")
 
 
 def _header(diff: Diff) -> list[str]:

@@ -3,11 +3,9 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from torchrec_asv.accept.toml_file import warn_of_cases
 from torchrec_asv.compare.comparison import Comparison, Failure
-from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.compare.pair import Pair
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.verdict_rule import Rule
@@ -18,6 +16,8 @@ from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Status
 from torchrec_asv.diff.configurations import differences, differing_variables
 from torchrec_asv.diff.excuses import excuse_accepted
+from torchrec_asv.diff.head_checks import check_head, doubt_unchecked_gains
+from torchrec_asv.diff.larger_sizes import look_at_larger_sizes
 from torchrec_asv.diff.outcome_rule import Stop
 from torchrec_asv.diff.shares import split_shares
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
@@ -147,8 +147,12 @@ class _Run:
                 # Timing a case begins with the same check.
                 timed = set() if self._choice.minutes == 0 else {c.name for c in self._needed(plan)}
                 reached = every_reached(plan, self._offered)
-                self._check_head(bench, plan, [case for case in reached if case.name not in timed])
+                untimed = [case for case in reached if case.name not in timed]
+                self._checks = check_head(pair, plan, untimed)
             self._time(pair, plan)
+            if self.follows_edits:
+                self._time_larger_sizes(pair, plan)
+            doubt_unchecked_gains(self._comparisons(), plan)
             self._explain(bench, pair)
 
     @property
@@ -197,21 +201,6 @@ class _Run:
         say(f"Definitions edited: {len(plan.edits)}. They change the work of {reaching}.")
         return plan
 
-    def _check_head(self, bench: Bench, plan: Plan, cases: Sequence[Case]) -> None:
-        """Runs the cases that their trace has not checked, such as those that must compile."""
-        self._checks = {c.name: "ok" for c in cases if plan.on_head[c.name].is_checked}
-        cases = [case for case in cases if case.name not in self._checks]
-        jobs = [
-            bench.engine.submit(partial(check_side, case=c, target=self._sides[1])) for c in cases
-        ]
-        with progress("Running them once on the head", len(jobs), bool(jobs)) as advance:
-            for case, job in zip(cases, jobs, strict=True):
-                side = job.result()
-                self._checks[case.name] = side.status
-                if side.status == "failed":
-                    say(f"{case.name} fails on the head: {side.reason}")
-                advance(1)
-
     def _time(self, pair: Pair, plan: Plan) -> None:
         """Times the cases that are needed. Where one gives no answer, the next best follows."""
         while True:
@@ -230,7 +219,20 @@ class _Run:
                 due = self._unmeasured(self._failing(plan))
             if not due:
                 return
-            compare_all(pair, due, self._rule, Policy.GATE, self._tally)
+            compare_all(pair, due, self._rule, Policy.GATE, self._tally, checks_outputs=True)
+
+    def _time_larger_sizes(self, pair: Pair, plan: Plan) -> None:
+        """Times a larger size where a look at it gives a reason. A regression needs none."""
+        timed = list(self._tally.verdicts.values())
+        if any(item.is_regression for item in timed) or self._found.is_unfinished:
+            return
+        looks = look_at_larger_sizes(pair, plan, timed)
+        self._found.looks = [look for _, look in looks]
+        due = self._unmeasured([case for case, look in looks if look.gives_a_reason])
+        self._due |= {case.name: case for case in due}
+        self._found.is_unfinished = bool(due)
+        compare_all(pair, due, self._rule, Policy.GATE, self._tally, checks_outputs=True)
+        self._found.is_unfinished = False
 
     def _needed(self, plan: Plan) -> list[Case]:
         """Lists the cases without which the change has no outcome."""
@@ -274,6 +276,7 @@ class _Run:
         found.comparisons = comparisons = self._comparisons()
         note_paired_jobs(comparisons)
         found.runs = {name: plan.runs(case) for name, case in self._due.items()}
+        found.runs |= {k.name: found.runs[k.origin] for k in found.looks if k.gives_a_reason}
         self._sort_the_rest(plan, {item.case.name for item in comparisons})
         for item in comparisons:
             if item.values and (reason := plan.broken.get(item.case.name)):

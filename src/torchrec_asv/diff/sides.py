@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.earning import earned
 from torchrec_asv.compare.pair import Pair
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.verdict_rule import Rule
@@ -149,6 +150,7 @@ def compare_all(
     rule: Rule,
     policy: Policy,
     tally: Tally | None = None,
+    checks_outputs: bool = False,
 ) -> list[Comparison]:
     """Compares the cases, and gives them in their order."""
     tally, shown_at = tally or Tally(), dict[str, float]()
@@ -162,9 +164,15 @@ def compare_all(
             interval = format_interval(ratio.low, ratio.high)
             say(f"{name}: so far {format_ratio(ratio.value)} ({interval})")
 
+    def keep_until_checked(timed: Comparison) -> None:
+        tally.estimates[timed.case.name] = timed if timed.is_regression else rule.cut_short(timed)
+
     rule = replace(rule, comparisons=len(tally.verdicts) + len(cases))
+    found = pair.compare(cases, rule, policy, note)
+    if checks_outputs:
+        found = earned(pair, found, keep_until_checked)
     with progress("Measuring", len(cases), is_shown=bool(cases)) as advance:
-        for number, comparison in enumerate(pair.compare(cases, rule, policy, note), 1):
+        for number, comparison in enumerate(found, 1):
             tally.verdicts[comparison.case.name] = comparison
             say(f"[{number}/{len(cases)}] {describe_comparison(comparison)}")
             advance(1)

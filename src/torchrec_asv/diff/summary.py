@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.count_text import count_notes, counts_in_all
+from torchrec_asv.compare.earning_text import earning_notes
 from torchrec_asv.compare.failure_text import failures_once
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.edit_records import Edit, Miss
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.diff.configurations import differences_in_words
+from torchrec_asv.diff.larger_sizes import Look, growth_notes, looks_in_words
 from torchrec_asv.diff.outcome_rule import Evidence, Stop
 from torchrec_asv.explain.explanation_text import leak_notes, verdict_in_words, why_changed
 from torchrec_asv.reach.reach_text import (
@@ -21,7 +23,12 @@ from torchrec_asv.reach.reach_text import (
     place_of,
 )
 
-_ORDER = ("slower", "failed", "skipped", "faster", "inconclusive", "same")
+_UNEARNED = {
+    "output differs": "whose output differs",
+    "repeated inputs only": "with a gain for repeated inputs only",
+    "work put off": "with work put off until after the call",
+}
+_ORDER = ("slower", "failed", "skipped", *_UNEARNED, "faster", "inconclusive", "same")
 # Between two releases there are thousands of edits, which would bury the result.
 LONGEST_LIST, CUT_LIST = 100, 10
 
@@ -40,6 +47,7 @@ class Diff(Evidence):
 
     `runs` has the edits that each case runs. `variables` names the environment variables that were
     set and read, without their values. `differences` has all that differs beside the files.
+    `looks` are those at larger sizes.
     """
 
     base: str
@@ -47,6 +55,7 @@ class Diff(Evidence):
     threshold: float
     shares: Mapping[str, Shares] = field(default_factory=dict)
     runs: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
+    looks: Sequence[Look] = ()
     variables: Sequence[str] = ()
     differences: Sequence[str] = ()
     command: str = ""
@@ -85,13 +94,20 @@ class Diff(Evidence):
             if item.is_too_small:
                 lines.append("too small a peak to tell: it grew by under 1 MB, if at all")
             lines += failures.get(item.case.name, ())
-            lines += [*leak_notes(item), *why_changed(item), *count_notes(item)]
+            lines += growth_notes(self.looks, item)
+            lines += [
+                *earning_notes(item),
+                *leak_notes(item),
+                *why_changed(item),
+                *count_notes(item),
+            ]
             if lines:
                 yield item.case.name, lines
 
     def conditions(self, quote: Callable[[str], str] = str) -> Iterator[str]:
         if self.differences:
             yield differences_in_words(map(quote, self.differences))
+        yield from looks_in_words(self.looks, quote)
         if self.variables:
             yield f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
 
@@ -134,7 +150,7 @@ class Diff(Evidence):
 
         def label(item: Comparison) -> str:
             within = f"the same within {item.case.benchmark.threshold or self.threshold:.3g}%"
-            return within if label_of(item) == "same" else label_of(item)
+            return (_UNEARNED | {"same": within}).get(label_of(item), label_of(item))
 
         ordered = sorted(self.comparisons, key=lambda item: label_of(item) == "same")
         return list(Counter(map(label, ordered)).items())
@@ -174,7 +190,7 @@ def differs(item: Comparison) -> bool:
     """Says whether there is more to tell of a case than that it is the same."""
     is_uneven = item.breakdown and (item.breakdown.why or item.breakdown.growth)
     notes = item.count_changes or item.uncounted or item.has_new_leak or is_uneven
-    return item.verdict != "same" or bool(notes)
+    return item.verdict != "same" or bool(notes or item.output.detail)
 
 
 def label_of(item: Comparison) -> str:

@@ -16,22 +16,36 @@ DEEPEST_FRAME = 40
 
 
 @dataclass(eq=False)
-class _Branch:
+class Branch:
+    """A frame while its own time is added up, as (base, head)."""
+
     name: str
     place: str = ""
-    parent: "_Branch | None" = None
     seconds: list[float] = field(default_factory=lambda: [0, 0])
     calls: list[float] = field(default_factory=lambda: [0, 0])
-    children: dict[Function, "_Branch"] = field(default_factory=dict)
+    children: dict[Function, "Branch"] = field(default_factory=dict)
 
-    def frame(self, smallest: float, depth: int) -> Frame:
+    def child(self, function: Function) -> "Branch":
+        return self.children.setdefault(function, Branch(function[1]))
+
+    def as_tree(self) -> Frame:
+        """Adds each branch's time to those above it, and leaves the smallest out."""
+        below = [(self, child) for child in self.children.values()]
+        for _, branch in below:
+            below += [(branch, child) for child in branch.children.values()]
+        for parent, branch in reversed(below):
+            for side in (BASE, HEAD):
+                parent.seconds[side] += branch.seconds[side]
+        return self._frame(SMALLEST_FRAME * max(self.seconds), DEEPEST_FRAME)
+
+    def _frame(self, smallest: float, depth: int) -> Frame:
         shown = [c for c in self.children.values() if depth and max(c.seconds) >= smallest]
         return Frame(
             name=self.name,
             place=self.place,
             seconds=short(self.seconds),
             calls=short(self.calls),
-            children=[child.frame(smallest, depth - 1) for child in shown],
+            children=[child._frame(smallest, depth - 1) for child in shown],
         )
 
 
@@ -43,34 +57,26 @@ def merged_tree(
     gains: Mapping[Spot, float],
 ) -> Frame:
     """Builds the tree. The profiles place each line's time, and `gains` say how it has changed."""
-    root = _Branch("one call", calls=[1, 1])
-    branches = [root]
-    own: dict[Spot, dict[_Branch, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    root = Branch("one call", calls=[1, 1])
+    own: dict[Spot, dict[Branch, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
     for side, (profile, *_) in enumerate(profiles):
-        placed: list[_Branch] = []
+        placed: list[Branch] = []
         spots, seconds = spots_of(profile, side, matching), own_seconds(profile, hook)
         for node, spot, spent in zip(profile.nodes, spots, seconds, strict=True):
             branch = placed[node.parent] if placed else root
             if placed and node.kind != "line" and node.name == node.function[1]:
-                file, name = function = matching.function(side, node.function)
-                if function not in branch.children:
-                    branches.append(_Branch(name, parent=branch))
-                    branch.children[function] = branches[-1]
-                branch = branch.children[function]
+                file, _ = function = matching.function(side, node.function)
+                branch = branch.child(function)
                 branch.place = f"{file}:{node.line}" if file else ""
                 branch.calls[side] += node.hits
             placed.append(branch)
             own[spot][branch][side] += scale * spent
     for spot, places in own.items():
         _spread(places, gains.get(spot, 0))
-    for branch in reversed(branches):
-        if branch.parent:
-            for side in (BASE, HEAD):
-                branch.parent.seconds[side] += branch.seconds[side]
-    return root.frame(SMALLEST_FRAME * max(root.seconds), DEEPEST_FRAME)
+    return root.as_tree()
 
 
-def _spread(places: Mapping[_Branch, Sequence[float]], gain: float) -> None:
+def _spread(places: Mapping[Branch, Sequence[float]], gain: float) -> None:
     """Adds one line's time to the branches that it ran in. Its gain goes where it grew."""
     slower, faster = (HEAD, BASE) if gain > 0 else (BASE, HEAD)
     grown = {branch: max(0, pair[slower] - pair[faster]) for branch, pair in places.items()}

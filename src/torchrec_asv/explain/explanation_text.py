@@ -7,6 +7,7 @@ from numpy import format_float_positional
 
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.count_text import count_in_brief
+from torchrec_asv.compare.earning_text import earning_notes
 from torchrec_asv.compare.failure_text import failures_once
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.explanation_records import (
@@ -36,6 +37,7 @@ NO_CAUSE = {
     "seconds": "No cause was found: no line stands out and agrees with the measurement",
     "bytes": "No cause was found among the tensors",
 }
+OUTPUT_DIFFERS = "the case's output differs too, so the two sides may not do the same job"
 # The causes of time that lie in no function or operator. Explanations are stored with these names.
 CAUSE_NAMES = {"waiting": "waiting", "page_faults": "page faults", "collector": "the collector"}
 MARKS = {"added": "+", "edited": "+", "removed": "-", "none": " "}
@@ -150,7 +152,10 @@ def why_changed(
 ) -> list[str]:
     """Returns the lines that explain a change. A reason beside the typical call comes first."""
     causes = (_cause_notes(found, most, most_lines) for found in explanations_of(change))
-    return [*breakdown_notes(change.breakdown), *(note for notes in causes for note in notes)]
+    notes = [*breakdown_notes(change.breakdown), *(note for notes in causes for note in notes)]
+    return (
+        [OUTPUT_DIFFERS, *notes] if isinstance(change, Change) and change.output_differs else notes
+    )
 
 
 def verdict_in_words(item: Comparison) -> str:
@@ -190,7 +195,8 @@ def print_explained(comparisons: Sequence[Comparison], top: int) -> None:
             for name, unit in COUNT_UNITS.items()
             if name in counts
         )
-        for line in (*failures.get(item.case.name, ()), *why_changed(item, top, top), *facts):
+        notes = *failures.get(item.case.name, ()), *earning_notes(item)
+        for line in (*notes, *why_changed(item, top, top), *facts):
             print_line(f"  {line}")
         print_line()
 

@@ -76,7 +76,7 @@ def note_paired_jobs(comparisons: Sequence[Comparison]) -> None:
     costs = {
         item.case.name: item.ratio.value - 1
         for item in comparisons
-        if item.ratio and item.is_decided
+        if item.ratio and item.is_decided and not item.is_unearned
     }
     for found in filter(None, (item.explanation for item in comparisons)):
         found.impacts = [

@@ -1,6 +1,7 @@
 """The seconds in a profile, apart from what the hook that took it has cost."""
 
 from collections.abc import Sequence
+from operator import add
 
 from torchrec_asv.worker.instruments.reports import HookCosts, Profile
 
@@ -57,8 +58,14 @@ def inclusive(profile: Profile, own: Sequence[float]) -> list[float]:
 
 def own_seconds(profile: Profile, hook: HookCosts) -> list[float]:
     """Returns each node's own time. Waits are left out where threads or ranks take part."""
-    counts_waits = is_alone(profile)
+    working, counts_waits = working_seconds(profile, hook), is_alone(profile)
+    waits = (node.waiting if counts_waits else 0 for node in profile.nodes)
+    return list(map(add, working, waits))
+
+
+def working_seconds(profile: Profile, hook: HookCosts) -> list[float]:
+    """Returns each node's own time on a core."""
     return [
-        without_hook(node.busy, overhead) + node.faults + (node.waiting if counts_waits else 0)
+        without_hook(node.busy, overhead) + node.faults
         for node, overhead in zip(profile.nodes, overheads(profile, hook), strict=True)
     ]

@@ -8,13 +8,14 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from torchrec_asv.compare.counting import all_counts, is_fresh
+from torchrec_asv.compare.counting import all_counts, count_sites, is_fresh
 from torchrec_asv.compare.timed_pairs import long_run_seconds
 from torchrec_asv.core.explanation_records import Explanation, Habits
 from torchrec_asv.core.records import HOOKED_COUNT_UNITS, Case
 from torchrec_asv.core.timings import spending
 from torchrec_asv.explain.breakdown import Calls, habits_of
 from torchrec_asv.explain.causes import Measured
+from torchrec_asv.explain.hot_spots import HotSpots, hot_spots
 from torchrec_asv.explain.impact import Footprint
 from torchrec_asv.explain.matching import ReadLines
 from torchrec_asv.explain.memory_causes import explain_memory
@@ -23,7 +24,7 @@ from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
-from torchrec_asv.worker.instruments.reports import Allocations, Operators, Profile
+from torchrec_asv.worker.instruments.reports import Allocations, CountSite, Operators, Profile
 from torchrec_asv.worker.runtime.long_job import calls_to_follow
 
 # Each pair of processes runs for this long. No pair starts that would end after the limit.
@@ -49,12 +50,7 @@ def why_slower(
         profiles = _profile_pairs(lane, case, targets, fresh)
     except CaseError:
         return None
-    operators = [Operators([], {})] * 2
-    # Compiled code may refuse to show its operators. Their time then stays with its lines.
-    with suppress(CaseError):
-        if not case.benchmark.is_raw:
-            found = _on_both(lane, case, targets, remote.operators.by_line, fresh=fresh)
-            operators = remote.received(found, list[Operators])
+    operators = _operators(lane, case, targets, fresh)
     read, is_edited = _sources(
         lane, targets, (part for side in profiles for part in side), operators
     )
@@ -65,6 +61,28 @@ def why_slower(
 
 
 @spending("explaining")
+def where_time_goes(lane: Lane, case: Case, target: Target, seconds: float) -> HotSpots:
+    """Profiles a case on one target, whose call takes these `seconds` with no hook."""
+    fresh = is_fresh(lane, case, target)
+    (profiles,) = _profile_pairs(lane, case, [target], fresh)
+    (operators,) = _operators(lane, case, [target], fresh)
+    sites: list[CountSite] = []
+    with suppress(CaseError):
+        sites = count_sites(lane, case, target)
+    (read, _), _ = _sources(lane, (target, target), profiles)
+    return hot_spots(profiles, operators, sites, read, seconds)
+
+
+def _operators(lane: Lane, case: Case, targets: Sequence[Target], fresh: bool) -> list[Operators]:
+    # Compiled code may refuse to show its operators. Their time then stays with its lines.
+    with suppress(CaseError):
+        if not case.benchmark.is_raw:
+            found = _on_each(lane, case, targets, remote.operators.by_line, fresh=fresh)
+            return remote.received(found, list[Operators])
+    return [Operators([], {})] * len(targets)
+
+
+@spending("explaining")
 def why_larger(
     lane: Lane, case: Case, targets: Targets, measured: Measured, is_leak: bool
 ) -> Explanation | None:
@@ -72,9 +90,9 @@ def why_larger(
     try:
         if is_leak:
             fresh = any(is_fresh(lane, case, target) for target in targets)
-            found = _on_both(lane, case, targets, remote.operators.leaked, fresh=fresh)
+            found = _on_each(lane, case, targets, remote.operators.leaked, fresh=fresh)
         else:
-            found = _on_both(lane, case, targets, remote.operators.at_peak)
+            found = _on_each(lane, case, targets, remote.operators.at_peak)
     except CaseError:
         return None
     sides = remote.received(found, list[Allocations])
@@ -92,7 +110,9 @@ def profile_job(lane: Lane, case: Case, target: Target, fresh: bool = False) -> 
     return None
 
 
-def _profile_pairs(lane: Lane, case: Case, targets: Targets, fresh: bool) -> list[list[Profile]]:
+def _profile_pairs(
+    lane: Lane, case: Case, targets: Sequence[Target], fresh: bool
+) -> list[list[Profile]]:
     """Profiles each side's processes. Where they can, both run at once, under the same load."""
     takes_turns = case.benchmark.needs_every_core or targets[0].stack.device == "cuda"
     pairs: list[list[Profile]] = []
@@ -117,10 +137,10 @@ def _profile_pairs(lane: Lane, case: Case, targets: Targets, fresh: bool) -> lis
     return [list(side) for side in zip(*pairs, strict=True)]
 
 
-def _on_both(
+def _on_each(
     lane: Lane,
     case: Case,
-    targets: Targets,
+    targets: Sequence[Target],
     operation: Callable[P, T],
     *positional: P.args,
     **named: P.kwargs,

@@ -83,7 +83,7 @@ def _judged(
 ) -> Comparison:
     """Decides anew what is a regression. Only an entry of the base's accepted.toml excuses one."""
     item = replace(claimed, accepted=None, accepted_counts={})
-    is_cleared, own = item.verdict in ("same", "faster"), rule.for_case(item.case)
+    is_cleared, own = item.is_decided, rule.for_case(item.case)
     if is_cleared and item.cost and own.on(item.case.metric).verdict(item.cost) == "slower":
         item.verdict = "slower"
     item.count_changes = [

@@ -3,10 +3,9 @@
 import ast
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from torchrec_asv.core.console import say
 from torchrec_asv.core.errors import UserError
@@ -24,22 +23,20 @@ from torchrec_asv.workspace.workspace import Workspace
 NAMES_SHOWN = 8
 
 
-def is_script(name: str) -> bool:
-    return bool(re.search(r"\.py(:[\w.]*)?$", name)) or Path(name.partition(":")[0][:255]).is_file()
+def target_at_hand(workspace: Workspace, choice: Choice) -> Target:
+    """Returns the chosen target, or else the working tree, or else the reference."""
+    spec, stack = choice
+    if workspace.checkout and not spec:
+        return workspace.working_tree(workspace.checkout, stack or "")
+    return choose_targets(workspace, choice, (None, None))[0]
 
 
 def debug_case(
     workspace: Workspace,
     name: str,
-    choice: Choice,
-    configure: Callable[[Target], Target],
+    target: Target,
     with_pdb: bool,
 ) -> Status:
-    spec, stack = choice
-    if workspace.checkout and not spec:
-        target = configure(workspace.working_tree(workspace.checkout, stack or ""))
-    else:
-        target = configure(*choose_targets(workspace, choice, (None, None)))
     try:
         with open_bench(workspace, [target, workspace.reference], is_serial=True) as bench:
             case = find_case(bench.benchmarks, name)

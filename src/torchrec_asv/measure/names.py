@@ -12,6 +12,10 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Benchmark
 
 
+class UnknownCase(UserError):
+    """No benchmark has that name."""
+
+
 def measurable(benchmarks: Iterable[Benchmark]) -> list[Benchmark]:
     """Returns one benchmark per operation. A `peakmem_` without a timed twin is timed as well."""
     by_name: dict[str, Benchmark] = {}
@@ -46,7 +50,7 @@ def _matches(name: str, benchmark: Benchmark) -> bool:
     )
 
 
-def _unknown_case(name: str, benchmarks: Sequence[Benchmark]) -> UserError:
+def _unknown_case(name: str, benchmarks: Sequence[Benchmark]) -> UnknownCase:
     names = [short_name(benchmark).split(".") for benchmark in benchmarks]
     spellings = {
         ".".join(parts[start:end])
@@ -59,7 +63,7 @@ def _unknown_case(name: str, benchmarks: Sequence[Benchmark]) -> UserError:
     if "(" in name:
         hint += "Give sizes as options, such as --batch 512. "
     modules = ", ".join(sorted({parts[0] for parts in names}))
-    return UserError(
+    return UnknownCase(
         f"Unknown case {name!r}. {hint}Valid: {modules}, or a class or an operation in them. "
         "`torchrec-asv list` shows them all."
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from torchrec_asv.core.explanation_records import Frame
 from torchrec_asv.core.spreadsheet import csv_text
 from torchrec_asv.measure.row_table import SIDES
 from torchrec_asv.measure.rows import Figures, Results, Row
@@ -42,6 +43,16 @@ def render_trace(results: Results) -> str:
             events.append({"ph": "M", "name": "process_name", "pid": process, "args": label})
             events += [span | {"pid": process} for span in spans]
     return msgspec.json.encode({"traceEvents": events}).decode() + "\n"
+
+
+def spans_of(frame: Frame, start: float = 0) -> Iterator[dict[str, Any]]:
+    """Lays a profile out as a trace. All calls of a function from one place are one span."""
+    facts = {"calls": frame.calls[0], "place": frame.place}
+    span = {"ts": round(start, 3), "dur": round(1e6 * frame.seconds[0], 3), "tid": 0}
+    yield {"ph": "X", "name": frame.name, "args": facts, **span}
+    for child in frame.children:
+        yield from spans_of(child, start)
+        start += 1e6 * child.seconds[0]
 
 
 def _each_side(results: Results) -> Iterator[tuple[Row, int]]:

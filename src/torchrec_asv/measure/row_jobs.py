@@ -17,6 +17,8 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.numbers import format_value
 from torchrec_asv.core.records import Case
+from torchrec_asv.explain.profiling import where_time_goes
+from torchrec_asv.measure.row_files import spans_of
 from torchrec_asv.measure.rows import Figures, Method, Row, Timing
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
@@ -148,7 +150,10 @@ def _add_details(
     lane: Lane, case: Case, target: Target, figures: Figures, fresh: bool, method: Method
 ) -> None:
     """Adds the trace, if one was asked for, and the peak of memory."""
-    if method.trace:
+    if method.trace and target.stack.device == "cpu":
+        found = where_time_goes(lane, case, target, median(figures.seconds))
+        figures.events = list(spans_of(found.tree))
+    elif method.trace:
         with lane.worker(target, case) as worker:
             figures.events = worker.call(remote.chrome_trace.trace_events, fresh=fresh)
     # Ranks and fresh interpreters allocate in other processes than the one that is watched.

@@ -25,7 +25,7 @@ class _Module:
 
 
 if TYPE_CHECKING:
-    from torchrec_asv.worker.cases import discovery, sizing, subject
+    from torchrec_asv.worker.cases import discovery, renewal, seeds, sizing, subject
     from torchrec_asv.worker.instruments import (
         chrome_trace,
         counts,
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         leaks,
         memory,
         operators,
+        outputs,
         profile,
         timing,
         tracing,
@@ -56,7 +57,10 @@ __all__ = [
     "loading",
     "memory",
     "operators",
+    "outputs",
     "profile",
+    "renewal",
+    "seeds",
     "sizing",
     "subject",
     "timing",

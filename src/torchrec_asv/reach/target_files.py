@@ -25,6 +25,7 @@ class Tree:
             for item in archive.infolist()
             if (self.is_own or project.has_file(item.filename)) and not item.is_dir()
         }
+        self.paths = self._stamps.keys()
         self.key = digest(sorted(item for item in self._stamps.items() if is_code(item[0])))
         self.read = cache(lambda path: archive.read(path) if path in self._stamps else None)
         self._executed: dict[frozenset[Place], Fingerprint] = {}

@@ -15,6 +15,7 @@ from torchrec_asv.core.numbers import format_certainty, format_interval, format_
 from torchrec_asv.core.records import COUNT_UNITS
 from torchrec_asv.explain.explanation_text import (
     NO_CAUSE,
+    OUTPUT_DIFFERS,
     breakdown_notes,
     describe_tensors,
     impact_notes,
@@ -78,6 +79,7 @@ def _environment() -> Environment:
         "ESTIMATE": public_text.ESTIMATE,
         "METRIC_NAMES": public_text.METRIC_NAMES,
         "NO_CAUSE": NO_CAUSE,
+        "OUTPUT_DIFFERS": OUTPUT_DIFFERS,
         "STALE_AFTER_DAYS": STALE_AFTER_DAYS,
         "breakdown_notes": breakdown_notes,
         "debug_command": debug_command,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.compare.earning import note_output
 from torchrec_asv.compare.jobs import check_side
 from torchrec_asv.compare.pair import Pair
 from torchrec_asv.compare.sequential import Policy
@@ -48,7 +49,10 @@ class MeasuringProbe:
     def explain(self, base: Commit, head: Commit, comparison: Comparison) -> None:
         before, after = map(self._workspace.target_at, (base, head))
         explainer = self._recorder.bench.explainer(before, after, self.rule.threshold)
+        job = partial(note_output, case=self.case, base=before, head=after)
+        output = self._recorder.bench.engine.submit(job, self.case)
         explainer.explain([comparison], is_shown=False)
+        comparison.output = output.result()
 
     def merged_lines(self, merge: Commit) -> list[list[Commit]]:
         history = self._workspace.history

@@ -157,6 +157,8 @@ class Search:
             reason=reason,
             explanation=comparison.explanation,
             breakdown=comparison.breakdown,
+            # The difference itself may hold a user's data, and findings are published.
+            output_differs=comparison.output.status == "differs",
             higher_is_better=comparison.case.benchmark.higher_is_better,
         )
 

@@ -32,6 +32,19 @@ def attribute_of(benchmark: Any, name: str, default: Any) -> Any:
     return next((value for value in values if value is not None), default)
 
 
+def member_for(benchmark: Any, name: str) -> Any:
+    """Reads `NAME_OPERATION` or else `NAME`, as for the check of `time_OPERATION`."""
+    operation = benchmark.name.rsplit(".", 1)[-1].partition("_")[2]
+    own = attribute_of(benchmark, f"{name}_{operation}", None)
+    return own or attribute_of(benchmark, name, None)
+
+
+def other_inputs_of(benchmark: Any) -> Any:
+    """Returns the function that lists the checks of other inputs."""
+    found = member_for(benchmark, "check_other_inputs")
+    return found if callable(found) else None
+
+
 def param_reprs(benchmark: Any) -> list[list[str]]:
     """Returns the parameters' reprs without the addresses that asv leaves in, which vary."""
     rows = [[_ADDRESS.sub("", text) for text in row] for row in benchmark.params]

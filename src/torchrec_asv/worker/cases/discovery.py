@@ -17,6 +17,7 @@ from torchrec_asv.worker.cases.conventions import (
     is_profiled,
     kind_of,
     needs_own_setup,
+    other_inputs_of,
     package_folder,
     param_reprs,
 )
@@ -56,7 +57,7 @@ def _describe(benchmark: Any) -> dict[str, Any]:
     ignored = [name for name in SAMPLING if name in given]
     if kind == "timeraw" and benchmark.number > 1:
         ignored.append("number")
-    module = benchmark._attr_sources[-1]
+    module, checks = benchmark._attr_sources[-1], other_inputs_of(benchmark)
     return {
         "name": benchmark.name,
         "kind": kind,
@@ -76,6 +77,7 @@ def _describe(benchmark: Any) -> dict[str, Any]:
         "setup_cache": benchmark.setup_cache_key or "",
         "setup_cache_timeout": benchmark.setup_cache_timeout,
         "script": attribute("script", []) if is_script else [],
+        "other_inputs": f"{checks.__module__}.{checks.__qualname__}" if checks else "",
         "is_one_shot": isinstance(owner, OneShot),
         "own_version": attribute("version", None) and str(attribute("version", None)),
         "environment": getattr(benchmark, "_timeraw_env", None),

@@ -3,7 +3,6 @@
 import atexit
 import multiprocessing
 import os
-import random
 import sys
 import threading
 from contextlib import ExitStack
@@ -12,9 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
+from torchrec_asv.worker.cases.seeds import seed_all
 from torchrec_asv.worker.runtime import imports, roots
 from torchrec_asv.worker.runtime.failures import refusal
 from torchrec_asv.worker.runtime.shared_log import run_in_new_interpreters
@@ -87,8 +84,7 @@ class Script:
         if request not in (_IMPORT, _AS_MAIN):
             return self._function(request)()
         # Both sides then draw the same inputs, also where the script sets no seed.
-        for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(int(os.environ["RANK"]))
+        seed_all(int(os.environ["RANK"]))
         path = Path(roots.SIDE.own(self.job.path))
         self._module = ModuleType("__main__" if request == _AS_MAIN else path.stem)
         self._module.__file__ = str(path)

@@ -22,6 +22,7 @@ from torchrec_asv.worker.cases.conventions import (
     attribute_of,
     find_benchmark,
     kind_of,
+    member_for,
     needs_own_setup,
     param_reprs,
 )
@@ -52,7 +53,6 @@ class Subject:
         self._meet_apart()  # Its module may start a group when it is imported.
         self.benchmark = find_benchmark(name)
         self.kind = kind_of(self.benchmark)
-        self.operation = name.rsplit(".", 1)[-1].partition("_")[2]
         self.instance = getattr(self.benchmark.func, "__self__", None)
         values = tuple(
             grid[reprs.index(text)] if text in reprs else ast.literal_eval(text)
@@ -71,7 +71,9 @@ class Subject:
         self.is_one_shot = isinstance(self.script, OneShot)
         self.runs_apart = self.is_raw or self.is_one_shot
         self.call_here: Call = partial(self.benchmark.func, *self.arguments)
-        self.call = partial(in_a_fork, self.call_here) if self.is_one_shot else self.call_here
+        self.call: Call = self.call_here
+        if self.is_one_shot:
+            self.call = partial(in_a_fork, self.call_here)
         self.may_use_up_setup = is_own and bool(self.benchmark._setups) and not self.script
         self.at_finish: Callable[[], None] = lambda: None
         self._is_set_up = False
@@ -136,7 +138,7 @@ class Subject:
     def check(self, output: object) -> bool:
         """Checks a call's output. Returns whether the benchmark has a check."""
         _require_finished(output, "it")
-        check = self.attribute(f"check_output_{self.operation}") or self.attribute("check_output")
+        check = member_for(self.benchmark, "check_output")
         if check:
             try:
                 check(output, *self.arguments)

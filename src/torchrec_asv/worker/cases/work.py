@@ -2,6 +2,7 @@
 
 import cProfile
 import gc
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
@@ -17,12 +18,14 @@ class Work:
     """What one call did.
 
     `functions` are the target's and the user's. `entries` are all that the user's code called.
+    `under_test` are the functions of the package under test alone.
     """
 
     functions: frozenset[str]
     entries: frozenset[str]
     calls: int
     calls_under_test: int
+    under_test: frozenset[str] = frozenset()
 
     def joined(self, other: "Work") -> "Work":
         """Returns the most that either call did."""
@@ -61,17 +64,19 @@ def work_of(call: Callable[[], object]) -> Work:
     profile.runcall(call)
     if was_collecting:
         gc.enable()
-    functions, entries, calls, under_test = set[str](), set[str](), 0, 0
+    functions, entries, under_test, calls = set[str](), set[str](), Counter[str](), 0
     for row in profile.getstats():
         calls += row.callcount
         file = "" if isinstance(row.code, str) else row.code.co_filename
         if roots.rank_of(file) is not None:
             functions.add(_name(row.code))
             if roots.is_in_the_package(file):
-                under_test += row.callcount
+                under_test[_name(row.code)] += row.callcount
             else:
                 entries.update(_name(callee.code) for callee in row.calls or ())
-    return Work(frozenset(functions), frozenset(entries), calls, under_test)
+    return Work(
+        frozenset(functions), frozenset(entries), calls, under_test.total(), frozenset(under_test)
+    )
 
 
 def _name(code: CodeType | str) -> str:

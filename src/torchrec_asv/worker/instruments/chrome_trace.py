@@ -1,4 +1,4 @@
-"""One call as events in Chrome's trace format."""
+"""One call on a GPU as events in Chrome's trace format. The line timer cannot see kernels."""
 
 import gc
 import json
@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from torchrec_asv.worker.cases.subject import ON_CUDA, Call, current, synchronize
+from torchrec_asv.worker.cases.subject import Call, current, synchronize
 from torchrec_asv.worker.runtime import roots
 
 # The profiler itself is slow in its first session.
@@ -30,9 +30,7 @@ def trace_events(fresh: bool) -> list[dict[str, Any]]:
 
 
 def _session(call: Call) -> Any:
-    activities = [ProfilerActivity.CPU]
-    if ON_CUDA:
-        activities.append(ProfilerActivity.CUDA)
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA]
     with (
         profile(activities=activities, record_shapes=True, with_stack=True) as profiler,
         record_function(current().benchmark.name),

@@ -110,6 +110,36 @@ class Allocations(NamedTuple):
     files: Files
 
 
+class StoredPart(NamedTuple):
+    """One part of an output. A tensor's or a float's numbers lie in a file, from `start` to `end`.
+
+    `stored_as` is numpy's type for them, and they are every `step`-th of the `shape`.
+    """
+
+    path: str
+    description: str
+    optional: str = ""
+    stored_as: str = ""
+    start: int = 0
+    end: int = 0
+    shape: tuple[int, ...] = ()
+    step: int = 1
+
+
+class Outputs(NamedTuple):
+    """What some calls returned. `reading_calls` are those that it takes to read the first output.
+
+    On new inputs, `faults` has what the check said of each call, if anything. A case `is_warmed`
+    if `setup` makes the call itself, and `has_drawn` if it draws random numbers.
+    """
+
+    parts: list[StoredPart]
+    reading_calls: int
+    faults: list[str]
+    is_warmed: bool
+    has_drawn: bool
+
+
 def outer_name(name: str) -> str:
     """Gives a comprehension or a lambda the name of the function that it stands in."""
     return _INLINE.sub("", name) if name.endswith(">") else name

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import random
 import sys
 import time
 import tracemalloc
@@ -15,6 +14,7 @@ from typing import Any, Unpack
 import torch
 
 from torchrec_asv.worker.cases.conventions import is_profiled
+from torchrec_asv.worker.cases.seeds import seed_all
 from torchrec_asv.worker.cases.subject import Subject
 from torchrec_asv.worker.instruments import as_python, state
 from torchrec_asv.worker.instruments.instrument import INSTRUMENT_THERE, SETUP, watching
@@ -52,7 +52,7 @@ def trace(
     `setup`, and then one for a looped call.
     """
     as_python.run_as_python(roots.tree())
-    _seed()
+    seed_all(0)
     # The hook comes first, since a benchmark's module may start threads on import.
     with watching(Tracer, watched, names, False) as tracer:
         run = _Run(tracer)
@@ -63,14 +63,6 @@ def trace(
             tracer.exit()
             ending = describe_failure(error)
         return [report | ending for report in run.reports()]
-
-
-def _seed() -> None:
-    """Seeds every generator, so that both sides draw the same weights and inputs."""
-    random.seed(0)
-    torch.manual_seed(0)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(0)
 
 
 def trace_import(files: list[str], starts: list[Naming], watched: list[Place]) -> dict[str, Any]:
