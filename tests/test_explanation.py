@@ -47,9 +47,13 @@ def profile(lines, collector=0):
 
 def explain(base, head, measured, collector=0):
     profiles = [[profile(base)] * 4, [profile(head, collector)] * 4]
-    read = [lambda _, side=side: [text for _, text, _ in side] for side in (base, head)]
+    return explain_profiles(profiles, (base, head), Measured(measured))
+
+
+def explain_profiles(profiles, sides, measured):
+    read = [lambda _, side=side: [text for _, text, _ in side] for side in sides]
     return explain_time(
-        profiles, [Operators([], {})] * 2, read, Measured(measured), lambda *_: False, TORCHREC
+        profiles, [Operators([], {})] * 2, read, measured, lambda *_: False, TORCHREC
     )
 
 
@@ -62,6 +66,22 @@ def test_the_noise_of_unchanged_lines_is_no_cause():
     base = [("up", "a()", 50), ("down", "b()", 50)]
     head = [("up", "a()", 54), ("down", "b()", 46), ("guard", "check()", 5)]
     assert causes(base, head, (100, 105)) == [("guard", 5)]
+
+
+def test_with_no_change_and_no_edit_there_is_no_cause_however_the_lines_swing():
+    sides = [("up", "a()", 50), ("down", "b()", 50)], [("up", "a()", 70), ("down", "b()", 30)]
+    profiles = [[profile(side)] * 4 for side in sides]
+    found, _ = explain_profiles(profiles, sides, Measured((100, 101), is_sure=False))
+    assert found.causes == []
+
+
+def test_one_stall_on_a_removed_line_is_no_cause():
+    sides = [("f", "keep()", 50), ("f", "kept.append(key)", 50)], [("f", "keep()", 50)]
+    stalled = profile(sides[0])
+    stalled.nodes[-1] = stalled.nodes[-1]._replace(waiting=400)
+    profiles = [[stalled, *[profile(sides[0])] * 3], [profile(sides[1])] * 4]
+    found, _ = explain_profiles(profiles, sides, Measured((100, 50)))
+    assert [cause.name for cause in found.causes] == ["f"]
 
 
 def test_an_unchanged_line_gets_only_what_the_edits_leave():

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from torchrec_asv.commands import options
+from torchrec_asv.core.cache_folder import cache_dir
 from torchrec_asv.diff.sides import resolve_sides
 from torchrec_asv.workspace.opening import find_workspace
 
@@ -13,8 +14,9 @@ def explain(
     head: options.HeadArgument = None,
     bench: options.BenchOption = None,
     output: Annotated[
-        Path, typer.Option("--output", "-o", dir_okay=False, help="The page with the flame graph.")
-    ] = Path("explain.html"),
+        Path | None,
+        typer.Option("--output", "-o", dir_okay=False, help="The page. Default: in the cache."),
+    ] = None,
     top: Annotated[int, typer.Option(min=1, help="Causes for each case.")] = 10,
     script: options.ScriptOption = None,
     script_args: options.ScriptArgsOption = None,
@@ -49,7 +51,7 @@ def explain(
         options.configuration(env, head_env, head_args, "--head-args"),
     )
     sides = resolve_sides(place, base, head, (base_stack, head_stack), configurations)
-    run_explain(place, sides, patterns, top, output)
+    run_explain(place, sides, patterns, top, output or cache_dir("pages") / "explain.html")
 
 
 def register(app: typer.Typer) -> None:

@@ -114,8 +114,10 @@ class LineCosts:
             is_other = spot.change != "none" or cost.does_other_work
             base, head = cost.samples
             least = noise / (2 if is_other else 1) * np.minimum(base, head)
+            # One side may lack the line. Then a stall in one process must not pass for its cost.
             rises, falls = (
-                (gain >= least).all(0) & gain.any(0) for gain in (head - base, base - head)
+                (gain >= least).all(0) & ((gain > 0).sum(0) >= min(2, self.pairs))
+                for gain in (head - base, base - head)
             )
             for kind, is_out in zip(KINDS, rises | falls, strict=True):
                 if is_out or (kind == "busy" and cost.does_other_work and cost.is_light):

@@ -137,11 +137,9 @@ def _shifts(costs: LineCosts, measured: Measured, scale: float, project: Project
     rest, others = measured.gain - sum(shift.gain for shift in direct), []
     least = max(measured.least, LEAST_UNCHANGED_PART / costs.pairs * abs(measured.gain))
     for shift in sorted(found, key=lambda shift: _most_telling_first(shift, project)):
-        if shift.is_direct or abs(shift.gain) < least:
+        if shift.is_direct or abs(shift.gain) < least or not measured.is_sure:
             continue
-        if not measured.is_sure:
-            others.append(shift)
-        elif shift.gain * measured.gain > 0 and rest * np.sign(shift.gain) > least:
+        if shift.gain * measured.gain > 0 and rest * np.sign(shift.gain) > least:
             others.append(replace(shift, gain=min(shift.gain, rest, key=abs)))
             rest -= others[-1].gain
     wanted = measured.gain - sum(shift.gain for shift in others)

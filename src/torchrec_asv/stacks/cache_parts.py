@@ -19,6 +19,7 @@ HOLDS = {
     "noise": "how noisy each case is on this machine",
     "suites": "which cases a suite has",
     "templates": "the site's templates, compiled",
+    "pages": "the last page of `explain`",
     "scratch": "the files of running commands",
     "hosts": "the locks of Dask workers",
 }
