@@ -38,7 +38,7 @@ LEAST_RATIO, DRAWS_IN_A_THREAD = 1.1, 3
 # Each plant takes at least this long, since a sleep cannot be shorter.
 LEAST_SECONDS = 1e-4
 SECONDS_PER_RANDOM_NUMBER = 6e-9
-MOST_PROFILE_SECONDS = 15
+MOST_PROFILE_SECONDS, LEAST_PROFILED_RATIO = 15, 1.5
 IN_ONE_THREAD = (
     TO_DICT,
     r"dlrm_training.Step.time_step.*'sparse_dist'",
@@ -96,7 +96,7 @@ class Planter:
         return self._try(case, position, _taking(kind, added * workers / runs))
 
     def profile_a_line(self, kind: str) -> tuple[bool, float, float]:
-        """Plants what takes as long as the whole call, and runs `profile` there.
+        """Plants what is to outweigh every other line, and runs `profile` there.
 
         Returns whether its line is first, the total over a timing of its own, and the seconds.
         """
@@ -106,22 +106,22 @@ class Planter:
         position, runs = self.draw.choice(
             [n for n in lines if profile.plain / n[1] >= LEAST_SECONDS]
         )
-        position, commit = self._plant(case, position, _taking(kind, profile.plain / runs))
-        started = time.monotonic()
-        done = self._rig.run(
-            "torchrec_asv", "profile", case.name, "--target", commit, "--format=json"
-        )
-        seconds, found = time.monotonic() - started, json.loads(done.stdout)
-        timed = partial(
-            time_case, case=case, head=_target(self._rig, commit), base=None, sampling=Sampling()
-        )
-        call = median(self._bench.engine.submit(timed, case).result().head.values)
-        first, total = found["lines"][0], sum(line["seconds"] for line in found["lines"]) / call
+        position, commit = self._plant(case, position, _taking(kind, 1.5 * profile.plain / runs))
+        head = _target(self._rig, commit)
+        job = partial(time_case, case=case, head=head, base=self._base, sampling=Sampling())
+        paired = self._bench.engine.submit(job, case).result()
+        # Otherwise one of the case's own lines may rightly come first.
+        if median(paired.ratios or [0]) < LEAST_PROFILED_RATIO:
+            self._rig.redraws += 1
+            return self.profile_a_line(kind)
+        started, words = time.monotonic(), (case.name, "--target", commit, "--format=json")
+        found = json.loads(self._rig.run("torchrec_asv", "profile", *words).stdout)
+        seconds, first = time.monotonic() - started, found["lines"][0]
+        alone = self._bench.engine.submit(partial(job, base=None), case).result()
+        total = sum(line["seconds"] for line in found["lines"]) / median(alone.head.values)
         is_first = (first["file"], first["line"]) == position
-        print(
-            f"  {position}, {kind}: first {is_first}, total {total:.3f}, {seconds:.1f} s",
-            flush=True,
-        )
+        instead = "" if is_first else f"; first is {first['text']}, in {case.name}"
+        print(f"  {position}, {kind}: total {total:.3f}, {seconds:.1f} s{instead}", flush=True)
         return is_first, total, seconds
 
     def allocate(self) -> Outcome:

@@ -7,6 +7,7 @@ import time
 from statistics import median
 
 from accuracy.bad_edits import BAD_EDITS, BadEdit
+from accuracy.more_bad_edits import MORE_BAD_EDITS
 from accuracy.planting import Files, unless_scripted, with_line
 from accuracy.rig import JAGGED, NEAR, Rig
 from torchrec_asv.sources.releases import RELEASES
@@ -42,7 +43,7 @@ def with_edit(files: Files, edit: BadEdit) -> Files:
 def bad_edits(rig: Rig, count: int) -> None:
     """Edits that are wrong for other inputs, remembered, or put work off, in the case they help."""
     files, base = RELEASES[NEAR].files(), rig.commit_release(NEAR)
-    for name, edit in list(BAD_EDITS.items())[-count:]:
+    for name, edit in list((BAD_EDITS | MORE_BAD_EDITS).items())[-count:]:
         head = rig.commit_files(with_edit(files, edit), name)
         status, cases = rig.diff(base, head, "-b", edit.case)
         for case in cases:

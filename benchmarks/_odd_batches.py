@@ -11,7 +11,7 @@ from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 from ._checks import check_equal
 from ._inputs import DEVICE, seeded
 
-Checks = dict[str, Callable[[], None]]
+Checks = dict[str, Callable[[], object]]
 ROWS = 50
 
 
@@ -104,14 +104,13 @@ def draw(kind: Kind, keys: int, seed: int, is_lookup: bool) -> Batch:
 
 
 def on_odd_batches(
-    check: Callable[[Batch], None], many_keys: int = 130, is_lookup: bool = False
+    check: Callable[[Batch], object], many_keys: int = 130, is_lookup: bool = False
 ) -> Checks:
     """Runs the check on few keys twice, which shows a stale result, and then on many."""
 
-    def on_each(kind: Kind) -> None:
+    def on_each(kind: Kind) -> list[object]:
         sizes = [5, 5, many_keys, many_keys] if kind == Kind() else [5, 5, many_keys]
-        for seed, keys in enumerate(sizes):
-            check(draw(kind, keys, seed, is_lookup))
+        return [check(draw(kind, keys, seed, is_lookup)) for seed, keys in enumerate(sizes)]
 
     return {name: functools.partial(on_each, kind) for name, kind in KINDS.items()}
 

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from ._checks import check_equal
-from ._compat import find
+from ._compat import dist_init_function, find
 from ._inputs import DEVICE, even_parts, seeded
 from ._odd_batches import (
     Batch,
@@ -114,9 +114,13 @@ def every_key() -> Checks:
 
 
 def from_jt_dict() -> Checks:
-    return on_odd_batches(
-        lambda batch: check_batch(KeyedJaggedTensor.from_jt_dict(batch.kjt().to_dict()), batch)
-    )
+    def check(batch: Batch) -> None:
+        tensors = batch.kjt().to_dict()
+        for features in (batch.features, batch.features[::-1], batch.features[1:]):
+            kjt = KeyedJaggedTensor.from_jt_dict({f.key: tensors[f.key] for f in features})
+            check_batch(kjt, batch.only(features))
+
+    return on_odd_batches(check)
 
 
 def round_trip() -> Checks:
@@ -135,6 +139,20 @@ def dist_splits() -> Checks:
         check_equal("splits", found, [lengths, values, *strides, *weights])
 
     return on_odd_batches(check)
+
+
+def dist_init() -> Checks:
+    def check(batch: Batch) -> Any:
+        given, keys = batch.arguments(), [feature.key for feature in batch.features[::2]]
+        strides = [[len(feature.lengths)] for feature in batch.features]
+        received = [batch.kjt().lengths(), given["values"]]
+        received += [tensor_of(strides, torch.int64)] if batch.kind.is_variable else []
+        received += [given["weights"]] if batch.kind.is_weighted else []
+        by_key = torch.arange(2 * len(keys), device=DEVICE).view(2, -1).T.flatten().int()
+        per_rank = [batch.kind.samples] * 2
+        return dist_init_function()(keys, received, by_key, per_rank, batch.kind.is_variable)
+
+    return on_odd_batches(lambda batch: check(batch.only(batch.features[:4])), many_keys=5)
 
 
 def conversions() -> Checks:

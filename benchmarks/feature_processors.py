@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from . import _odd_training
 from ._checks import check_keyed_tensor, offsets_of, pooled_sums
 from ._compat import find
 from ._counts import LOCAL
@@ -57,6 +58,9 @@ class PositionWeighted:
         processor, self.module = _PROCESSORS[kind](lengths, new_ebc(self.model, is_weighted=True))
         for weights in processor.to(DEVICE).parameters():
             weights.data.copy_(self.by_position)
+
+    def check_other_inputs(self) -> Any:
+        return _odd_training.position_weights(_PROCESSORS)
 
     def time_forward(self, *_: object) -> Any:
         return self.module(new_kjt(self.data))

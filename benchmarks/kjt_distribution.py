@@ -44,6 +44,7 @@ class DistSplits(_Operation):
 class DistInit(_Operation):
     """After the exchange, each rank sorts what it received by key and builds a KJT from it."""
 
+    check_other_inputs = staticmethod(_odd_jagged.dist_init)
     param_names = ["keys", "batch", "pooling", "world_size", "mode"]
     params = [[500], [16], [5], [4], ["eager", "variable"]]
 

@@ -5,6 +5,7 @@ import itertools
 from collections import deque
 from typing import Any
 
+from . import _odd_training
 from ._checks import check_metrics
 from ._compat import find, gathering_lists, metric_kind, require_method
 from ._counts import DISTRIBUTED
@@ -39,6 +40,7 @@ _lasting_trainer = functools.cache(_Trainer)
 
 
 class _Metrics:
+    check_other_inputs = staticmethod(_odd_training.metrics)
     tier = "full"
     param_names = list(Sizes._fields)
     choices = CHOICES

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from . import _odd_training
 from ._checks import check_close, check_equal
 from ._compat import find
 from ._counts import LOCAL
@@ -15,6 +16,7 @@ _LIMIT = 0.1
 
 
 class _Combined:
+    check_other_inputs = staticmethod(_odd_training.optimizers)
     tier = "full"
 
     def combine(self, layers: int, width: int, groups: int, **options: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torchrec.modules.embedding_modules import EmbeddingBagCollection
 
+from . import _odd_training
 from ._checks import check_equal
 from ._compat import find, planner_arguments
 from ._counts import LOCAL
@@ -25,6 +26,7 @@ def _model(tables: int, rows: int, width: int) -> torch.nn.Module:
 
 
 class _Planner:
+    check_other_inputs = staticmethod(_odd_training.planning)
     tier = "full"
     param_names = ["tables", "rows", "width", "batch", "world_size", "sharding"]
     choices = {"sharding": ["any", "table_wise", "column_wise", "row_wise", "data_parallel"]}

@@ -37,6 +37,8 @@ class Double:
         self.x = torch.rand(4, generator=torch.Generator().manual_seed(0))
     def time_it(self):
         return parts.double(self.x)
+    def check_other_inputs(self):
+        return {"negative numbers": lambda: parts.double(-torch.ones(1))}
 class Warmed(Double):
     def setup(self):
         super().setup()
@@ -110,6 +112,20 @@ def test_a_stale_result_shows_on_new_inputs(diff):
     found = diff(SLOW, "    x = KEPT.setdefault(len(x), x)\n")
     assert found["verdict"] == "output differs"
     assert found["output_check"]["detail"].startswith("new input 2's output['twice'][0] is ")
+
+
+def test_a_result_that_the_next_call_overwrites_differs(diff):
+    reused = "torch.mul(x, 2, out=KEPT.setdefault(0, x.clone()))"
+    found = diff(f'{SLOW}    return {{"twice": 2 * x', f'    return {{"twice": {reused}')
+    assert found["verdict"] == "output differs"
+    assert found["output_check"]["detail"].startswith("after later calls, new input 1's output")
+
+
+def test_what_the_checks_of_other_inputs_return_is_compared(diff):
+    found = diff(SLOW, "    x = x.abs()\n")
+    assert found["verdict"] == "output differs"
+    detail = "with negative numbers, the result['twice'][0] is 2, and was -2"
+    assert found["output_check"]["detail"] == detail
 
 
 def test_work_that_is_left_to_the_reader_is_no_gain(diff):

@@ -17,7 +17,7 @@ def recorded(kind="float32", optional="", **values):
         array = np.array(value, "float32" if "16" in kind else kind)
         place = len(numbers), len(numbers := numbers + array.tobytes()), array.shape
         parts.append(StoredPart(path, f"{kind}{list(array.shape)}", "", array.dtype.str, *place))
-    return Recorded(Outputs(parts, 0, [], False, False), numbers)
+    return Recorded(Outputs(parts, 0, {}), numbers)
 
 
 def compared(base, head, again=None):

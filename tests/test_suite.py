@@ -8,9 +8,9 @@ import pytest
 from helpers import make_workspace
 
 from torchrec_asv.compare.jobs import check_side
+from torchrec_asv.compare.output_jobs import on_other_inputs, record
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Case
-from torchrec_asv.pool import remote
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.opening import find_workspace
 
@@ -90,9 +90,7 @@ def test_every_case_runs_on_the_reference_and_no_rank_outlives_it(bench):
 
 def test_the_other_inputs_are_right_wherever_torchrec_takes_them(bench):
     def faults(lane, case):
-        with lane.bare_worker(target, case) as worker:
-            worker.call(remote.subject.select, **lane.naming(target, case))
-            return worker.call(remote.outputs.check_other_inputs)
+        return record(lane, case, on_other_inputs, target).outputs.faults
 
     target = bench.workspace.target("pypi:1.9.2")
     cases = {b.other_inputs: b.cases[0] for b in bench.benchmarks if b.other_inputs}
@@ -103,6 +101,6 @@ def test_the_other_inputs_are_right_wherever_torchrec_takes_them(bench):
         for inputs in own
         if own[inputs]
     }
-    modules = "pooled", "pooled_and_quantized", "unpooled"
+    modules = "pooled", "pooled_and_quantized", "unpooled", "check_other_inputs"
     refused = {("conversions", "an empty batch"), *((m, "variable batches") for m in modules)}
     assert failed == refused and sum(map(len, found)) > 150

@@ -1,23 +1,27 @@
 """A verdict of "faster" is earned: by the same output, and by the same gain on new inputs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, as_completed, wait
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from statistics import median
 
 from torchrec_asv.compare.comparison import Comparison, NewInputs, Output
 from torchrec_asv.compare.estimate import estimate
-from torchrec_asv.compare.output_difference import Recorded
 from torchrec_asv.compare.output_jobs import (
-    compare_outputs,
-    fault_on_other_inputs,
+    Both,
+    Take,
+    WrongOnHead,
+    first_output,
     has_output,
-    recorder,
+    on_new_inputs,
+    on_other_inputs,
+    record_both,
 )
 from torchrec_asv.compare.pair import Pair
 from torchrec_asv.compare.sampling import Sample, Sampling, take_turns
-from torchrec_asv.compare.timed_sides import SideError, blaming, started_sides
+from torchrec_asv.compare.timed_sides import SideError, started_sides
 from torchrec_asv.core.records import Case
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
@@ -32,10 +36,6 @@ CHECKED_CALLS, CHECKED_SLOW_CALLS, SLOW_SECONDS = 8, 3, 0.01
 # Where it is still open after this long whether the gain holds, the estimate decides.
 MOST_SECONDS = 12
 _SAMPLING = Sampling(seconds_per_pair=(0.15, 0.6))
-
-
-class _Wrong(Exception):
-    """The head fails where the base does not. The argument is the reason."""
 
 
 def earned(
@@ -56,21 +56,20 @@ def earned(
 
 
 def _earn(lane: Lane, timed: Comparison, base: Target, head: Target) -> Comparison:
-    case, item = timed.case, replace(timed)
     try:
-        if reason := fault_on_other_inputs(lane, case, base, head):
-            raise _Wrong(reason)
-        _Checks(lane, item, base, head).run()
-    except _Wrong as wrong:
-        return Comparison(case, "failed", ("ok", "failed"), reason=f"only on the head: {wrong}")
+        _Checks(lane, item := replace(timed), base, head).run()
+    except WrongOnHead as wrong:
+        reason = f"only on the head: {wrong}"
+        return Comparison(timed.case, "failed", ("ok", "failed"), reason=reason)
     return item
 
 
 def note_output(lane: Lane, case: Case, base: Target, head: Target) -> Output:
     """Compares the sides' first outputs alone."""
-    checks = _Checks(lane, item := Comparison(case, "same"), base, head)
-    checks.compare_first_outputs()
-    return item.output
+    with suppress(SideError, WrongOnHead):
+        if has_output(case):
+            return record_both(lane, case, first_output, base, head).output
+    return Output()
 
 
 class _Checks:
@@ -81,69 +80,44 @@ class _Checks:
         self._base, self._head = base, head
 
     def run(self) -> None:
-        item, firsts = self._item, self.compare_first_outputs()
-        self._judge_output()
+        item, benchmark, first = self._item, self._case.benchmark, None
+        try:
+            if has_output(self._case):
+                first = self._compare(first_output)
+                item.output = first.output
+        except SideError as failure:
+            item.output = Output("unread", failure.error.reason)
+        with suppress(SideError):
+            if benchmark.other_inputs:
+                self._compare(on_other_inputs)
         if item.verdict != "faster" or self._case.metric != "time":
             return
-        if self._case.benchmark.script:
-            item.new_inputs = NewInputs(caveat="a script makes its own")
-        elif not firsts:
-            item.new_inputs = NewInputs(caveat="its output cannot be read here")
-        else:
-            self._try_new_inputs(*firsts)
-
-    def compare_first_outputs(self) -> Sequence[Recorded]:
-        if not has_output(self._case):
-            return ()
+        if benchmark.script or not first:
+            caveat = "a script makes its own" if benchmark.script else "its output is out of reach"
+            item.new_inputs = NewInputs(caveat=caveat)
+            return
         try:
-            sides, self._item.output = self._record(new_inputs=0)
+            self._try_new_inputs(first)
         except SideError as failure:
-            reason = failure.error.reason
-            if failure.target is self._head and not failure.error.transient:
-                self._item.output = Output("differs", f"it cannot be read on the head: {reason}")
-            else:
-                self._item.output = Output("unread", reason)
-            return ()
-        return sides
+            item.new_inputs = NewInputs(caveat=f"they could not be made: {failure.error.reason}")
 
-    def _record(self, new_inputs: int) -> tuple[Sequence[Recorded], Output]:
-        def record(target: Target) -> Recorded:
-            with blaming(target):
-                return recorder(self._lane, self._case, new_inputs)(target)
+    def _compare(self, take: Take) -> Both:
+        """Notes the first difference. Between two configurations or stacks, one is meant."""
+        item, both = self._item, record_both(self._lane, self._case, take, self._base, self._head)
+        if both.output.status == "differs" != item.output.status:
+            item.output = both.output
+            is_code_alone = self._base.conditions == self._head.conditions
+            if is_code_alone and item.verdict in ("same", "faster"):
+                item.verdict = "output differs"
+        return both
 
-        before, after = record(self._base), record(self._head)
-        return (before, after), compare_outputs(before, after, partial(record, self._base))
-
-    def _judge_output(self) -> None:
-        """Between two configurations or stacks, outputs are meant to differ."""
-        item = self._item
-        is_other = item.output.status == "differs"
-        is_code_alone = self._base.conditions == self._head.conditions
-        if is_other and is_code_alone and item.verdict in ("same", "faster"):
-            item.verdict = "output differs"
-
-    def _try_new_inputs(self, before: Recorded, after: Recorded) -> None:
-        item = self._item
-        assert item.values
-        is_slow = item.values[0] > SLOW_SECONDS
-        try:
-            (old, new), output = self._record(CHECKED_SLOW_CALLS if is_slow else CHECKED_CALLS)
-            faults = zip(old.outputs.faults, new.outputs.faults, strict=True)
-            if fault := next((own for known, own in faults if own and not known), ""):
-                raise _Wrong(f"on new inputs, {fault}")
-            if output.status == "differs" and item.output.status != "differs":
-                item.output = output
-                self._judge_output()
-            if item.verdict == "faster":
-                self._judge_gain(old, before, after)
-        except SideError as failure:
-            reason = failure.error.reason
-            if failure.target is self._head and not failure.error.transient:
-                raise _Wrong(f"on new inputs, {reason}") from None
-            item.new_inputs = NewInputs(caveat=f"they could not be made: {reason}")
-
-    def _judge_gain(self, renewed: Recorded, before: Recorded, after: Recorded) -> None:
-        item = self._item
+    def _try_new_inputs(self, first: Both) -> None:
+        item, (before, after, _) = self._item, first
+        is_slow = max(item.values or ()) > SLOW_SECONDS
+        calls = CHECKED_SLOW_CALLS if is_slow else CHECKED_CALLS
+        renewed = self._compare(partial(on_new_inputs, calls)).base
+        if item.verdict != "faster":
+            return
         if renewed.outputs.is_warmed:
             item.new_inputs = NewInputs(caveat="its `setup` makes the same call")
             return

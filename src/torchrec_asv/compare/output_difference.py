@@ -35,6 +35,13 @@ class Recorded:
         """Whether it has nothing but None, and objects whose inside is unknown."""
         return all(p.description == "None" or p.description[0] == "<" for p in self.outputs.parts)
 
+    def new_faults(self, base: "Recorded") -> dict[str, str]:
+        """Gives by their input the checks that fail here, and not on the base."""
+        known = base.outputs.faults
+        return {
+            name: why for name, why in self.outputs.faults.items() if why and not known.get(name)
+        }
+
     def bytes_of(self, part: StoredPart) -> bytes:
         return self.numbers[part.start : part.end]
 

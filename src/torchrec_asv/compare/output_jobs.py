@@ -1,21 +1,35 @@
 """The jobs that compare what a case returns on two targets."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from torchrec_asv.compare.comparison import Output
 from torchrec_asv.compare.output_difference import Recorded, differences
+from torchrec_asv.compare.timed_sides import SideError, blaming
 from torchrec_asv.core.records import Case
 from torchrec_asv.core.timings import spending
 from torchrec_asv.pool import remote
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
-from torchrec_asv.pool.workers import CaseError, Worker
+from torchrec_asv.pool.workers import Worker
 from torchrec_asv.worker.instruments.reports import Outputs
 
-Record = Callable[[Target], Recorded]
+# Has a worker write the numbers of some outputs into a file.
+Take = Callable[[Worker, str], Outputs]
+
+
+class Both(NamedTuple):
+    base: Recorded
+    head: Recorded
+    output: Output
+
+
+class WrongOnHead(Exception):
+    """The head fails where the base does not. The argument is the reason."""
 
 
 def has_output(case: Case) -> bool:
@@ -26,22 +40,41 @@ def has_output(case: Case) -> bool:
     return case.metric in ("time", "memory") and not (is_apart or is_in_ranks)
 
 
-def recorder(lane: Lane, case: Case, new_inputs: int = 0) -> Record:
-    """Returns what records a target's first output, or those on so many new inputs."""
+@spending("checking")
+def record(lane: Lane, case: Case, take: Take, target: Target) -> Recorded:
+    with tempfile.NamedTemporaryFile(dir=lane.folder) as file, blaming(target):
+        with _selected(lane, case, target, is_primed=take is not on_other_inputs) as worker:
+            found = remote.received(take(worker, file.name), Outputs)
+        return Recorded(found, Path(file.name).read_bytes())
 
-    @spending("checking")
-    def record(target: Target) -> Recorded:
-        with (
-            tempfile.NamedTemporaryFile(dir=lane.folder) as file,
-            _seeded(lane, case, target) as worker,
-        ):
-            if new_inputs:
-                found = worker.call(remote.outputs.take_on_new_inputs, file.name, new_inputs)
-            else:
-                found = worker.call(remote.outputs.take, file.name)
-            return Recorded(remote.received(found, Outputs), Path(file.name).read_bytes())
 
-    return record
+def first_output(worker: Worker, file: str) -> Outputs:
+    return worker.call(remote.outputs.take, file)
+
+
+def on_new_inputs(calls: int, worker: Worker, file: str) -> Outputs:
+    return worker.call(remote.outputs.take_on_new_inputs, file, calls)
+
+
+def on_other_inputs(worker: Worker, file: str) -> Outputs:
+    return worker.call(remote.outputs.take_on_other_inputs, file)
+
+
+def record_both(lane: Lane, case: Case, take: Take, base: Target, head: Target) -> Both:
+    """Raises `WrongOnHead` if only the head fails, and `SideError` if nothing can be told."""
+    on = partial(record, lane, case, take)
+    before = on(base)
+    try:
+        after = on(head)
+    except SideError as failure:
+        if failure.error.transient:
+            raise
+        raise WrongOnHead(failure.error.reason) from None
+    if faults := after.new_faults(before):
+        (name, reason), *others = faults.items()
+        also = f". Also with {', '.join(other for other, _ in others)}" if others else ""
+        raise WrongOnHead(f"with {name}, {reason}{also}")
+    return Both(before, after, compare_outputs(before, after, partial(on, base)))
 
 
 def compare_outputs(base: Recorded, head: Recorded, base_again: Callable[[], Recorded]) -> Output:
@@ -54,34 +87,20 @@ def compare_outputs(base: Recorded, head: Recorded, base_again: Callable[[], Rec
     return Output("varies", next(iter(varying)))
 
 
-@spending("checking")
 def fault_on_other_inputs(lane: Lane, case: Case, base: Target, head: Target) -> str:
     """Says which of the inputs that a fast path forgets go wrong on the head alone, if any."""
-
-    def faults(target: Target) -> Mapping[str, str]:
-        with lane.bare_worker(target, case) as worker:
-            worker.call(remote.subject.select, **lane.naming(target, case))
-            return worker.call(remote.outputs.check_other_inputs)
-
-    if not case.benchmark.other_inputs:
-        return ""
     try:
-        failed = {name: reason for name, reason in faults(head).items() if reason}
-    except CaseError as error:
-        failed = {} if error.transient else {"other inputs": error.reason}
-    try:
-        known = faults(base) if failed else {}
-    except CaseError:
-        return ""
-    new = [name for name in failed if not known.get(name)]
-    others = f". Also with {', '.join(new[1:])}" if new[1:] else ""
-    return f"with {new[0]}, {failed[new[0]]}{others}" if new else ""
+        with suppress(SideError):
+            record_both(lane, case, on_other_inputs, base, head)
+    except WrongOnHead as wrong:
+        return str(wrong)
+    return ""
 
 
 @contextmanager
-def _seeded(lane: Lane, case: Case, target: Target) -> Iterator[Worker]:
+def _selected(lane: Lane, case: Case, target: Target, is_primed: bool) -> Iterator[Worker]:
     """Gives a process with the case selected. A user's file may draw its inputs on import."""
-    if not case.benchmark.is_own:
+    if is_primed and not case.benchmark.is_own:
         with lane.worker(target, case) as worker:
             yield worker
         return

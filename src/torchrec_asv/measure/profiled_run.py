@@ -68,7 +68,7 @@ def _choose(bench: Bench, name: str, target: Target) -> Case:
 
 
 def _time_and_profile(lane: Lane, case: Case, target: Target, sampling: Sampling) -> HotSpots:
-    side = time_case(lane, case, target, None, replace(sampling, min_pairs=2, max_pairs=2)).head
+    side = time_case(lane, case, target, None, replace(sampling, max_pairs=sampling.min_pairs)).head
     if side.status != "ok":
         raise CaseError(side.status, side.reason)
     return where_time_goes(lane, case, target, median(side.values))

@@ -77,38 +77,48 @@ def take(file: str) -> Outputs:
                 record.add(subject.call(), f"step {step + 1}'s output")
         else:
             record.add(subject.call(), "output")
-    return Outputs(record.parts, record.reading_calls, [], False, False)
+    return Outputs(record.parts, record.reading_calls, {})
 
 
 def take_on_new_inputs(file: str, calls: int) -> Outputs:
     """Writes down and checks several outputs in a row, since a stale one needs an earlier one."""
     subject = current()
-    renew, faults, outputs = Renewal(subject), list[str](), list[object]()
+    renew, faults, outputs = Renewal(subject), {}, list[object]()
     with open(file, "wb") as numbers:
         record = _Record(numbers)
-        for _ in range(calls):
+        for name in (f"new input {number + 1}" for number in range(calls)):
             before, has_drawn = work_of(renew), renew.seeds.has_drawn
             work = work_of(lambda: outputs.append(subject.call()))
-            record.add(outputs[0], f"new input {len(faults) + 1}'s output")
-            faults.append(_fault_of(lambda: subject.check(outputs.pop())))
+            record.add(outputs[-1], f"{name}'s output")
+            faults[name] = _tried(lambda: subject.check(outputs[-1]))[1]
+            del outputs[1:]
+        record.add(outputs[0], "after later calls, new input 1's output")
     # A constructor runs in most `setup`s, and on other objects.
     called = {name for name in work.under_test if not name.endswith("__init__")}
     is_warmed = bool(called) and called <= before.under_test and not renew.own_way
     return Outputs(record.parts, record.reading_calls, faults, is_warmed, has_drawn)
 
 
-def check_other_inputs() -> dict[str, str]:
-    """Runs the benchmark's checks of other inputs. Returns why each failed, or an empty text."""
-    checks = other_inputs_of(current().benchmark)()
-    return {name: _fault_of(check) for name, check in checks.items()}
+def take_on_other_inputs(file: str) -> Outputs:
+    """Runs the benchmark's checks of other inputs, and writes down what they return."""
+    seed_all(0)
+    found = {name: _tried(check) for name, check in other_inputs_of(current().benchmark)().items()}
+    with open(file, "wb") as numbers:
+        record = _Record(numbers)
+        for name, (output, _) in found.items():
+            record.add(output, f"with {name}, the result")
+    return Outputs(record.parts, 0, {name: fault for name, (_, fault) in found.items()})
 
 
-def _fault_of(check: Callable[[], object]) -> str:
-    def checked() -> None:
+def _tried(check: Callable[[], object]) -> tuple[object, str]:
+    """Returns a check's value, and why it failed, if it did."""
+
+    def checked() -> object:
         try:
-            check()
+            return check()
         except AssertionError as error:
             raise WrongOutput(str(error) or "an assertion failed") from error
 
     keep_alive()
-    return str(reply_of(checked).get("reason", ""))
+    reply = reply_of(checked)
+    return reply.get("value"), reply.get("reason", "")

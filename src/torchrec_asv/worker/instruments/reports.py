@@ -129,15 +129,15 @@ class StoredPart(NamedTuple):
 class Outputs(NamedTuple):
     """What some calls returned. `reading_calls` are those that it takes to read the first output.
 
-    On new inputs, `faults` has what the check said of each call, if anything. A case `is_warmed`
-    if `setup` makes the call itself, and `has_drawn` if it draws random numbers.
+    `faults` says by the name of an input why its check failed. A case `is_warmed` if `setup` makes
+    the call itself, and `has_drawn` if it draws random numbers.
     """
 
     parts: list[StoredPart]
     reading_calls: int
-    faults: list[str]
-    is_warmed: bool
-    has_drawn: bool
+    faults: dict[str, str]
+    is_warmed: bool = False
+    has_drawn: bool = False
 
 
 def outer_name(name: str) -> str:
