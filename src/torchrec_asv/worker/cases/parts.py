@@ -77,7 +77,9 @@ def _parts(value: Any, path: str, ready: Collection[str] | None, depth: int) -> 
         inner = {f"[{_described(key):.80}]": item for key, item in value.items()}
     elif isinstance(value, list | tuple):
         yield Part(path, f"a list of {len(value)}")
-        inner = {f"[{index}]": item for index, item in enumerate(value)}
+        # Walking through the keys' names would take far longer than a constructor does.
+        is_read = ready is not None and value and isinstance(value[0], str | int)
+        inner = {} if is_read else {f"[{index}]": item for index, item in enumerate(value)}
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         inner = {f".{f.name}": getattr(value, f.name, None) for f in dataclasses.fields(value)}
     else:
