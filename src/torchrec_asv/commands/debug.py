@@ -17,6 +17,7 @@ def debug(
     target: options.TargetOption = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Open the debugger at a failure.")] = False,
     script: options.OneScriptOption = None,
+    test: options.OneTestOption = None,
     script_args: options.ScriptArgsOption = None,
     env: options.EnvOption = None,
     torchrec: options.TorchrecOption = None,
@@ -37,7 +38,7 @@ def debug(
     place = find_workspace(workspace, required=False, device=device, lanes=1, torchrec=torchrec)
     place.settings.workers, place.settings.scheduler = None, ""
     place.add_tables(tables or [])
-    name = options.one_case(place, case, script, script_args, world_size)
+    name = options.one_case(place, case, script, test, script_args, world_size)
     side = Configuration(env or []).applied_to(target_at_hand(place, (target, stack)))
     status = debug_case(place, name, side, pdb)
     raise typer.Exit(STATUSES.get(status, 2))

@@ -9,6 +9,7 @@ from torchrec_asv.core.secrets import without_secrets
 from torchrec_asv.diff.report import PRINTERS
 from torchrec_asv.diff.run import Choice, Interrupted, run_diff
 from torchrec_asv.diff.sides import resolve_sides
+from torchrec_asv.suite.tests_as_cases import case_of_test
 from torchrec_asv.workspace.opening import find_workspace
 
 
@@ -33,6 +34,11 @@ def diff(
             metavar="NAMES",
             help="A rise in these counts is a regression, as in host_reads,collective_calls.",
         ),
+    ] = None,
+    tests: options.TestsOption = None,
+    test: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Judge the edits by this test. Repeatable."),
     ] = None,
     script: options.ScriptOption = None,
     script_args: options.ScriptArgsOption = None,
@@ -62,7 +68,13 @@ def diff(
     settings = {"threshold": threshold, "tier": None if only_reached else tier, "device": device}
     gated = None if gate_counts is None else ",".join(gate_counts)
     place = find_workspace(
-        workspace, False, gate_counts=gated, timings=timings, torchrec=torchrec, **settings
+        workspace,
+        False,
+        gate_counts=gated,
+        timings=timings,
+        torchrec=torchrec,
+        tests=tests,
+        **settings,
     )
     place.add_tables(tables or [])
     place.timeout = timeout
@@ -73,8 +85,9 @@ def diff(
         options.configuration(env, head_env, head_args, "--head-args"),
     )
     sides = resolve_sides(place, base, head, (base_stack, head_stack), configurations)
+    named = [case_of_test(name).benchmark.test for name in test or ()]
     typed = shlex.join(["torchrec-asv", *without_secrets(sys.argv[1:])])
-    choice = Choice(patterns, only_reached, minutes, require_coverage, command=typed)
+    choice = Choice(patterns, only_reached, minutes, require_coverage, tests=named, command=typed)
     try:
         found = run_diff(place, sides, choice)
     except Interrupted as interrupted:

@@ -9,6 +9,7 @@ import typer
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.diff.configurations import Configuration
 from torchrec_asv.suite.script_spec import MOST_RANKS
+from torchrec_asv.suite.tests_as_cases import case_of_test
 from torchrec_asv.workspace.workspace import Workspace
 
 MINUTES_IN_A_WEEK = 7 * 24 * 60
@@ -53,6 +54,17 @@ TargetOption = Annotated[
 StackOption = Annotated[str | None, typer.Option(metavar="NAME", help="The target's stack.")]
 OneScriptOption = Annotated[
     str | None, typer.Option(metavar="FILE[:FUNCTION]", help="A script, in place of CASE.")
+]
+TestsOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--tests/--no-tests",
+        help="Look for tests that run the edits which no case runs.",
+        show_default=False,
+    ),
+]
+OneTestOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="A test as pytest names it, in place of CASE.")
 ]
 TablesOption = Annotated[
     list[Path] | None,
@@ -137,11 +149,21 @@ def add_scripts(
 
 
 def one_case(
-    workspace: Workspace, case: str | None, script: str | None, typed: _Texts, world_size: int
+    workspace: Workspace,
+    case: str | None,
+    script: str | None,
+    test: str | None,
+    typed: _Texts,
+    world_size: int,
 ) -> str:
-    """Returns the name of the one case that is meant. If it is a script's, that is added."""
-    if bool(case) == bool(script):
-        raise UserError("Name one case, or one script. `torchrec-asv list` shows the cases.")
+    """Returns the name of the one case that is meant. A script or a test is added first."""
+    if sum(map(bool, (case, script, test))) != 1:
+        raise UserError(
+            "Name one case, or one script or test. `torchrec-asv list` shows the cases."
+        )
+    if test:
+        workspace.settings.tracked_tests = [test]
+        return case_of_test(test).name
     script = script or (case if case and _is_script(case) else None)
     names = add_scripts(workspace, [script] if script else [], typed, world_size)
     return names[0] if names else str(case)

@@ -24,6 +24,7 @@ def profile(
     format: Annotated[Literal["table", "json"], typer.Option()] = "table",
     top: Annotated[int, typer.Option(min=1, help="Lines and operators to show.")] = 10,
     script: options.OneScriptOption = None,
+    test: options.OneTestOption = None,
     script_args: options.ScriptArgsOption = None,
     env: options.EnvOption = None,
     torchrec: options.TorchrecOption = None,
@@ -47,7 +48,7 @@ def profile(
     place = find_workspace(workspace, False, device=device, timings=timings, torchrec=torchrec)
     place.add_tables(tables or [])
     place.timeout = timeout
-    name = options.one_case(place, case, script, script_args, world_size)
+    name = options.one_case(place, case, script, test, script_args, world_size)
     side = Configuration(env or []).applied_to(target_at_hand(place, (target, stack)))
     found = profiled_run.run_profile(place, name, side)
     if format == "json":

@@ -60,7 +60,7 @@ class Comparison:
     `is_vague` is for an inconclusive case that leaves room for twice the threshold.
     `breaks_at_times` is for a case that has values, and broke in some rounds on the head alone.
     `accepted` excuses the verdict, and `accepted_counts` a leak or the rise of a gated count.
-    `noise` is what the pairs of a time have shown of it.
+    `noise` is what the pairs of a time have shown of it. A row that `only_informs` fails nothing.
     """
 
     case: Case
@@ -86,6 +86,7 @@ class Comparison:
     noise: Noise | None = None
     output: Output = field(default_factory=Output)
     new_inputs: NewInputs | None = None
+    only_informs: bool = False
 
     @property
     def cost(self) -> Interval | None:
@@ -128,6 +129,8 @@ class Comparison:
 
     @property
     def is_regression(self) -> bool:
+        if self.only_informs:
+            return False
         is_slower = self.verdict == "slower" and self.case.can_regress and not self.accepted
         has_gated_rise = any(change.regression for change in self.count_changes)
         return is_slower or has_gated_rise or self.has_open_leak or self.is_newly_broken

@@ -35,7 +35,7 @@ class WrongOnHead(Exception):
 def has_output(case: Case) -> bool:
     """Says whether a call returns what it made. The suite's ranks check their own outputs."""
     benchmark = case.benchmark
-    is_apart = benchmark.is_raw or benchmark.is_one_shot
+    is_apart = benchmark.is_raw or benchmark.is_one_shot or benchmark.test
     is_in_ranks = benchmark.all_cores and not benchmark.is_own
     return case.metric in ("time", "memory") and not (is_apart or is_in_ranks)
 

@@ -95,7 +95,8 @@ def take_turns(
             continue
         costs = [[cost for cost, _ in side] for side in slices]
         logs = _log_ratios(costs, order[0])
-        is_slow = max(map(min, costs)) > SLOW_CALL_SECONDS
+        # Of a test, the cost is only that of the edited functions.
+        is_slow = max(min(wall for _, wall in side) for side in slices) > SLOW_CALL_SECONDS
         if (is_slow or len(costs[0]) >= MIN_ROUNDS) and _is_enough(logs, spent, sampling):
             break
     quarter = len(logs) // 4

@@ -12,7 +12,8 @@ def debug_command(
     case: Case, target: str, options: Sequence[str] = (), arguments: Sequence[str] = ()
 ) -> str:
     """Writes the command. A script gets the `arguments` after those that it has."""
-    words = case.benchmark.script or [case.workload]
+    test = [f"--test={case.benchmark.test}"] if case.benchmark.test else []
+    words = test or case.benchmark.script or [case.workload]
     if arguments and case.benchmark.script:
         shared = next((f"{w} " for w in words if w.startswith(_SCRIPT_ARGS)), _SCRIPT_ARGS)
         others = (word for word in words if not word.startswith(_SCRIPT_ARGS))

@@ -72,6 +72,7 @@ class Miss(Enum):
     TOO_NOISY = auto()
     OUT_OF_TIME = auto()
     NEEDS_STACK = auto()
+    TEST_FAILS = auto()
     NO_VALUE = auto()
     NOT_TIMED = auto()
     OTHER_LINES = auto()
@@ -81,12 +82,19 @@ class Miss(Enum):
     NOT_SELECTED = auto()
     NOT_IN_SCRIPT = auto()
     NO_CASE = auto()
+    NO_CASE_OF_YOURS = auto()
+    NEEDS_GPU = auto()
     UNREADABLE = auto()
 
     @property
     def leaves_open(self) -> bool:
         """Whether a case could have measured the edit."""
-        return self in (Miss.TOO_NOISY, Miss.OUT_OF_TIME, Miss.NEEDS_STACK)
+        return self in (Miss.TOO_NOISY, Miss.OUT_OF_TIME, Miss.NEEDS_STACK, Miss.TEST_FAILS)
+
+    @property
+    def lacks_a_case(self) -> bool:
+        """Whether no case could have, though a test might."""
+        return Miss.NOT_TIMED.value <= self.value < Miss.NEEDS_GPU.value
 
 
 @dataclass(frozen=True)
@@ -105,16 +113,22 @@ class EditReach:
 class CommitReach(Struct, frozen=True):
     """The existing library functions that a commit edits, and those that no timed call enters.
 
-    With none, the commit edits only other code, of which no case runs any.
+    With none, the commit edits only other code, of which no case runs any. The code of those that
+    `need_gpu` shows that no CPU can run their edits.
     """
 
     commit: str
     edited: frozenset[Place]
     not_run: frozenset[Place]
+    need_gpu: frozenset[Place] = frozenset()
 
     @property
     def is_reached(self) -> bool:
         return self.not_run != self.edited
+
+    @property
+    def is_for_gpus(self) -> bool:
+        return not self.is_reached and self.need_gpu >= self.edited > frozenset()
 
 
 def join_reach(records: Iterable[CommitReach]) -> dict[str, CommitReach]:
@@ -122,7 +136,7 @@ def join_reach(records: Iterable[CommitReach]) -> dict[str, CommitReach]:
     joined: dict[str, CommitReach] = {}
     for item in records:
         not_run = item.not_run & joined.get(item.commit, item).not_run
-        joined[item.commit] = CommitReach(item.commit, item.edited, not_run)
+        joined[item.commit] = CommitReach(item.commit, item.edited, not_run, item.need_gpu)
     return joined
 
 
@@ -136,6 +150,9 @@ class Coverage:
     unseen: list[CommitReach] = field(default_factory=list)
     # Where each function was when it was last edited.
     lines: dict[Place, int] = field(default_factory=dict)
+    # If tests were looked for: how many were tried, and the commits that only they reach.
+    tests_tried: int | None = None
+    by_tests: int = 0
 
     @property
     def reached(self) -> int:

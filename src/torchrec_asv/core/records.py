@@ -32,7 +32,8 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     `can_leak` says whether its processes are watched for leaks. `threshold` is in percent.
     What a job `runs_once`, such as sharding its model, has no rare calls to look for.
     `script` has the words that name a user's script on the command line. `other_inputs` names
-    its checks of other inputs, which many benchmarks share.
+    its checks of other inputs, which many benchmarks share. One that is a `test` has its id, and
+    the functions that are `timed` in it, unless all of it is.
     """
 
     name: str
@@ -59,6 +60,8 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     is_own: bool = False
     script: list[str] = []
     is_one_shot: bool = False
+    test: str = ""
+    timed: list[tuple[str, str]] = []
     other_inputs: str = ""
     setup_cache: str = ""
     setup_cache_timeout: float | None = None

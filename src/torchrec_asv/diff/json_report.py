@@ -28,6 +28,7 @@ def print_diff_json(diff: Diff) -> None:
             "growth": item.breakdown.growth if item.breakdown else 0,
             "leak": item.leak,
             "regression": item.is_regression,
+            "test": item.case.benchmark.test or None,
             "output_check": item.output,
             "new_inputs": item.new_inputs,
             "unit": item.case.benchmark.unit,
@@ -48,7 +49,7 @@ def print_diff_json(diff: Diff) -> None:
 
     cases = list(map(describe, diff.comparisons))
     ends: dict[str, object] = {"base": diff.base, "head": diff.head, "threshold": diff.threshold}
-    ends |= {"differences": diff.differences, "larger_sizes": diff.looks}
+    ends |= {"differences": diff.differences, "larger_sizes": diff.looks, "tests": diff.tests}
     found = {"cases": cases, "reach": reach_as_json(diff.reach), "left_out": diff.left_out}
     rest = {"unchanged": diff.unchanged, "checked": diff.checked, "variables": diff.variables}
     print_json({"outcome": diff.outcome, "partial": bool(diff.stopped_by), **ends, **found, **rest})

@@ -1,6 +1,7 @@
 """One run of `diff`: from two targets to their verdicts."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from torchrec_asv.compare.pair import Pair
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import plural, say, warn
-from torchrec_asv.core.edit_records import Miss
+from torchrec_asv.core.edit_records import EditReach, Miss
 from torchrec_asv.core.interrupts import OutOfTime, time_limit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Status
@@ -18,6 +19,7 @@ from torchrec_asv.diff.configurations import differences, differing_variables
 from torchrec_asv.diff.excuses import excuse_accepted
 from torchrec_asv.diff.head_checks import check_head, doubt_unchecked_gains
 from torchrec_asv.diff.larger_sizes import look_at_larger_sizes
+from torchrec_asv.diff.other_judges import OtherJudges
 from torchrec_asv.diff.outcome_rule import Stop
 from torchrec_asv.diff.shares import split_shares
 from torchrec_asv.diff.sides import Tally, announce_sides, cases_to_pair, compare_all, describe
@@ -51,6 +53,8 @@ class Choice:
     minutes: float | None = None
     requires_coverage: bool = False
     lists_slowdowns: bool = False
+    # The ids of tests that are to judge the edits, in place of the cases that no pattern selects.
+    tests: Sequence[str] = ()
     # As it was typed, for the report.
     command: str = ""
 
@@ -90,7 +94,13 @@ class _Run:
         settings = workspace.settings
         self._accepted = workspace.accepted
         self._rule = Rule(workspace.threshold, gated=settings.gate_counts)
-        self.follows_edits = choice.all_reached or not (choice.patterns or settings.tier)
+        self.follows_edits = choice.all_reached or not (
+            choice.patterns or settings.tier or choice.tests
+        )
+        is_own = any(side.source.own for side in sides)
+        self._searches_tests = self.follows_edits and (
+            not is_own if settings.tests is None else settings.tests
+        )
         self._tier = "full" if self.follows_edits else settings.tier or "core"
         self._found = Diff(
             describe(sides[0]),
@@ -112,6 +122,7 @@ class _Run:
         self._bench: Bench | None = None
         self._offered: list[Case] = []
         self._plan: Plan | None = None
+        self._others: OtherJudges | None = None
         # How each case ended that ran once on the head.
         self._checks: dict[str, Status] = {}
         self._untold: list[Case] = []
@@ -128,7 +139,11 @@ class _Run:
         workspace, releases = self._workspace, {side.held_release for side in self._sides}
         is_held = len(releases) == 1 and "" not in releases
         is_asked = self._choice.patterns or workspace.settings.tier
-        return is_held and not (is_asked or workspace.has_own_cases)
+        return is_held and not (is_asked or workspace.has_own_cases or self._runs_tests)
+
+    @property
+    def _runs_tests(self) -> bool:
+        return bool(self._searches_tests or self._choice.tests)
 
     def measure(self) -> None:
         self._found.is_unfinished = True
@@ -136,7 +151,7 @@ class _Run:
             self._bench, self._found.machine = bench, bench.engine.machine.cpu
             bench.runs_the_suite &= self._may_change_torchrec
             warn_of_cases(self._accepted, bench.benchmarks)
-            self._offered = cases_to_pair(bench, self._sides, self._choice.patterns, self._tier)
+            self._offered = self._offer(bench)
             self._plan = plan = self._make_plan(bench)
             if self.follows_edits and self._cannot_tell:
                 self._untold = self._find_untold(bench)
@@ -152,8 +167,18 @@ class _Run:
             self._time(pair, plan)
             if self.follows_edits:
                 self._time_larger_sizes(pair, plan)
+            self._ask_others(bench, plan)
             doubt_unchecked_gains(self._comparisons(), plan)
             self._explain(bench, pair)
+
+    def _offer(self, bench: Bench) -> list[Case]:
+        """Lists the cases to choose from. Tests can do without any."""
+        is_selected = self._choice.patterns or self._workspace.settings.tier
+        has_other_releases = self._sides[0].held_release != self._sides[1].held_release
+        has_cases = bench.unasked or has_other_releases
+        if not is_selected and (self._choice.tests or (self._searches_tests and not has_cases)):
+            return []
+        return cases_to_pair(bench, self._sides, self._choice.patterns, self._tier)
 
     @property
     def _cannot_tell(self) -> bool:
@@ -228,11 +253,31 @@ class _Run:
             return
         looks = look_at_larger_sizes(pair, plan, timed)
         self._found.looks = [look for _, look in looks]
-        due = self._unmeasured([case for case, look in looks if look.gives_a_reason])
+        self._time_more(pair, [case for case, look in looks if look.gives_a_reason])
+
+    def _ask_others(self, bench: Bench, plan: Plan) -> None:
+        """Judges the lines that the cases did not run, by switches and by tests."""
+        others = self._others = OtherJudges(bench, self._sides, self._trees[1], plan, self._found)
+        if self._found.is_unfinished or self._choice.minutes == 0:
+            return
+        if self.follows_edits:
+            others.turn_switches_on(self._offered, self._time_more)
+        if self._runs_tests:
+            others.try_tests(self._reach(plan), self._edits, self._choice.tests, self._time_more)
+
+    def _time_more(self, pair: Pair, cases: Sequence[Case]) -> list[Comparison]:
+        due = self._unmeasured(cases)
         self._due |= {case.name: case for case in due}
         self._found.is_unfinished = bool(due)
-        compare_all(pair, due, self._rule, Policy.GATE, self._tally, checks_outputs=True)
+        found = compare_all(pair, due, self._rule, Policy.GATE, self._tally, checks_outputs=True)
         self._found.is_unfinished = False
+        return found
+
+    def _reach(self, plan: Plan) -> list[EditReach]:
+        comparisons, others = self._comparisons(), self._others
+        cases = [*self._offered, *(others.cases if others else ())]
+        reach = plan.reach(cases, comparisons, self._absent())
+        return list(map(others.refine, reach)) if others else reach
 
     def _needed(self, plan: Plan) -> list[Case]:
         """Lists the cases without which the change has no outcome."""
@@ -260,13 +305,22 @@ class _Run:
         changed = [item for item in comparisons if item.has_changed]
         odd = (c for c in comparisons if self._rule.for_case(c.case).is_uneven(c) or c.has_new_leak)
         changed.sort(key=lambda item: not item.is_regression)
-        explainer = bench.explainer(pair.base, pair.head, threshold)
-        explainer.explain([*changed, *(item for item in odd if not item.has_changed)])
+        own_pairs = self._others.pairs if self._others else {}
+        by_sides = defaultdict(list)
+        for item in [*changed, *(item for item in odd if not item.has_changed)]:
+            own = own_pairs.get(item.case.name, pair)
+            by_sides[own.base, own.head].append(item)
+        for sides, items in by_sides.items():
+            bench.explainer(*sides, threshold).explain(items)
         self._found.shares = split_shares(pair, changed, threshold)
 
     def _comparisons(self) -> list[Comparison]:
         known = self._tally.estimates | self._tally.verdicts
-        return [known[name] for name in self._due if name in known]
+        found = [known[name] for name in self._due if name in known]
+        for item in found:
+            item.only_informs = bool(self._others and item.case.name in self._others.informing)
+        # A test that breaks while it is timed is flaky, and is passed over.
+        return [item for item in found if not (item.case.benchmark.timed and item.reason)]
 
     def conclude(self, stopped_by: Stop | None = None) -> Diff:
         found, plan = self._found, self._plan
@@ -286,7 +340,7 @@ class _Run:
                 )
                 item.breaks_at_times |= item.case.name in plan.flaky
         excuse_accepted(self._workspace, self._sides, comparisons, self._bench.benchmarks)
-        found.reach = plan.reach(self._offered, comparisons, self._absent())
+        found.reach = self._reach(plan)
         if both := sum(c.verdict == "failed" and "ok" not in c.statuses for c in comparisons):
             warn(f"{both} of the cases ran on neither side.")
         return found
@@ -303,9 +357,12 @@ class _Run:
 
     def _absent(self) -> Miss:
         """Says why an edit was not measured that no case reaches."""
-        if all(case.benchmark.script for case in self._offered):
+        if self._offered and all(case.benchmark.script for case in self._offered):
             verdicts = self._tally.verdicts.values()
             has_run = not verdicts or any(item.values for item in verdicts)
             return Miss.NOT_IN_SCRIPT if has_run else Miss.NO_VALUE
         is_whole_suite = self._tier == "full" and not self._choice.patterns
-        return Miss.NO_CASE if is_whole_suite else Miss.NOT_SELECTED
+        if not is_whole_suite:
+            return Miss.NOT_SELECTED
+        offers_tests = self._sides[1].source.own and not self._runs_tests
+        return Miss.NO_CASE_OF_YOURS if offers_tests else Miss.NO_CASE

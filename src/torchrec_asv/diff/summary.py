@@ -11,6 +11,7 @@ from torchrec_asv.compare.failure_text import failures_once
 from torchrec_asv.core.console import plural
 from torchrec_asv.core.edit_records import Edit, Miss
 from torchrec_asv.core.outcome import Outcome
+from torchrec_asv.diff.by_tests import TestsTried
 from torchrec_asv.diff.configurations import differences_in_words
 from torchrec_asv.diff.larger_sizes import Look, growth_notes, looks_in_words
 from torchrec_asv.diff.outcome_rule import Evidence, Stop
@@ -47,7 +48,7 @@ class Diff(Evidence):
 
     `runs` has the edits that each case runs. `variables` names the environment variables that were
     set and read, without their values. `differences` has all that differs beside the files.
-    `looks` are those at larger sizes.
+    `looks` are those at larger sizes. `behind_variables` names those that edited lines wait for.
     """
 
     base: str
@@ -56,6 +57,8 @@ class Diff(Evidence):
     shares: Mapping[str, Shares] = field(default_factory=dict)
     runs: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
     looks: Sequence[Look] = ()
+    tests: TestsTried = field(default_factory=TestsTried)
+    behind_variables: Sequence[str] = ()
     variables: Sequence[str] = ()
     differences: Sequence[str] = ()
     command: str = ""
@@ -94,7 +97,9 @@ class Diff(Evidence):
             if item.is_too_small:
                 lines.append("too small a peak to tell: it grew by under 1 MB, if at all")
             lines += failures.get(item.case.name, ())
-            lines += growth_notes(self.looks, item)
+            lines += [*growth_notes(self.looks, item), *self.tests.note(item)]
+            if item.only_informs and item.verdict == "slower":
+                lines.append("the base has no such switch, so this is no regression")
             lines += [
                 *earning_notes(item),
                 *leak_notes(item),
@@ -108,6 +113,7 @@ class Diff(Evidence):
         if self.differences:
             yield differences_in_words(map(quote, self.differences))
         yield from looks_in_words(self.looks, quote)
+        yield from self.tests.summary()
         if self.variables:
             yield f"Set in the environment, and read: {', '.join(map(quote, self.variables))}"
 
@@ -168,6 +174,10 @@ class Diff(Evidence):
             for item in self.reach
             if (rest := lines_left_out(item))
         ]
+
+        def with_reasons(tests: Mapping[str, str]) -> list[str]:
+            return [f"{quote(name)}: {quote(reason[:200])}" for name, reason in tests.items()]
+
         left_out = list(map(quote, self.left_out))
         decided = {item.case.name for item in self.comparisons if item.is_decided}
         unclear = (i.edit for i in self.reach if not i.miss and decided.isdisjoint(i.cases))
@@ -175,6 +185,12 @@ class Diff(Evidence):
         for heading, lines in (
             ("Not measured:", missed),
             ("Measured in part:", in_part),
+            ("Lines that did not run depend on:", list(map(quote, self.behind_variables))),
+            ("Tests that fail on the head alone:", with_reasons(self.tests.failing)),
+            (
+                "Tests that were passed over:",
+                with_reasons(self.tests.passed_over) if missed else [],
+            ),
             ("Measured, but too noisy to rule out a change:", noisy),
             (f"Left out by {self.stopped_by or Stop.TIME_LIMIT}:", left_out),
         ):
@@ -202,4 +218,6 @@ def label_of(item: Comparison) -> str:
     if item.has_new_leak and item.verdict != "slower":
         return "leaking (accepted)"
     words = verdict_in_words(item)
+    if item.only_informs and item.verdict == "slower":
+        return "slower with a new switch on"
     return f"{words} (accepted)" if item.accepted else words

@@ -32,7 +32,9 @@ class Explainer:
 
     def explain(self, comparisons: Sequence[Comparison], is_shown: bool = True) -> None:
         steps = self._time, self._memory, self._leak, self._habits
-        started = [[step(item) for step in steps] for item in comparisons]
+        # A profile would be of the whole test, where the row is of its edited functions alone.
+        whole = (item for item in comparisons if not item.case.benchmark.timed)
+        started = [[step(item) for step in steps] for item in whole]
         with progress("Explaining", len(started), is_shown) as advance:
             for finishers in started:
                 for finish in filter(None, finishers):

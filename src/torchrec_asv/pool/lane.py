@@ -26,6 +26,7 @@ from torchrec_asv.pool.setup_cache import filled_cache
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError, Worker, WorkerLost
 from torchrec_asv.stacks.table import Stack
+from torchrec_asv.stacks.testing_tools import testing_tools
 from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import OUT_OF_MEMORY_REASON, USED_UP
 
@@ -266,4 +267,7 @@ def _blame_key(target: Target, case: Case | None) -> tuple[Target, str]:
 
 def _naming(case: Case, cache: str = "") -> Naming:
     benchmark = case.benchmark
-    return Naming(name=benchmark.method, params=case.params, cache=cache, is_own=benchmark.is_own)
+    test = (benchmark.test, benchmark.timed, testing_tools()) if benchmark.test else None
+    return Naming(
+        name=benchmark.method, params=case.params, cache=cache, is_own=benchmark.is_own, test=test
+    )

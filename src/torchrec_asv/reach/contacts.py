@@ -134,5 +134,20 @@ class Approach:
         ]
 
 
+def contacts_in(
+    traces: Sequence[Trace],
+    trees: Sequence[Tree],
+    edits: Sequence[Edit],
+    effects: ImportEffects | None = None,
+) -> dict[Edit, Contact]:
+    """Says how a case meets each edit, from its traces on the base and on the head."""
+    met: dict[Edit, Contact] = {}
+    for side, (trace, tree) in enumerate(zip(traces, trees, strict=True)):
+        approach = Approach(trace, side, tree, effects or ImportEffects())
+        for edit, contact in approach.contacts(edits).items():
+            met[edit] = contact.joined(met.get(edit, contact))
+    return met
+
+
 def _top_of(edit: Edit) -> Place:
     return edit.file, edit.name.partition(".")[0]

@@ -20,7 +20,16 @@ def describe_coverage(editing: Sequence[CommitReach]) -> str:
         f"Of {plural(len(editing), 'swept commit')} that edited a library function, "
         f"{sum(bool(item.not_run) for item in editing):,} edited code that no case runs, and "
         f"{sum(not item.is_reached for item in editing):,} of those nothing else."
+        + _for_gpus(editing)
     )
+
+
+def _for_gpus(editing: Sequence[CommitReach]) -> str:
+    if not (count := sum(item.is_for_gpus for item in editing)):
+        return ""
+    reached, able = sum(item.is_reached for item in editing), len(editing) - count
+    share = f" Of the other {able:,}, {reached / able:.0%} are reached." if able else ""
+    return f" Only a GPU can run the edits of {plural(count, 'commit')}.{share}"
 
 
 def functions_not_run(editing: Sequence[CommitReach]) -> dict[Place, list[str]]:
@@ -74,9 +83,14 @@ def _print_tables(coverage: Coverage) -> None:
         print_line()
     edited = len(coverage.editing)
     share = f" ({coverage.reached / edited:.0%})" if edited else ""
+    who, tests = "A timed call", ""
+    if coverage.tests_tried is not None:
+        who = "A timed call or a test"
+        tests = f" Tests tried: {coverage.tests_tried:,}. They alone reach {coverage.by_tests:,}."
     print_line(
         f"Of {plural(coverage.commits, 'commit')}, {edited:,} edited a library function. "
-        f"A timed call enters an edited function in {coverage.reached:,}{share}.",
+        f"{who} enters an edited function in {coverage.reached:,}{share}."
+        f"{tests}{_for_gpus(coverage.editing)}",
         "bold",
     )
 
@@ -87,6 +101,8 @@ def _print_json(coverage: Coverage) -> None:
         for (path, name), commits in functions_not_run(coverage.editing).items()
     ]
     counts = {"edited": len(coverage.editing), "reached": coverage.reached}
+    counts["reached_by_tests_alone"] = coverage.by_tests
+    counts["for_gpus"] = sum(item.is_for_gpus for item in coverage.editing)
     print_json({"commits": coverage.commits, **counts, "not_run": not_run})
 
 

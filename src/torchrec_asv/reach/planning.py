@@ -8,7 +8,7 @@ from torchrec_asv.code.outline import outline
 from torchrec_asv.core.console import warn
 from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.records import Case
-from torchrec_asv.reach.contacts import Approach, Contact
+from torchrec_asv.reach.contacts import Approach, Contact, contacts_in
 from torchrec_asv.reach.import_effects import Ran, import_effects, is_inside_a_function
 from torchrec_asv.reach.plan import Plan
 from torchrec_asv.reach.telling import closest
@@ -162,11 +162,8 @@ class _Planner:
             ]
 
     def _contacts(self, name: str) -> dict[Edit, Contact]:
-        met: dict[Edit, Contact] = {}
-        for side, trace in enumerate((self._before[name], self._after[name])):
-            for edit, contact in self._approach(trace, side).contacts(self._edits).items():
-                met[edit] = contact.joined(met.get(edit, contact))
-        return met
+        traces, trees = (self._before[name], self._after[name]), [s.tree for s in self._sides]
+        return contacts_in(traces, trees, self._edits, self._effects)
 
     def _approach(self, trace: Trace, side: int) -> Approach:
         return Approach(trace, side, self._sides[side].tree, self._effects)

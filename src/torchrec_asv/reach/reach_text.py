@@ -13,6 +13,7 @@ _MISSES = {
     ),
     Miss.OUT_OF_TIME: ("its cases did not fit in the time", "Raise --minutes."),
     Miss.NEEDS_STACK: ("its cases need another stack", "Name one with the setting `stack`."),
+    Miss.TEST_FAILS: ("a test that runs it fails on the head alone", "Mend that first."),
     Miss.NO_VALUE: ("its cases gave no value on one side", "See their reasons."),
     Miss.NOT_TIMED: ("only in cases that are not timed", "Add a `time_` benchmark that runs it."),
     Miss.OTHER_LINES: (
@@ -29,8 +30,13 @@ _MISSES = {
         "Add a benchmark that does.",
     ),
     Miss.NOT_SELECTED: ("no selected case runs it", "Leave out -b and the tier."),
-    Miss.NOT_IN_SCRIPT: ("the script does not run it", "Extend it, or try other cases."),
+    Miss.NOT_IN_SCRIPT: ("the script does not run it", "Extend it, or try other cases or --tests."),
     Miss.NO_CASE: ("no case runs it", "Add a benchmark that does."),
+    Miss.NO_CASE_OF_YOURS: (
+        "no script or case runs it",
+        "Add one that does, or let your tests judge it with --tests.",
+    ),
+    Miss.NEEDS_GPU: ("only a GPU can run it", "Measure it on one, with --device cuda."),
     Miss.UNREADABLE: (
         "no case opens it as Python or as data, and native code is not built",
         "Add a benchmark that reads it.",

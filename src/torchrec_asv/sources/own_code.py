@@ -142,11 +142,19 @@ def with_scripts_of(source: Source, other: Source, whose: str) -> Source:
     names = [name for name in own.lent if name not in other.own.lent] if own and other.own else []
     if not (own and names):
         return source
+    origin = f"{source.origin}, with the {whose}'s {' and '.join(names)}"
+    return replace(with_files_of(source, other, names), origin=origin)
+
+
+def with_files_of(source: Source, other: Source, names: Sequence[str]) -> Source:
+    """Gives a source the other's version of these files."""
+    if not names:
+        return source
     ours, theirs = source.open(), other.open()
     files = {name: ours.read(name) for name in ours.namelist()}
-    files |= {name: theirs.read(name) for name in names}
-    origin = f"{source.origin}, with the {whose}'s {' and '.join(names)}"
-    return replace(_from_files(source.label, files, origin, own), refusal=source.refusal)
+    joined = source_from_files("", files | {name: theirs.read(name) for name in names})
+    key = digest(joined.key, source.own.links) if source.own else joined.key
+    return replace(source, key=key, archive=joined.archive)
 
 
 def _from_files(label: str, files: Mapping[str, bytes], origin: str, own: OwnTree) -> Source:

@@ -12,6 +12,7 @@ from torchrec_asv.stacks.inventory import inventory, prune_stacks
 
 HOLDS = {
     "stacks": "torch, fbgemm and your requirements",
+    "test-tools": "pytest and Hypothesis",
     "histories": "copies of repositories, and the built-in histories",
     "wheels": "TorchRec's releases",
     "bytecode": "TorchRec and the suite, compiled",

@@ -36,13 +36,13 @@ def is_installed(folder: Path) -> bool:
 def ensure_installed(stack: Stack) -> Path:
     """Returns the stack's interpreter, and first installs the stack if need be."""
     if not stack.python:
-        python = _ensure(stack_folder(stack), str(stack), partial(_install, stack))
+        python = ensure_folder(stack_folder(stack), str(stack), partial(_install, stack))
     elif not os.access(python := Path(stack.python), os.X_OK):
         raise UserError(f"Stack {stack.name}: there is no interpreter at {stack.python}.")
     if not stack.extras:
         return python
     folder = Path(f"{stack_folder(stack)}+{digest(stack.extras)[:8]}")
-    return _ensure(
+    return ensure_folder(
         folder, f"{stack} with {' '.join(stack.extras)}", partial(_add_extras, stack, python)
     )
 
@@ -55,7 +55,7 @@ def installation_of(stack: Stack) -> str:
     return f"{stack.key} {ready.stat().st_mtime_ns}"
 
 
-def _ensure(folder: Path, contents: str, install: Callable[[Path], None]) -> Path:
+def ensure_folder(folder: Path, contents: str, install: Callable[[Path], None]) -> Path:
     claims.claim(folder)
     if not is_installed(folder):
         with exclusive(folder):

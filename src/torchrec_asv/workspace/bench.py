@@ -37,6 +37,7 @@ from torchrec_asv.suite.known_suites import (
 )
 from torchrec_asv.suite.scripts import script_modules
 from torchrec_asv.suite.tables import model_modules
+from torchrec_asv.suite.tests_as_cases import case_of_test
 from torchrec_asv.worker.runtime.imports import SUITE_PACKAGE
 from torchrec_asv.workspace.notices import announce_cases
 from torchrec_asv.workspace.own_repository import nothing_to_measure
@@ -155,8 +156,15 @@ def open_bench(
             # A coarser precision gives shorter pairs, which are noisier.
             noise = NoiseMemory(engine.machine, settings.threads, settings.precision)
             has_torchrec = not discover_on[0].held_release
+            tests = [case_of_test(test).benchmark for test in dict.fromkeys(settings.tracked_tests)]
             yield Bench(
-                workspace, engine, found.benchmarks, found.versions, suite_key, noise, has_torchrec
+                workspace,
+                engine,
+                [*found.benchmarks, *tests],
+                found.versions,
+                suite_key,
+                noise,
+                has_torchrec,
             )
     finally:
         spent = take_spent()

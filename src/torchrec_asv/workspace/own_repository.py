@@ -76,5 +76,6 @@ def nothing_to_measure() -> UserError:
         "This repository has no script and no benchmark to measure. Name a function that does one "
         'step, on the command line or under "torchrec_asv" in asv.conf.json:\n'
         "  --script train.py:step\n"
-        '  "scripts": ["train.py:step"]'
+        '  "scripts": ["train.py:step"]\n'
+        "Or let `diff` judge your edits by your tests, with --tests."
     )

@@ -36,6 +36,9 @@ class Settings(Struct, kw_only=True):
     tier: Literal["", "core", "full"] = ""
     tables: list[str] = []
     scripts: list[ScriptSpec] = []
+    # Unless it is set, `diff` runs TorchRec's own tests, and no user's.
+    tests: bool | None = None
+    tracked_tests: list[str] = []
     pythonpath: list[str] = []
     requirements: list[str] = []
     instructions: bool = False
@@ -91,7 +94,7 @@ def _from_text(name: str, text: str) -> object:
     if isinstance(default, list):
         has_folders = name in ("package", "pythonpath")
         return list(filter(None, text.split(os.pathsep) if has_folders else [text]))
-    if isinstance(default, bool):
+    if kind in (bool, bool | None):
         return ConfigParser.BOOLEAN_STATES.get(text.strip().lower(), text)
     if isinstance(default, str):
         return text

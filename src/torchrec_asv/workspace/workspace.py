@@ -108,7 +108,7 @@ class Workspace:
     def has_own_cases(self) -> bool:
         files = self.own_benchmarks.rglob("*.py") if self.own_benchmarks else ()
         has_benchmarks = any(file.name != "__init__.py" for file in files)
-        return bool(self.scripts or self.tables or has_benchmarks)
+        return bool(self.scripts or self.tables or has_benchmarks or self.settings.tracked_tests)
 
     def add_scripts(self, names: Iterable[str], arguments: str, world_size: int) -> list[str]:
         """Adds scripts from the command line, and returns the names of their benchmarks."""

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from asv_runner.benchmarks.time import TimeBenchmark
 from asv_runner.discovery import get_benchmark_from_name
 
 from torchrec_asv.worker.runtime import roots
@@ -19,6 +20,10 @@ def package_folder() -> Path:
 
 def find_benchmark(name: str) -> Any:
     return get_benchmark_from_name(str(package_folder()), name)
+
+
+def benchmark_of(name: str, test: Any) -> Any:
+    return TimeBenchmark(name, test.time_test, [test])
 
 
 def kind_of(benchmark: Any) -> str:

@@ -31,9 +31,7 @@ class ShiftedSeeds:
                 return super().manual_seed(shifted(seed))
 
         torch.Generator = Generator
-        functions = (random, "seed"), (torch, "manual_seed"), (np.random, "seed")
-        for module, name in (*functions, (np.random, "default_rng")):
-            setattr(module, name, self._shifting(getattr(module, name)))
+        change_seeds(shifted)
 
     def advance(self) -> None:
         self._shift += STEP
@@ -49,12 +47,20 @@ class ShiftedSeeds:
         self._is_used = True
         return (seed + self._shift) % SEEDS if isinstance(seed, int) else seed
 
-    def _shifting(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def with_shifted_seed(*given: Any, **named: Any) -> Any:
-            shifted = {name: self._shifted(value) for name, value in named.items()}
-            return function(*map(self._shifted, given[:1]), *given[1:], **shifted)
 
-        return with_shifted_seed
+def change_seeds(change: Callable[[Any], Any]) -> None:
+    """From now on, passes every seed of a global generator through the function."""
+
+    def changing(function: Callable[..., Any]) -> Callable[..., Any]:
+        def with_changed_seed(*given: Any, **named: Any) -> Any:
+            changed = {name: change(value) for name, value in named.items()}
+            return function(*map(change, given[:1]), *given[1:], **changed)
+
+        return with_changed_seed
+
+    functions = (random, "seed"), (torch, "manual_seed"), (np.random, "seed")
+    for module, name in (*functions, (np.random, "default_rng")):
+        setattr(module, name, changing(getattr(module, name)))
 
 
 def _states() -> object:

@@ -20,12 +20,14 @@ import torch
 
 from torchrec_asv.worker.cases.conventions import (
     attribute_of,
+    benchmark_of,
     find_benchmark,
     kind_of,
     member_for,
     needs_own_setup,
     param_reprs,
 )
+from torchrec_asv.worker.cases.pytest_case import PytestCase
 from torchrec_asv.worker.cases.script import OneShot, Script
 from torchrec_asv.worker.runtime import linux, roots
 from torchrec_asv.worker.runtime.arguments import Naming
@@ -48,10 +50,13 @@ _ports: dict[int, ExitStack] = {}
 class Subject:
     """One case, found by the arguments that `Naming` describes."""
 
-    def __init__(self, name: str, params: Sequence[str], cache: str, is_own: bool) -> None:
+    def __init__(
+        self, name: str, params: Sequence[str], cache: str, is_own: bool, test: Any
+    ) -> None:
         self.is_own = is_own
         self._meet_apart()  # Its module may start a group when it is imported.
-        self.benchmark = find_benchmark(name)
+        self.test = PytestCase(*test) if test else None
+        self.benchmark = benchmark_of(name, self.test) if self.test else find_benchmark(name)
         self.kind = kind_of(self.benchmark)
         self.instance = getattr(self.benchmark.func, "__self__", None)
         values = tuple(
@@ -68,7 +73,7 @@ class Subject:
         self.arguments = self.benchmark._build_params()
         self.is_raw = self.kind == "timeraw"
         self.script = self.instance if isinstance(self.instance, Script) else None
-        self.is_one_shot = isinstance(self.script, OneShot)
+        self.is_one_shot = isinstance(self.script, OneShot) or bool(test)
         self.runs_apart = self.is_raw or self.is_one_shot
         self.call_here: Call = partial(self.benchmark.func, *self.arguments)
         self.call: Call = self.call_here
@@ -242,6 +247,15 @@ def track() -> list[float]:
     if not (samples and all(map(math.isfinite, samples))):
         raise Skip(f"it returned {value!r:.100}, which is no finite number")
     return samples
+
+
+def sizes_in_test() -> list[float]:
+    """Runs a test once. Returns its calls of the timed functions, and their largest argument."""
+    subject = current()
+    assert subject.test
+    subject.set_up()
+    _, calls, largest = in_a_fork(subject.test.sizes)
+    return [calls, largest]
 
 
 def finish() -> None:

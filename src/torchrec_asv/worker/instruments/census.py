@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 
 from torchrec_asv.worker.instruments.allocators import Held
-from torchrec_asv.worker.instruments.instrument import Instrument
+from torchrec_asv.worker.runtime.instrument import Instrument
 
 _BYTES = struct.Struct("q")
 # A process that is stopped, or that computes without ever letting a thread run, is left out.

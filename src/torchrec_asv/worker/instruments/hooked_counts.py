@@ -6,9 +6,9 @@ from collections import Counter
 
 from torchrec_asv.worker.cases.subject import current
 from torchrec_asv.worker.instruments.count_table import COUNTS, CountName
-from torchrec_asv.worker.instruments.instrument import SETUP, Instrument, watching
 from torchrec_asv.worker.instruments.reports import CountSite
 from torchrec_asv.worker.runtime import roots
+from torchrec_asv.worker.runtime.instrument import SETUP, Instrument, watching
 
 
 def count(fresh: bool) -> list[CountSite]:
@@ -18,7 +18,10 @@ def count(fresh: bool) -> list[CountSite]:
         subject.set_up()
         if not fresh:
             subject.call()
-        tally.phase = 1
+        if subject.test:  # Each process counts while it is in one of the timed functions.
+            tally.log.page = subject.test.timer.inside  # type: ignore[assignment]
+        else:
+            tally.phase = 1
         subject.call()  # What freeing its output does is a part of the call.
         tally.phase = SETUP
         return tally.report()

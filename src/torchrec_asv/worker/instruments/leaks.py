@@ -8,8 +8,8 @@ from torchrec_asv.worker.cases.loop import Loop
 from torchrec_asv.worker.cases.subject import current
 from torchrec_asv.worker.instruments.census import Census
 from torchrec_asv.worker.instruments.growth import Growth, Watch
-from torchrec_asv.worker.instruments.instrument import watching
 from torchrec_asv.worker.runtime.channel import keep_alive
+from torchrec_asv.worker.runtime.instrument import watching
 
 # On a busy machine, two ranks that keep nothing have read up to 114 bytes per call.
 LEAST_WITH_RANKS = 256

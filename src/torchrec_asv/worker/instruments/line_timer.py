@@ -17,9 +17,9 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from torchrec_asv.worker.instruments.instrument import Instrument
 from torchrec_asv.worker.runtime import roots
 from torchrec_asv.worker.runtime.clocks import RunQueue, usage, work_clock
+from torchrec_asv.worker.runtime.instrument import Instrument
 
 # A node's figures. `NESTED` counts the calls that other code makes among itself.
 HITS, BUSY, NESTED, WAITING, FAULTS, COLLECTOR = range(FIELDS := 6)

@@ -19,7 +19,6 @@ from torch.utils._pytree import tree_leaves
 
 from torchrec_asv.worker.cases.subject import ON_CUDA, current
 from torchrec_asv.worker.instruments import memory
-from torchrec_asv.worker.instruments.instrument import Instrument, watching
 from torchrec_asv.worker.instruments.reports import (
     AllocationRow,
     Allocations,
@@ -29,6 +28,7 @@ from torchrec_asv.worker.instruments.reports import (
 )
 from torchrec_asv.worker.runtime import roots
 from torchrec_asv.worker.runtime.clocks import work_clock
+from torchrec_asv.worker.runtime.instrument import Instrument, watching
 
 TIMED_CALLS, LEAKING_CALLS = 2, 8
 # The kernel counts a process's pages only roughly.

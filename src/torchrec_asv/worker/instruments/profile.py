@@ -12,7 +12,6 @@ import numpy as np
 
 from torchrec_asv.worker.cases.subject import ON_CUDA, Call, current, synchronize
 from torchrec_asv.worker.instruments import timing
-from torchrec_asv.worker.instruments.instrument import INSTRUMENT_THERE, watching
 from torchrec_asv.worker.instruments.line_timer import (
     BUSY,
     CALL,
@@ -28,6 +27,7 @@ from torchrec_asv.worker.instruments.line_timer import (
 from torchrec_asv.worker.instruments.reports import Files, HookCosts, Node, Profile
 from torchrec_asv.worker.runtime import roots
 from torchrec_asv.worker.runtime.clocks import usage, work_clock
+from torchrec_asv.worker.runtime.instrument import INSTRUMENT_THERE, watching
 
 LONGEST_REHEARSAL_SECONDS = 0.1
 

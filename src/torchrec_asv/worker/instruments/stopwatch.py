@@ -101,6 +101,8 @@ class Stopwatch:
         """Times one call whose work is done by other processes."""
         if subject.is_raw:
             return self._time_raw(subject)
+        if test := subject.test:
+            return Lap(*subject.observe(lambda _: test.lap()))
         lap, self.is_own_work = subject.observe(lambda call: Stopwatch(subject)._time_job(call))
         return Lap(*lap)
 

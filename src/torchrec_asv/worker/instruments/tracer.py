@@ -16,9 +16,9 @@ from torchrec_asv.worker.instruments.instruction_watch import (
     span_of,
     words_in,
 )
-from torchrec_asv.worker.instruments.instrument import SETUP, Instrument
 from torchrec_asv.worker.instruments.places import ANYWHERE, MODULE, Enter, Place, place_in_tree
 from torchrec_asv.worker.runtime import inputs, roots
+from torchrec_asv.worker.runtime.instrument import SETUP, Instrument
 
 if TYPE_CHECKING:
     from torchrec_asv.worker.instruments.ledger import Ledger

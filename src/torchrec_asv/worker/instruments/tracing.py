@@ -17,13 +17,13 @@ from torchrec_asv.worker.cases.conventions import is_profiled
 from torchrec_asv.worker.cases.seeds import seed_all
 from torchrec_asv.worker.cases.subject import Subject
 from torchrec_asv.worker.instruments import as_python, state
-from torchrec_asv.worker.instruments.instrument import INSTRUMENT_THERE, SETUP, watching
 from torchrec_asv.worker.instruments.ledger import Ledger
 from torchrec_asv.worker.instruments.places import MODULE, OUTSIDE, Place
 from torchrec_asv.worker.instruments.tracer import Fact, Facts, Tracer
 from torchrec_asv.worker.runtime import inputs, roots
 from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import describe_failure
+from torchrec_asv.worker.runtime.instrument import INSTRUMENT_THERE, SETUP, watching
 from torchrec_asv.worker.runtime.long_job import MOST_FOLLOWED_SECONDS, Length, calls_to_follow
 
 # The call after `setup`, the second and the third, and those after them.
@@ -51,7 +51,8 @@ def trace(
     Where a second call does other work than the first, there is one for a call after its own
     `setup`, and then one for a looped call.
     """
-    as_python.run_as_python(roots.tree())
+    if not naming["test"]:  # A test may check that a module is scripted.
+        as_python.run_as_python(roots.tree())
     seed_all(0)
     # The hook comes first, since a benchmark's module may start threads on import.
     with watching(Tracer, watched, names, False) as tracer:

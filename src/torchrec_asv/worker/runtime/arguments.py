@@ -15,6 +15,8 @@ class Naming(TypedDict):
     cache: str
     # Whether it is a user's benchmark.
     is_own: bool
+    # For a test: its id, the functions to time in it, and the folder of pytest.
+    test: tuple[str, Sequence[tuple[str, str]], str] | None
 
 
 class Loading(TypedDict):

@@ -15,6 +15,8 @@ from torchrec_asv.worker.runtime import roots
 
 # The variables of torch, FBGEMM and TorchRec. Ours are settings, and are reported as such.
 STACK_VARIABLE = re.compile(r"(?!TORCHREC_ASV_)(TORCH|PYTORCH|ATEN_|FBGEMM)")
+# Names the feature switch that a stack's process turns on. It is no setting.
+FEATURE_VARIABLE = "_TORCHREC_ASV_FEATURE"
 _PLUMBING = "<frozen os>", "<frozen _collections_abc>", os.__file__
 _SYSTEM_FOLDERS = "/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib/"
 _STACK_LIBRARY = re.compile(r"/\S*/(?:libtorch|libc10|fbgemm)[^/\s]*\.so$", re.MULTILINE)

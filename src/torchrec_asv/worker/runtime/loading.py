@@ -59,10 +59,21 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
     for name in project.preloaded:
         with suppress(ImportError):
             importlib.import_module(name)
+    if name := os.environ.get(inputs.FEATURE_VARIABLE, ""):
+        _turn_on(name)
     if memory_limit:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
     gc.set_threshold(*thresholds)
     freeze_heap()
+
+
+def _turn_on(feature: str) -> None:
+    """Turns on one of the feature switches that torch otherwise answers with their default."""
+    switches = importlib.import_module("torch._utils_internal")
+    plain = switches.justknobs_check
+    vars(switches)["justknobs_check"] = lambda name, *given, **named: (
+        name == feature or plain(name, *given, **named)
+    )
 
 
 @inputs.watching_variables()

@@ -1,0 +1,145 @@
+"""Judging the edits that no case runs by the repository's tests."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from torchrec_asv.code.edited import is_library
+from torchrec_asv.compare.comparison import Comparison
+from torchrec_asv.core.console import plural
+from torchrec_asv.core.edit_records import Edit
+from torchrec_asv.core.progress import progress
+from torchrec_asv.core.records import Case
+from torchrec_asv.pool import remote
+from torchrec_asv.pool.lane import Lane
+from torchrec_asv.pool.targets import Target
+from torchrec_asv.pool.workers import CaseError
+from torchrec_asv.reach.contacts import Contact, Depth, contacts_in
+from torchrec_asv.reach.nearby_tests import NearbyTests, is_test_file
+from torchrec_asv.reach.search_of_tests import SEARCH_SECONDS, SearchOfTests
+from torchrec_asv.reach.target_files import Tree
+from torchrec_asv.reach.trace_records import Questions, Trace
+from torchrec_asv.reach.traces import Traces
+from torchrec_asv.sources.own_code import with_files_of
+from torchrec_asv.suite.tests_as_cases import case_of_test
+from torchrec_asv.workspace.bench import Bench
+
+
+@dataclass
+class TestsTried:
+    """What came of the tests, by their ids.
+
+    `sizes` has the calls of the edited functions in a run, and the most numbers in an argument.
+    Those that are `failing` do so on the head alone. `not_tried` counts the nearby rest.
+    """
+
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    passed_over: dict[str, str] = field(default_factory=dict)
+    failing: dict[str, str] = field(default_factory=dict)
+    tried: int = 0
+    not_tried: int = 0
+
+    def note(self, item: Comparison) -> Iterator[str]:
+        if size := self.sizes.get(test := item.case.benchmark.test):
+            inputs = f", on arguments of up to {plural(size[1], 'number')}" if size[1] else ""
+            yield f"from the test {test}: {plural(size[0], 'call')} of the edited code{inputs}"
+
+    def summary(self) -> Iterator[str]:
+        if self.tried:
+            rest = f" Not tried: {self.not_tried:,} more that are nearby." if self.not_tried else ""
+            yield f"Tests tried for the edits that no case runs: {self.tried:,}.{rest}"
+
+
+class ByTests:
+    """Finds a test for each of the `edits`. The head's version of it runs on both `sides`.
+
+    The chosen `cases` have their `contacts` by name. Only tests that are failing run the `broken`.
+    """
+
+    def __init__(
+        self, bench: Bench, sides: tuple[Target, Target], head: Tree, edits: Sequence[Edit]
+    ) -> None:
+        self._bench, self._head, self._edits = bench, head, edits
+        self._questions = Questions(frozenset(edit.place for edit in edits))
+        self.sides = _with_the_heads_tests(*sides), sides[1]
+        self._traces = Traces(bench, self.sides[0]), Traces(bench, sides[1], head)
+        self.found = TestsTried()
+        self.cases: list[Case] = []
+        self.contacts: dict[str, dict[Edit, Contact]] = {}
+        self.broken: set[Edit] = set()
+
+    def search(self, every_edit: Sequence[Edit]) -> None:
+        nearby = NearbyTests(self._head, has_gpu=self.sides[1].stack.device == "cuda")
+        edited = [edit.place for edit in every_edit if is_test_file(edit.file)]
+        scores, lanes = partial(nearby.scores, edited=edited), self._bench.engine.lanes
+        search = SearchOfTests(self._traces[1], scores, SEARCH_SECONDS, lanes)
+        with progress("Looking for tests that run the other edits"):
+            for case, trace in search.run(self._wanted, self._questions):
+                self._consider(case, trace, is_named=False)
+        self.found.not_tried = search.not_tried(self._wanted())
+
+    def take(self, tests: Iterable[str]) -> None:
+        cases = list(map(case_of_test, dict.fromkeys(tests)))
+        traces = self._traces[1].of(cases, self._questions)
+        for case in cases:
+            self._consider(case, traces[case.name], is_named=True)
+
+    def _unjudged(self) -> list[Edit]:
+        met = self.contacts.values()
+        ran = {edit for own in met for edit in own if own[edit].depth == Depth.RUN}
+        return [edit for edit in self._edits if edit not in ran]
+
+    def _wanted(self) -> list[tuple[str, str]]:
+        return [edit.place for edit in self._unjudged()]
+
+    def _consider(self, case: Case, after: Trace, is_named: bool) -> None:
+        test, wanted = case.benchmark.test, self._edits if is_named else self._unjudged()
+        self.found.tried += 1
+        if not any(edit.place in after.timed for edit in wanted):
+            if after.status != "ok":
+                self.found.passed_over[test] = after.reason
+            return
+        (before,) = self._traces[0].of([case], self._questions).values()
+        met = contacts_in((before, after), [side.tree for side in self._traces], self._edits)
+        met = {e: c for e, c in met.items() if c.depth == Depth.RUN and e.place in before.timed}
+        if before.status != "ok":
+            self.found.passed_over[test] = f"on the base, {before.reason}"
+        elif after.status != "ok":
+            self.found.failing[test] = after.reason
+            self.broken |= {edit for edit in wanted if edit.place in after.timed}
+        elif not met.keys().isdisjoint(wanted):
+            self._choose(case_of_test(test, (edit.place for edit in met)), met)
+
+    def _choose(self, case: Case, met: dict[Edit, Contact]) -> None:
+        """Takes the test if it passes again on both sides, now with its timers."""
+        submit, test = self._bench.engine.submit, case.benchmark.test
+        jobs = [submit(partial(_sizes, case=case, target=side)) for side in self.sides]
+        before, after = (job.result() for job in jobs)
+        if isinstance(before, str) or isinstance(after, str):
+            self.found.passed_over[test] = (
+                f"it is flaky: {before if type(before) is str else after}"
+            )
+        elif not (before[0] and after[0]):
+            self.found.passed_over[test] = "the edit is in a generator, which is not timed"
+        else:
+            self.found.sizes[test], self.contacts[case.name] = after, met
+            self.cases.append(case)
+
+
+def _sizes(lane: Lane, case: Case, target: Target) -> tuple[int, int] | str:
+    try:
+        with lane.worker(target, case) as worker:
+            calls, largest = worker.call(remote.subject.sizes_in_test)
+    except CaseError as error:
+        return error.reason
+    return int(calls), int(largest)
+
+
+def _with_the_heads_tests(base: Target, head: Target) -> Target:
+    ours, theirs = (
+        {item.filename: item.CRC for item in side.source.open().infolist() if not item.is_dir()}
+        for side in (base, head)
+    )
+    differing = (name for name in theirs if theirs[name] != ours.get(name))
+    names = [name for name in differing if not is_library(name, ())]
+    return replace(base, source=with_files_of(base.source, head.source, names))
