@@ -7,7 +7,7 @@ from functools import partial
 from torchrec_asv.code.edited import is_library
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.console import plural
-from torchrec_asv.core.edit_records import Edit
+from torchrec_asv.core.edit_records import Edit, Miss
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.pool import remote
@@ -15,13 +15,14 @@ from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.contacts import Contact, Depth, contacts_in
-from torchrec_asv.reach.nearby_tests import NearbyTests, is_test_file
+from torchrec_asv.reach.nearby_tests import is_test_file
 from torchrec_asv.reach.search_of_tests import SEARCH_SECONDS, SearchOfTests
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.reach.trace_records import Questions, Trace
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.own_code import with_files_of
 from torchrec_asv.suite.tests_as_cases import case_of_test
+from torchrec_asv.worker.instruments.places import Place
 from torchrec_asv.workspace.bench import Bench
 
 
@@ -53,29 +54,32 @@ class TestsTried:
 class ByTests:
     """Finds a test for each of the `edits`. The head's version of it runs on both `sides`.
 
-    The chosen `cases` have their `contacts` by name. Only tests that are failing run the `broken`.
+    The chosen `cases` have their `contacts` by name. `misses` has what tests show of the rest.
     """
 
     def __init__(
         self, bench: Bench, sides: tuple[Target, Target], head: Tree, edits: Sequence[Edit]
     ) -> None:
-        self._bench, self._head, self._edits = bench, head, edits
+        self._bench, self._edits = bench, edits
         self._questions = Questions(frozenset(edit.place for edit in edits))
         self.sides = _with_the_heads_tests(*sides), sides[1]
         self._traces = Traces(bench, self.sides[0]), Traces(bench, sides[1], head)
         self.found = TestsTried()
         self.cases: list[Case] = []
         self.contacts: dict[str, dict[Edit, Contact]] = {}
-        self.broken: set[Edit] = set()
+        self.misses: dict[Edit, Miss] = {}
 
     def search(self, every_edit: Sequence[Edit]) -> None:
-        nearby = NearbyTests(self._head, has_gpu=self.sides[1].stack.device == "cuda")
         edited = [edit.place for edit in every_edit if is_test_file(edit.file)]
-        scores, lanes = partial(nearby.scores, edited=edited), self._bench.engine.lanes
-        search = SearchOfTests(self._traces[1], scores, SEARCH_SECONDS, lanes)
+        search = SearchOfTests(self._bench, self._traces[1], lambda _: edited, SEARCH_SECONDS)
         with progress("Looking for tests that run the other edits"):
             for case, trace in search.run(self._wanted, self._questions):
                 self._consider(case, trace, is_named=False)
+        self.misses |= {
+            e: Miss.NEEDS_GPU
+            for e in self._unjudged()
+            if e not in self.misses and search.needs_gpu(e.place)
+        }
         self.found.not_tried = search.not_tried(self._wanted())
 
     def take(self, tests: Iterable[str]) -> None:
@@ -89,7 +93,7 @@ class ByTests:
         ran = {edit for own in met for edit in own if own[edit].depth == Depth.RUN}
         return [edit for edit in self._edits if edit not in ran]
 
-    def _wanted(self) -> list[tuple[str, str]]:
+    def _wanted(self) -> list[Place]:
         return [edit.place for edit in self._unjudged()]
 
     def _consider(self, case: Case, after: Trace, is_named: bool) -> None:
@@ -106,7 +110,7 @@ class ByTests:
             self.found.passed_over[test] = f"on the base, {before.reason}"
         elif after.status != "ok":
             self.found.failing[test] = after.reason
-            self.broken |= {edit for edit in wanted if edit.place in after.timed}
+            self.misses |= {e: Miss.TEST_FAILS for e in wanted if e.place in after.timed}
         elif not met.keys().isdisjoint(wanted):
             self._choose(case_of_test(test, (edit.place for edit in met)), met)
 

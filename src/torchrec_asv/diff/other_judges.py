@@ -27,7 +27,7 @@ class OtherJudges:
     ) -> None:
         self._bench, self._sides, self._head = bench, sides, head
         self._plan, self._found = plan, found
-        self._broken: set[Edit] = set()
+        self._misses: dict[Edit, Miss] = {}
         self.cases: list[Case] = []
         self.pairs: dict[str, Pair] = {}
         # The names of the cases whose slowdown is no regression.
@@ -54,7 +54,7 @@ class OtherJudges:
         if not wanted:
             return
         tests = ByTests(self._bench, self._sides, self._head, wanted)
-        self._found.tests, self._broken = tests.found, tests.broken
+        self._found.tests, self._misses = tests.found, tests.misses
         if named:
             tests.take(named)
         else:
@@ -68,8 +68,8 @@ class OtherJudges:
         """Gives a missed edit the better reason that is known."""
         if not (item.miss and item.miss.lacks_a_case):
             return item
-        if item.edit in self._broken:
-            return replace(item, miss=Miss.TEST_FAILS)
+        if item.edit in self._misses:
+            return replace(item, miss=self._misses[item.edit])
         has_gpu = self._sides[1].stack.device == "cuda"
         if not has_gpu and needs_gpu(self._head.read(item.edit.file) or b"", item.edit):
             return replace(item, miss=Miss.NEEDS_GPU)

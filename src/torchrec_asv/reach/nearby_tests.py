@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache, cached_property
 from pathlib import PurePosixPath
@@ -26,6 +25,7 @@ class NearbyTest(NamedTuple):
     name: str
     words: frozenset[str]
     around: frozenset[str]
+    needs_gpu: bool
 
 
 def is_test_file(path: str) -> bool:
@@ -33,7 +33,7 @@ def is_test_file(path: str) -> bool:
 
 
 class NearbyTests:
-    """The tests of a tree, apart from those that skip themselves without a GPU, if it has none."""
+    """The tests of a tree. Those that are marked for a GPU are tried only on one."""
 
     def __init__(self, tree: Tree, has_gpu: bool) -> None:
         self._tree, self._has_gpu = tree, has_gpu
@@ -42,23 +42,32 @@ class NearbyTests:
     def scores(self, place: Place, edited: Collection[Place]) -> dict[str, float]:
         """Rates the tests that have anything to do with it. The `edited` tests come first."""
         changed = {f"{file}::{name.replace('.', '::')}" for file, name in edited}
-        files = Counter({file: self._nearness(file, place) for file in self._words})
-        nearest = [file for file, score in files.most_common(NEAREST_FILES) if score]
-        *_, owner, function = ["", *place[1].split(".")]
-        names, parts = {owner, function} - {"", *_COMMON}, _parts_of(place[1])
+        files, names, parts = self._files_near(place), _names_of(place), _parts_of(place[1])
         found: dict[str, float] = {}
-        for file in dict.fromkeys([*(file for file, _ in edited if file in files), *nearest]):
-            for test in self._tests_in(file):
+        for file in dict.fromkeys([*(file for file, _ in edited if file in self._words), *files]):
+            for test in (t for t in self._tests_in(file) if self._has_gpu or not t.needs_gpu):
                 likeness = len(parts & _parts_of(test.name.partition("::")[2]))
-                mentions = 3 * len(names & test.words) + len(names & test.around)
-                found[test.name] = files[file] + mentions + min(likeness, 3)
-                found[test.name] += 10 if test.name in changed else 0
+                mentions = 3 * len(test.words.intersection(names)) + len(
+                    test.around.intersection(names)
+                )
+                found[test.name] = files.get(file, 0) + mentions + min(likeness, 3)
+                found[test.name] += 5 if test.name in changed else 0
         return found
+
+    def naming(self, place: Place) -> dict[str, bool]:
+        """Gives the tests that name the function, and says of each if it is marked for a GPU."""
+        tests = (test for file in self._files_near(place) for test in self._tests_in(file))
+        names = set(_names_of(place))
+        return {t.name: t.needs_gpu for t in tests if names and names <= t.words | t.around}
+
+    def _files_near(self, place: Place) -> dict[str, float]:
+        scores = {file: self._nearness(file, place) for file in self._words}
+        nearest = sorted(filter(scores.get, scores), key=lambda file: -scores[file])
+        return {file: scores[file] for file in nearest[:NEAREST_FILES]}
 
     def _nearness(self, file: str, place: Place) -> float:
         path, own, words = PurePosixPath(place[0]), PurePosixPath(file), self._words[file]
-        *_, owner, function = ["", *place[1].split(".")]
-        mentions = 2 * len(({owner, function} - _COMMON) & words)
+        mentions = 2 * len(words.intersection(_names_of(place)))
         by_name = 3 if own.stem == f"test_{path.stem}" else 0
         likeness = len(_parts_of(path.stem) & _parts_of(own.stem))
         is_beside = path.parent in own.parents[:2]
@@ -76,9 +85,11 @@ class NearbyTests:
         def words(*nodes: ast.stmt) -> frozenset[str]:
             return _words_in(b" ".join(line for node in nodes for line in lines[lines_of(node)]))
 
-        def can_run(node: ast.stmt) -> bool:
-            marks = map(ast.unparse, getattr(node, "decorator_list", ()))
-            return self._has_gpu or not any(map(_SKIPS_FOR_A_GPU.search, marks))
+        def test_of(*path: Function | ast.ClassDef, around: frozenset[str]) -> NearbyTest:
+            marks = (ast.unparse(mark) for node in path for mark in node.decorator_list)
+            needs_gpu = any(map(_SKIPS_FOR_A_GPU.search, marks))
+            name = "::".join([file, *(node.name for node in path)])
+            return NearbyTest(name, words(path[-1]), around, needs_gpu)
 
         def is_test(node: ast.stmt) -> bool:
             return isinstance(node, Function) and node.name.startswith("test")
@@ -87,16 +98,20 @@ class NearbyTests:
             body = ast.parse(source).body
         except (SyntaxError, ValueError):
             return
-        for node in filter(can_run, body):
+        for node in body:
             if isinstance(node, Function) and is_test(node):
-                yield NearbyTest(f"{file}::{node.name}", words(node), frozenset())
+                yield test_of(node, around=frozenset())
             elif isinstance(node, ast.ClassDef) and "Test" in node.name:
                 around = words(*(member for member in node.body if not is_test(member)))
                 tests = [m for m in node.body if isinstance(m, Function) and is_test(m)]
-                for test in filter(can_run, tests):
-                    yield NearbyTest(f"{file}::{node.name}::{test.name}", words(test), around)
-                if not tests and any("TestCase" not in ast.unparse(base) for base in node.bases):
-                    yield NearbyTest(f"{file}::{node.name}", words(node), around)
+                yield from (test_of(node, test, around=around) for test in tests)
+                bases = " ".join(map(ast.unparse, node.bases)).replace("TestCase", "")
+                if not tests and "Test" in bases:  # It inherits them.
+                    yield test_of(node, around=around)
+
+
+def _names_of(place: Place) -> list[str]:
+    return [name for name in place[1].split(".") if name not in _COMMON]
 
 
 def _words_in(source: bytes) -> frozenset[str]:

@@ -1,23 +1,19 @@
 """Which of the functions that a range of commits edits are entered by a timed call."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
-from itertools import chain, zip_longest
+from collections.abc import Mapping, Sequence
+from functools import partial
 
-from msgspec.structs import replace
-
-from torchrec_asv.code.edited import edits_in, is_code, is_library
+from torchrec_asv.code.edited import is_library
 from torchrec_asv.code.guards import needs_gpu
 from torchrec_asv.core.console import say
 from torchrec_asv.core.edit_records import CommitReach, Coverage, Edit
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
-from torchrec_asv.reach.nearby_tests import NearbyTests, is_test_file
-from torchrec_asv.reach.search_of_tests import SearchOfTests
-from torchrec_asv.reach.trace_records import Questions
+from torchrec_asv.reach.commit_changes import edits_of_commit
+from torchrec_asv.reach.coverage_by_tests import add_tests
 from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.sources.commit_edits import Edits
-from torchrec_asv.worker.instruments.places import MODULE, Place
+from torchrec_asv.worker.instruments.places import MODULE
 from torchrec_asv.workspace.bench import Bench, open_bench
 from torchrec_asv.workspace.workspace import Workspace
 
@@ -34,38 +30,8 @@ def range_coverage(
         cases = bench.select(patterns, kernels=False, tier="full") if has_cases else []
         coverage = find_coverage(bench, line, cases)
         if seconds_for_tests:
-            _add_tests(bench, line, coverage, seconds_for_tests)
+            add_tests(bench, line, coverage, seconds_for_tests)
         return coverage
-
-
-def _add_tests(bench: Bench, line: Sequence[Commit], coverage: Coverage, seconds: float) -> None:
-    """Counts what the tip's tests enter. The commits that nothing reaches yet are served first."""
-    history, tip = bench.workspace.history, bench.workspace.target_at(line[-1])
-    files, traces = Edits(history, line, bench.workspace.own_code(history)), traces_on(bench, tip)
-    nearby, by_cases = NearbyTests(traces.tree, tip.stack.device == "cuda"), coverage.reached
-
-    @cache
-    def edited_tests(commit: str) -> list[Place]:
-        return [edit.place for edit in _edits_in(files, commit, is_test_file)]
-
-    def scores(place: Place) -> dict[str, float]:
-        commits = (item.commit for item in coverage.editing if place in item.edited)
-        return nearby.scores(place, [test for commit in commits for test in edited_tests(commit)])
-
-    def wanted(is_urgent: bool) -> list[Place]:
-        items = (item for item in coverage.editing if not (is_urgent and item.is_reached))
-        in_turns = zip_longest(*(sorted(item.not_run - item.need_gpu) for item in items))
-        return list(dict.fromkeys(filter(None, chain.from_iterable(in_turns))))
-
-    search = SearchOfTests(traces, scores, seconds, bench.engine.lanes)
-    with progress("Looking for tests that run the other edits"):
-        for is_urgent in (True, False):
-            for _, trace in search.run(partial(wanted, is_urgent), Questions()):
-                entered = trace.timed if trace.status == "ok" else frozenset()
-                coverage.editing = [
-                    replace(c, not_run=c.not_run - entered) for c in coverage.editing
-                ]
-    coverage.tests_tried, coverage.by_tests = len(search.traced), coverage.reached - by_cases
 
 
 def find_coverage(
@@ -102,7 +68,7 @@ def find_coverage(
             edits = (
                 []
                 if commit.id in known
-                else _edits_in(files, commit.id, partial(is_library, loaded=loaded))
+                else edits_of_commit(files, commit.id, partial(is_library, loaded=loaded))
             )
             lines = {e.place: e.line for e in edits if e.kind == "function" and e.is_on_both_sides}
             others = [edit for edit in edits if not edit.is_support] or edits
@@ -117,13 +83,3 @@ def find_coverage(
                 coverage.unseen.append(CommitReach(commit.id, places, places))
             advance(1)
     return coverage
-
-
-def _edits_in(files: Edits, commit: str, is_wanted: Callable[[str], bool]) -> list[Edit]:
-    index = files.position[commit]
-    return [
-        edit
-        for path in files.files_of(index)
-        if is_code(path) and is_wanted(path)
-        for edit in edits_in(path, files.read(index - 1, path), files.read(index, path))
-    ]

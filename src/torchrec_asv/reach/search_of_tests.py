@@ -1,36 +1,42 @@
 """Tracing the nearest tests, until each function has one that runs it or the time is up."""
 
+import re
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 from torchrec_asv.core.records import Case
+from torchrec_asv.reach.nearby_tests import NearbyTests
 from torchrec_asv.reach.trace_records import Questions, Trace
 from torchrec_asv.reach.traces import TRACE_SLOWDOWN, Traces
 from torchrec_asv.stacks.testing_tools import testing_tools
 from torchrec_asv.suite.tests_as_cases import case_of_test
 from torchrec_asv.worker.instruments.places import Place
+from torchrec_asv.workspace.bench import Bench
 
 SEARCH_SECONDS = 120
 # A slower test could not be timed in minutes.
 MOST_TEST_SECONDS = 15
-TRIES_FOR_A_FUNCTION = 12
-# Tests of one file are alike, so each that missed counts against the others.
-COST_OF_A_MISS = 1.0
+TRIES_FOR_A_FUNCTION = 30
+# Tests of one class are alike, so each that missed counts against the others, and against its file.
+COST_IN_THE_CLASS, COST_IN_THE_FILE = 1.5, 0.25
+_FOR_A_GPU = re.compile(r"(?i)cuda|gpu|nccl")
 
 
 class SearchOfTests:
-    """`scores` rates the tests for a function. `traced` has all that were tried, by their id."""
+    """`edited` gives the tests that were edited with a function. `traced` has all that ran."""
 
     def __init__(
         self,
+        bench: Bench,
         traces: Traces,
-        scores: Callable[[Place], dict[str, float]],
+        edited: Callable[[Place], Collection[Place]],
         seconds: float,
-        lanes: int,
     ) -> None:
-        self._traces, self._scores, self._lanes = traces, cache(scores), lanes
+        self._traces, self._lanes = traces, bench.engine.lanes
+        self._nearby = NearbyTests(traces.tree, bench.workspace.settings.device == "cuda")
+        self._scores = cache(lambda place: self._nearby.scores(place, edited(place)))
         self._seconds, self._deadline = seconds, 0.0
         self._tries: dict[Place, Counter[str]] = {}
         self._broken: set[str] = set()
@@ -58,6 +64,15 @@ class SearchOfTests:
                     self._broken.add(_file_of(name))
                 yield case, trace
 
+    def needs_gpu(self, place: Place) -> bool:
+        """Says whether tests name the function, and all that were looked at need a GPU."""
+        known = [
+            is_marked or bool(_FOR_A_GPU.search(self.traced[name].reason))
+            for name, is_marked in self._nearby.naming(place).items()
+            if is_marked or name in self.traced
+        ]
+        return bool(known) and all(known)
+
     def not_tried(self, places: Collection[Place]) -> int:
         return len({name for place in places for name in self._untried(place)})
 
@@ -71,16 +86,26 @@ class SearchOfTests:
         tries = {place: self._tries.setdefault(place, Counter()) for place in places}
         while tries and len(picked) < size:
             place = min(tries, key=lambda place: tries[place].total())
-            scores, misses = self._scores(place), tries[place]
             names = [name for name in self._untried(place) if name not in picked]
-            if not names or misses.total() >= TRIES_FOR_A_FUNCTION:
+            if not names or tries[place].total() >= TRIES_FOR_A_FUNCTION:
                 del tries[place]
                 continue
-            picked.append(
-                max(names, key=lambda n: scores[n] - COST_OF_A_MISS * misses[_file_of(n)])
-            )
-            misses[_file_of(picked[-1])] += 1
+            picked.append(self._best(names, self._scores(place), tries[place]))
+            tries[place][_class_of(picked[-1])] += 1
         return picked
+
+    def _best(self, names: Sequence[str], scores: Mapping[str, float], misses: Counter[str]) -> str:
+        in_files = Counter(map(_file_of, misses.elements()))
+
+        def hope(name: str) -> float:
+            cost = COST_IN_THE_CLASS * misses[_class_of(name)]
+            return scores[name] - cost - COST_IN_THE_FILE * in_files[_file_of(name)]
+
+        return max(names, key=hope)
+
+
+def _class_of(test: str) -> str:
+    return test.rpartition("::")[0]
 
 
 def _file_of(test: str) -> str:
