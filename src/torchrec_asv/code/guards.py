@@ -96,7 +96,7 @@ def needs_gpu(source: bytes, edit: Edit) -> bool:
     node = next((n for n in functions if n.lineno == edit.line), None)
     if edit.kind != "function" or not node:
         return False
-    if re.search(rb"^(import|from) triton\b", source, re.MULTILINE):
+    if edit.name.startswith("Triton") or re.search(rb"^(import|from) triton\b", source, re.M):
         return True
     lines = [span[0] for side, span in edit.work if side == 1]
     if lines and all(any(map(_means_a_gpu, guards_of(source, line))) for line in lines):
