@@ -6,7 +6,17 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from accuracy import diffs, edits, explanations, faults, histories, own_model, speed_ups, sustained
+from accuracy import (
+    diffs,
+    edits,
+    explanations,
+    faults,
+    histories,
+    only_tests,
+    own_model,
+    speed_ups,
+    sustained,
+)
 from accuracy.rig import Rig, bursty_load
 from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.errors import unknown_name
@@ -46,6 +56,7 @@ CHECKS = {
         Check(explanations.profiled_lines, 5),
         Check(speed_ups.bad_edits, 20),
         Check(speed_ups.quadratic, 2),
+        Check(only_tests.only_tests, 2),
         Check(faults.kills, 1),
     )
 }

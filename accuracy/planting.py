@@ -29,4 +29,5 @@ def with_line(files: Mapping[str, bytes], place: Place, code: str, is_last: bool
 
 
 def unless_scripted(code: str) -> str:
-    return f"if not torch.jit.is_scripting(): {code}"
+    block = f"\n{textwrap.indent(code, '    ')}" if "\n" in code else f" {code}"
+    return f"if not torch.jit.is_scripting():{block}"

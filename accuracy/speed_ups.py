@@ -34,8 +34,7 @@ def with_edit(files: Files, edit: BadEdit) -> Files:
     """TorchScript and fx, which would refuse the edit's code, go on without it."""
     is_eager = "not (torch.fx._symbolic_trace.is_fx_tracing() or torch.compiler.is_compiling())"
     code = f"if {is_eager}:\n{textwrap.indent(edit.code, '    ')}"
-    code = f"if not torch.jit.is_scripting():\n{textwrap.indent(code, '    ')}"
-    edited = with_line(files, (edit.file, edit.function), code)
+    edited = with_line(files, (edit.file, edit.function), unless_scripted(code))
     helpers = f"\n_memo = {{}}\n{edit.helpers}" if edit.helpers else ""
     return edited | {edit.file: edited[edit.file] + helpers.encode()}
 

@@ -11,8 +11,8 @@ from torchrec_asv.code.outline import Function
 from torchrec_asv.code.walker import ReadFile
 from torchrec_asv.core.edit_records import Edit
 
-# A condition calls a function, which reads a constant, which another file has read from outside.
-STEPS_BEHIND = 4
+# A condition reads an attribute, which came from a function of another file, and so on.
+STEPS_BEHIND = 7
 _LEAVING = ast.Return, ast.Continue, ast.Break, ast.Raise
 _IS_A_GPU = re.compile(r"\.is_cuda$|cuda\.is_available\(\)$|== 'cuda'$")
 _IS_NO_GPU = re.compile(r"!= 'cuda'$")

@@ -15,9 +15,7 @@ from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.contacts import Contact, Depth, contacts_in
-from torchrec_asv.reach.nearby_tests import is_test_file
-from torchrec_asv.reach.search_of_tests import SEARCH_SECONDS, SearchOfTests
-from torchrec_asv.reach.target_files import Tree
+from torchrec_asv.reach.search_of_tests import SearchOfTests
 from torchrec_asv.reach.trace_records import Questions, Trace
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.sources.own_code import with_files_of
@@ -52,35 +50,40 @@ class TestsTried:
 
 
 class ByTests:
-    """Finds a test for each of the `edits`. The head's version of it runs on both `sides`.
+    """Finds a test for each of the `edits`. One version of the tests is on both `sides`.
 
     The chosen `cases` have their `contacts` by name. `misses` has what tests show of the rest.
+    Tests that `are_old` are the base's, and may rightly fail on the head.
     """
 
     def __init__(
-        self, bench: Bench, sides: tuple[Target, Target], head: Tree, edits: Sequence[Edit]
+        self,
+        bench: Bench,
+        sides: tuple[Target, Target],
+        edits: Sequence[Edit],
+        found: TestsTried,
+        are_old: bool,
     ) -> None:
-        self._bench, self._edits = bench, edits
+        self._are_old = are_old
+        self._bench, self.sides, self._edits, self._found = bench, sides, edits, found
         self._questions = Questions(frozenset(edit.place for edit in edits))
-        self.sides = _with_the_heads_tests(*sides), sides[1]
-        self._traces = Traces(bench, self.sides[0]), Traces(bench, sides[1], head)
-        self.found = TestsTried()
+        self._traces = Traces(bench, sides[0]), Traces(bench, sides[1])
         self.cases: list[Case] = []
         self.contacts: dict[str, dict[Edit, Contact]] = {}
         self.misses: dict[Edit, Miss] = {}
+        # The traces of the tests that run an edit on the head, and do not pass on the base.
+        self.failed_on_base: dict[str, Trace] = {}
 
-    def search(self, every_edit: Sequence[Edit]) -> None:
-        edited = [edit.place for edit in every_edit if is_test_file(edit.file)]
-        search = SearchOfTests(self._bench, self._traces[1], lambda _: edited, SEARCH_SECONDS)
+    def search(self, edited_tests: Sequence[Place], seconds: float) -> None:
+        search = SearchOfTests(self._bench, self._traces[1], lambda _: edited_tests, seconds)
         with progress("Looking for tests that run the other edits"):
             for case, trace in search.run(self._wanted, self._questions):
                 self._consider(case, trace, is_named=False)
-        self.misses |= {
-            e: Miss.NEEDS_GPU
-            for e in self._unjudged()
-            if e not in self.misses and search.needs_gpu(e.place)
-        }
-        self.found.not_tried = search.not_tried(self._wanted())
+                if before := self.failed_on_base.get(test := case.benchmark.test):
+                    search.note_ending(test, before)
+        for_gpus = (edit for edit in self.unjudged() if search.needs_gpu(edit.place))
+        self.misses = dict.fromkeys(for_gpus, Miss.NEEDS_GPU) | self.misses
+        self._found.not_tried = search.not_tried(self._wanted())
 
     def take(self, tests: Iterable[str]) -> None:
         cases = list(map(case_of_test, dict.fromkeys(tests)))
@@ -88,28 +91,31 @@ class ByTests:
         for case in cases:
             self._consider(case, traces[case.name], is_named=True)
 
-    def _unjudged(self) -> list[Edit]:
+    def unjudged(self) -> list[Edit]:
         met = self.contacts.values()
         ran = {edit for own in met for edit in own if own[edit].depth == Depth.RUN}
         return [edit for edit in self._edits if edit not in ran]
 
     def _wanted(self) -> list[Place]:
-        return [edit.place for edit in self._unjudged()]
+        return [edit.place for edit in self.unjudged()]
 
     def _consider(self, case: Case, after: Trace, is_named: bool) -> None:
-        test, wanted = case.benchmark.test, self._edits if is_named else self._unjudged()
-        self.found.tried += 1
+        test, wanted = case.benchmark.test, self._edits if is_named else self.unjudged()
+        self._found.tried += 1
         if not any(edit.place in after.timed for edit in wanted):
             if after.status != "ok":
-                self.found.passed_over[test] = after.reason
+                self._found.passed_over[test] = after.reason
             return
         (before,) = self._traces[0].of([case], self._questions).values()
         met = contacts_in((before, after), [side.tree for side in self._traces], self._edits)
         met = {e: c for e, c in met.items() if c.depth == Depth.RUN and e.place in before.timed}
         if before.status != "ok":
-            self.found.passed_over[test] = f"on the base, {before.reason}"
+            self._found.passed_over[test] = f"on the base, {before.reason}"
+            self.failed_on_base[test] = before
+        elif after.status != "ok" and self._are_old:
+            self._found.passed_over[test] = f"the base's version fails on the head: {after.reason}"
         elif after.status != "ok":
-            self.found.failing[test] = after.reason
+            self._found.failing[test] = after.reason
             self.misses |= {e: Miss.TEST_FAILS for e in wanted if e.place in after.timed}
         elif not met.keys().isdisjoint(wanted):
             self._choose(case_of_test(test, (edit.place for edit in met)), met)
@@ -120,13 +126,14 @@ class ByTests:
         jobs = [submit(partial(_sizes, case=case, target=side)) for side in self.sides]
         before, after = (job.result() for job in jobs)
         if isinstance(before, str) or isinstance(after, str):
-            self.found.passed_over[test] = (
+            self._found.passed_over[test] = (
                 f"it is flaky: {before if type(before) is str else after}"
             )
         elif not (before[0] and after[0]):
-            self.found.passed_over[test] = "the edit is in a generator, which is not timed"
+            self._found.passed_over[test] = "the edit is in a generator, which is not timed"
         else:
-            self.found.sizes[test], self.contacts[case.name] = after, met
+            self._found.sizes[test], self.contacts[case.name] = after, met
+            self._found.passed_over.pop(test, None)
             self.cases.append(case)
 
 
@@ -139,11 +146,12 @@ def _sizes(lane: Lane, case: Case, target: Target) -> tuple[int, int] | str:
     return int(calls), int(largest)
 
 
-def _with_the_heads_tests(base: Target, head: Target) -> Target:
+def with_tests_of(other: Target, target: Target) -> Target:
+    """Gives a target the other's version of the tests, and of their helpers."""
     ours, theirs = (
         {item.filename: item.CRC for item in side.source.open().infolist() if not item.is_dir()}
-        for side in (base, head)
+        for side in (target, other)
     )
     differing = (name for name in theirs if theirs[name] != ours.get(name))
     names = [name for name in differing if not is_library(name, ())]
-    return replace(base, source=with_files_of(base.source, head.source, names))
+    return replace(target, source=with_files_of(target.source, other.source, names))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from time import monotonic
 
 from torchrec_asv.code.guards import needs_gpu
 from torchrec_asv.compare.comparison import Comparison
@@ -9,10 +10,12 @@ from torchrec_asv.compare.pair import Pair
 from torchrec_asv.core.edit_records import Edit, EditReach, Miss
 from torchrec_asv.core.records import Case
 from torchrec_asv.diff.by_switches import behind_switches, turn_on, variables_in_words
-from torchrec_asv.diff.by_tests import ByTests
+from torchrec_asv.diff.by_tests import ByTests, with_tests_of
 from torchrec_asv.diff.summary import Diff
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.reach.nearby_tests import is_test_file
 from torchrec_asv.reach.plan import Plan
+from torchrec_asv.reach.search_of_tests import SEARCH_SECONDS
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.workspace.bench import Bench
 
@@ -51,18 +54,31 @@ class OtherJudges:
         missed = (item.edit for item in reach if named or (item.miss and item.miss.lacks_a_case))
         # A new function has no time on the base. It is timed within its edited caller.
         wanted = [edit for edit in missed if edit.kind == "function" and edit.is_on_both_sides]
-        if not wanted:
-            return
-        tests = ByTests(self._bench, self._sides, self._head, wanted)
-        self._found.tests, self._misses = tests.found, tests.misses
-        if named:
-            tests.take(named)
-        else:
-            tests.search(edits)
+        edited = [edit.place for edit in edits if is_test_file(edit.file)]
+        (base, head), seconds = self._sides, float(SEARCH_SECONDS)
+        # The head's tests may need what the base lacks. Then the base's run on both sides.
+        for version in (head, base) if wanted else ():
+            sides = with_tests_of(version, base), with_tests_of(version, head)
+            tests, started = (
+                ByTests(self._bench, sides, wanted, self._found.tests, version is base),
+                monotonic(),
+            )
+            if named:
+                tests.take(named)
+            else:
+                tests.search(edited, seconds)
+            seconds -= monotonic() - started
+            self._judge_by(tests, time)
+            if not (tests.failed_on_base and edited and (wanted := tests.unjudged())):
+                return
+
+    def _judge_by(self, tests: ByTests, time: Time) -> None:
+        self._misses |= tests.misses
         self._plan.contacts |= tests.contacts
         for item in time(self._pair_for(tests.cases, tests.sides), tests.cases):
             if item.reason:
-                tests.found.passed_over[item.case.benchmark.test] = f"it is flaky: {item.reason}"
+                test = item.case.benchmark.test
+                self._found.tests.passed_over[test] = f"it is flaky: {item.reason}"
 
     def refine(self, item: EditReach) -> EditReach:
         """Gives a missed edit the better reason that is known."""

@@ -59,10 +59,13 @@ class SearchOfTests:
             found = self._traces.of(cases, questions)
             for name, case in zip(names, cases, strict=True):
                 self.traced[name] = trace = found[case.name]
-                # Nothing ran, so the file itself cannot be imported, or skips as a whole.
-                if trace.status != "ok" and not (trace.timed or trace.transient):
-                    self._broken.add(_file_of(name))
+                self.note_ending(name, trace)
                 yield case, trace
+
+    def note_ending(self, test: str, trace: Trace) -> None:
+        """Gives a file up if nothing of it ran: it cannot be imported, or skips as a whole."""
+        if trace.status != "ok" and not (trace.timed or trace.transient):
+            self._broken.add(_file_of(test))
 
     def needs_gpu(self, place: Place) -> bool:
         """Says whether tests name the function, and all that were looked at need a GPU."""
