@@ -24,6 +24,8 @@ LONGEST_FILES = {
     "test_long_job",
     "test_asv",
     "test_scripts",
+    "test_earning",
+    "test_by_tests",
 }
 
 

@@ -5,13 +5,15 @@ import tomllib
 from types import SimpleNamespace
 
 import pytest
+from fakes import benchmark
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from site_fixtures import BUILD, BUILD_CALLS, BUILD_MEMORY, FORWARD, TO_DICT, Project, case
 from typer.testing import CliRunner
 
-from torchrec_asv.accept.entries import Regression, accepted_for, parse_accepted
+from torchrec_asv.accept.entries import Accepted, Regression, accepted_for, parse_accepted
+from torchrec_asv.accept.toml_file import warn_of_cases
 from torchrec_asv.commands import build_app
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.count_changes import CountChange
@@ -231,3 +233,12 @@ def test_accept_writes_nothing_for_a_commit_that_is_no_worse(project, monkeypatc
         with pytest.raises(UserError, match=message):
             accept(project, revision, "--reason", "Safer")
     assert not (project.root / "accepted.toml").exists()
+
+
+def test_an_entry_for_a_row_that_only_diff_makes_draws_no_warning(capsys):
+    sized = replace(benchmark("a.A.time_x", params=[["500"]]), param_names=["keys"])
+    names = "a.A.time_x(5000)", "[TORCHREC_X=1] a.A.time_x(500)", "tests.test_a.time_test_b"
+    warn_of_cases([Accepted(case=name, reason="Meant", ratio=2) for name in names], [sized])
+    assert capsys.readouterr().err == ""
+    warn_of_cases([Accepted(case="a.A.time_x(600)", reason="Meant", ratio=2)], [sized])
+    assert "matches no case" in capsys.readouterr().err

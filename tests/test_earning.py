@@ -43,6 +43,8 @@ class Warmed(Double):
     def setup(self):
         super().setup()
         self.time_it()
+def track_gpus():
+    return len(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
 class Stamped(Double):
     def time_it(self):
         return parts.double(self.x), os.getpid()
@@ -179,6 +181,10 @@ def test_a_cost_that_grows_with_the_keys_is_judged_at_ten_times_as_many(place, r
     shown = run("diff", "HEAD", "--threshold", "30", status=1).stdout
     assert re.search(r"slower +own.Walk.time_it\(1000\) .* walk", shown)
     assert re.search(r"the cost grows with the keys: \S+% at 100, and \S+x at 1,000", shown)
+
+
+def test_on_the_cpu_no_gpu_is_visible(run):
+    assert run("debug", "track_gpus").stdout.startswith("It ran, and returned 0.")
 
 
 def test_a_profile_adds_up_and_splits_the_call(run, tmp_path):

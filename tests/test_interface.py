@@ -93,3 +93,17 @@ def test_the_benchmarks_in_the_manual_run(tmp_path):
         ("example0.Offsets.offsets", "ok"),
         ("example1.Ranking.forward", "ok"),
     ]
+
+
+def test_every_link_of_the_manual_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    dead = []
+    for page in [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                dead.append(f"{page.name}: {file}#{anchor}")
+    assert dead == []

@@ -21,7 +21,7 @@ from torchrec_asv.doctor import checks
 from torchrec_asv.pool.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
 from torchrec_asv.pool.limits import Limits, cpus_in_order, kills_for_memory, read_limits
 from torchrec_asv.pool.logs import Logs
-from torchrec_asv.pool.machine import Gpu
+from torchrec_asv.pool.machine import Gpu, this_machine
 from torchrec_asv.stacks.table import find_stack
 from torchrec_asv.worker.runtime.forks import outside_kill
 
@@ -220,6 +220,15 @@ def test_doctor_stops_at_a_problem_before_it_installs_anything(tmp_path):
     assert "NVIDIA A100, driver 580.65.06" in done.stdout
     assert "--compute-mode=DEFAULT" in done.stdout
     assert "Installing" not in done.stderr
+
+
+def test_the_visible_gpu_names_the_machine(tmp_path, monkeypatch):
+    script = 'case "$*" in *--id=1*) gpu=H100;; *) gpu=A100;; esac; echo "$gpu, 580, Default, No"'
+    write_all(tmp_path, {"nvidia-smi": f"#!/bin/sh\n{script}"})
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+    assert this_machine("cuda").name.startswith("H100-on-")
 
 
 def test_a_log_keeps_only_its_end():

@@ -36,6 +36,9 @@ def test_sample():
         "My model,,,\n,,,\n" + HEADER + "user,1000000,64,1.5\n\n,,,\nitem,2000,16,10\n",
         HEADER + "# Users\nuser, 1000000, 64, 1.5\n" + HEADER + "item,2000,16,10\n",
         HEADER + "user,1000000,64,1.5\nitem,2000,16,10\nTotal,1002000,80,11.5\n",
+        HEADER + "user,1000000,64,1.5\nitem,2000,16,10\n#old,1000000,64,1\n",
+        HEADER + "user,1000000,64,1.5\nitem,2000,16,10\nTotal rows,1002000,80,11.5\n",
+        HEADER + "user,1000000,64,1.5\nitem,2000,16,10\nSumme,1002000,,\nAvg,501000,40,5.75",
         "Pooling Factor,Note,EMBEDDING_DIM,Table Name,Hash size\n"
         '1.5,"big,\nand growing",64,user,1000000\n10,,16,item,2000\n',
     ],
@@ -84,6 +87,11 @@ def test_refusals(tmp_path, content, message):
     with pytest.raises(UserError, match=r"model\.csv") as refusal:
         read_tables(saved(tmp_path, content))
     assert message in str(refusal.value)
+
+
+def test_a_table_that_is_like_the_others_is_no_summary(tmp_path):
+    text = HEADER + "a,100,8,1\nb,100,8,1\nc,100,8,1\nd,300,8,1\n"
+    assert [table.name for table in read_tables(saved(tmp_path, text))] == list("abcd")
 
 
 def test_a_missing_file(tmp_path):

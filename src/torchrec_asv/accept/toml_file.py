@@ -8,12 +8,14 @@ from pathlib import Path
 
 import msgspec
 import tomlkit
+from msgspec import structs
 
 from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, parse_accepted
 from torchrec_asv.core.atomic_files import write_atomically
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.parameters import larger_cases
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.records import Benchmark, case_name
 from torchrec_asv.sources.git import git
@@ -85,8 +87,11 @@ def warn_of_cases(
 ) -> None:
     """Names the nearest match of each entry that matches no case."""
     cases = [case for benchmark in benchmarks for case in benchmark.cases]
+    # `diff` also makes rows of its own: at larger sizes, with a switch on, and from tests.
+    every = [*cases, *(larger for case in cases for *_, larger in larger_cases(case))]
     for entry in entries:
-        if not any(map(entry.names, cases)):
+        plain = structs.replace(entry, case=re.sub(r"^\[.*?\] ", "", entry.case))
+        if not (entry.case.startswith("tests.") or any(map(plain.names, every))):
             stems = ((stem, c) for c in cases for stem in (c.benchmark.name, operation(c)))
             has_params = "(" in entry.case or "=" in entry.case
             names = {case_name(stem, case.params if has_params else ()) for stem, case in stems}

@@ -46,6 +46,13 @@ def init(
         if is_new:
             _ask_for_a_script(folder)
         typer.echo("Next: commit the workspace and the workflows, and push them to GitHub.")
+        typer.echo(
+            "In a fork, enable the nightly workflow on the Actions tab: schedules start off."
+        )
+        typer.echo(
+            "On a runner of your own, pull requests from forks run their code on it. Require "
+            "approval for all outside contributors in the settings of Actions first."
+        )
         if pages:
             typer.echo("In the repository's settings, set the source of Pages to GitHub Actions.")
         return

@@ -124,6 +124,13 @@ class Case(Struct, frozen=True):
         return self.metric not in COUNT_UNITS
 
     @property
+    def is_listed(self) -> bool:
+        """Whether `-b` finds it. `diff` makes others from tests, switches and larger sizes."""
+        benchmark = self.benchmark
+        has_its_size = all(map(list.__contains__, benchmark.params, self.params))
+        return has_its_size and not (benchmark.timed or benchmark.name.startswith("["))
+
+    @property
     def workload(self) -> str:
         """The name that a timed case and its counts share."""
         return case_name(self.benchmark.method, self.params)

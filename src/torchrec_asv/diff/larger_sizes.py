@@ -17,6 +17,7 @@ from torchrec_asv.compare.sampling import Sampling, take_turns
 from torchrec_asv.compare.timed_sides import SideError, started_sides
 from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.numbers import format_ratio
+from torchrec_asv.core.parameters import LARGER, larger_cases
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.pool.faults import CaseDoesNotFit
@@ -25,9 +26,6 @@ from torchrec_asv.pool.targets import Target
 from torchrec_asv.pool.workers import CaseError
 from torchrec_asv.reach.plan import Plan
 
-FACTOR = 10
-# The parameters that grow in production, and what they count.
-NOUNS = {"keys": "keys", "tables": "tables", "world_size": "ranks"}
 # One pair of processes is seldom off by more than this.
 LEAST_GROWTH = 1.08
 # A look is no longer cheap where the larger call, or its `setup` with a first call, takes longer.
@@ -90,18 +88,12 @@ def _choose(plan: Plan, timed: Sequence[Comparison]) -> list[_Choice]:
 
 
 def _is_quick(item: Comparison) -> bool:
-    return bool(item.values) and FACTOR * max(item.values or ()) <= MOST_CALL_SECONDS
+    return bool(item.values) and LARGER * max(item.values or ()) <= MOST_CALL_SECONDS
 
 
 def _larger(item: Comparison) -> Iterator[_Choice]:
-    case, benchmark = item.case, item.case.benchmark
-    for at, (name, text) in enumerate(zip(benchmark.param_names, case.params, strict=False)):
-        # Real ranks are a process each.
-        is_for_ranks = name == "world_size" and (benchmark.all_cores or text == "1")
-        if item.ratio and name in NOUNS and text.isdecimal() and not is_for_ranks:
-            sizes = int(text), FACTOR * int(text)
-            larger = Case(benchmark, (*case.params[:at], str(sizes[1]), *case.params[at + 1 :]))
-            yield _Choice(item, larger, Look(larger.name, case.name, NOUNS[name], sizes))
+    for noun, size, larger in larger_cases(item.case) if item.ratio else ():
+        yield _Choice(item, larger, Look(larger.name, item.case.name, noun, (size, LARGER * size)))
 
 
 def _look(lane: Lane, choice: _Choice, sides: tuple[Target, Target]) -> Look:
@@ -132,12 +124,12 @@ def growth_notes(looks: Sequence[Look], item: Comparison) -> Iterator[str]:
             figures = f"{small} at {tracked:,}, and {large} at {larger:,}"
             yield f"the cost grows with the {look.of}: {figures}"
         else:
-            yield f"this is {FACTOR} times the tracked {look.of}"
+            yield f"this is {LARGER} times the tracked {look.of}"
 
 
 def looks_in_words(looks: Sequence[Look], quote: Callable[[str], str]) -> Iterator[str]:
     quiet = [look for look in looks if not look.gives_a_reason]
     if seen := dict.fromkeys(look.of for look in quiet if look.ratios):
-        yield f"A look at {FACTOR} times the {' and the '.join(seen)} showed no cost that grows."
+        yield f"A look at {LARGER} times the {' and the '.join(seen)} showed no cost that grows."
     if unseen := [f"{look.of} of {quote(look.origin)}" for look in quiet if not look.ratios]:
-        yield f"Too slow or too large to look at {FACTOR} times the {'; the '.join(unseen)}."
+        yield f"Too slow or too large to look at {LARGER} times the {'; the '.join(unseen)}."

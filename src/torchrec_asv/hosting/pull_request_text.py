@@ -104,7 +104,8 @@ class Result:
 
         They name only commits that GitHub has vouched for, and so not the merge.
         """
-        worst = dict.fromkeys(pattern_for(c.case) for c in report.found.shown if c.is_regression)
+        cases = [item.case for item in report.found.shown if item.is_regression]
+        worst = dict.fromkeys(map(pattern_for, cases if all(c.is_listed for c in cases) else ()))
         patterns = [text for text in worst if len(text) <= LONGEST_PATTERN][:MOST_PATTERNS]
         selection = (word for pattern in patterns for word in ("-b", pattern))
         ends = f"{report.base[:12]}...{report.head[:12]}"

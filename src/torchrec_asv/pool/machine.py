@@ -1,5 +1,6 @@
 """Naming this machine after its processor, and its GPU."""
 
+import os
 import platform
 import re
 from dataclasses import dataclass
@@ -42,6 +43,9 @@ def first_gpu() -> Gpu:
     fields = "name,driver_version,compute_mode,mig.mode.current"
     try:
         query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
+        if visible := os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0].strip():
+            # nvidia-smi pays no heed to that variable, and knows no slice of a GPU by its id.
+            query += [] if visible.startswith("MIG-") else [f"--id={visible}"]
         return Gpu(*run_program(query, "list GPUs").decode().splitlines()[0].rsplit(", ", 3))
     except (ProgramError, IndexError, TypeError):
         raise UserError(

@@ -68,6 +68,8 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
         "OMP_WAIT_POLICY": "PASSIVE",
         # Asks whether there is a GPU without initialising CUDA, which would forbid forking.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        # A script may take a GPU if it finds one, and that time would be stored as the CPU's.
+        **({"CUDA_VISIBLE_DEVICES": ""} if stack.device == "cpu" else {}),
         **options.environment,
         **dict(stack.variables),
     }

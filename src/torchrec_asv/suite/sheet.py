@@ -99,7 +99,7 @@ def _body(records: list[list[str]], header_row: int, columns: Columns) -> dict[i
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("# ")
+    return cells[0].startswith("#")
 
 
 def _swallows_rows(cell: str, columns: int) -> bool:

@@ -1,12 +1,15 @@
 """A user's model: a CSV of embedding tables, and the benchmark module made from it."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from torchrec_asv.core.cache_folder import digest
+from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.suite.sheet import Sheet, read_sheet
 
@@ -69,7 +72,8 @@ def _tables(sheet: Sheet) -> list[Table]:
     first_rows: dict[str, int] = {}
     for number, cells in sheet.rows.items():
         name = cells["name"]
-        if _is_total(cells, tables):
+        if _is_summary(cells, tables):
+            warn_once(f"Row {number} ({name:.60}) sums up the tables above it, and is left out.")
             continue
         try:
             if not name:
@@ -88,10 +92,28 @@ def _tables(sheet: Sheet) -> list[Table]:
     return tables
 
 
-def _is_total(cells: dict[str, str], above: list[Table]) -> bool:
-    if not re.fullmatch(r"((grand )?totals?|sum):?", cells["name"], re.IGNORECASE):
+def _is_summary(cells: dict[str, str], above: list[Table]) -> bool:
+    """Says whether a row holds the sums or the means of those above it, in any language.
+
+    A table may have the sum's rows by chance, but then it has a width and a pooling of its own.
+    """
+    if not above:
         return False
-    return sum(table.rows for table in above) in _readings("rows", cells["rows"]).values()
+    is_named = bool(re.match(r"((grand )?totals?|sum):?$", cells["name"], re.IGNORECASE))
+    figures = {column: [getattr(table, column) for table in above] for column in [*COLUMNS][1:]}
+
+    def holds(summary: Callable[[list[float]], float], column: str) -> bool:
+        readings = _readings("", cells[column]).values()
+        return any(
+            math.isclose(value, summary(figures[column]), rel_tol=1e-3) for value in readings
+        )
+
+    def is_row_of(summary: Callable[[list[float]], float]) -> bool:
+        is_a_copy = any(table.rows == summary(figures["rows"]) for table in above)
+        others = (not cells[column] or holds(summary, column) for column in ("width", "pooling"))
+        return holds(summary, "rows") and (is_named or (all(others) and not is_a_copy))
+
+    return is_row_of(sum) or is_row_of(fmean)
 
 
 def _readings(column: str, text: str) -> dict[str, Decimal]:
