@@ -254,6 +254,7 @@ def test_a_partly_accepted_commit_has_both_states_and_its_reasons(project):
     project.accept(BUILD, 2.1, "Safer")
     (culprit,) = load_culprits(project.workspace)
     assert (culprit.state, culprit.states) == ("open", {"open", "accepted"})
-    assert (culprit.is_partly_accepted, culprit.reasons) == (True, ["Safer"])
+    assert culprit.is_partly_accepted
+    assert [effect.accepted.reason for effect in culprit.accepted] == ["Safer"]
     assert [effect.series.case for effect in culprit.accepted] == [BUILD]
     assert culprit.accept_command == "torchrec-asv accept v1.0 --reason TEXT"

@@ -175,20 +175,18 @@ def test_a_change_is_weighed_by_its_lines_in_a_job():
         impact_on(STEP, step, footprint),
         impact_on(SERVING, profile([("g", "", 1)]), footprint),
     ]
-    assert impact_notes(Explanation(causes=[], impacts=impacts)) == [
+    assert impact_notes(impacts) == [
         "+0.2% of a DLRM training step (an estimate; the changed functions take 1.2% of it)",
         "not in a DLRM serving call",
     ]
-    assert impact_notes(Explanation(causes=[], impacts=impacts[1:] * 2)) == [
-        "not in the reference jobs"
-    ]
+    assert impact_notes(impacts[1:] * 2) == ["not in the reference jobs"]
 
 
 def test_a_job_that_takes_another_branch_of_the_function_is_not_said_to_grow_by_0():
     base = [("f", "a()", 100)]
     _, footprint = explain(base, [*base, ("f", "new = 1", 20)], (100, 120))
     found = Explanation(causes=[], impacts=[impact_on(STEP, profile(base), footprint)])
-    assert impact_notes(found) == ["not in a DLRM training step"]
+    assert impact_notes(found.impacts) == ["not in a DLRM training step"]
 
 
 def test_memory_names_what_the_larger_side_has_more_of():

@@ -9,6 +9,7 @@ from helpers import cli
 from site_fixtures import BUILD, MARKUP, Project, case, eventful_project
 
 from torchrec_asv.core.spreadsheet import csv_text
+from torchrec_asv.reach.coverage_text import by_subsystem
 from torchrec_asv.site.subsystems import INSTALLED, subsystem_of
 from torchrec_asv.suite.assembly import installed_suite
 
@@ -19,7 +20,9 @@ def project(tmp_path_factory):
 
 
 def test_a_history_has_one_row_for_each_commit_and_case(project):
-    rows = list(csv.DictReader(io.StringIO(cli("export", cwd=project.root).stdout)))
+    written = cli("export", cwd=project.root).stdout
+    assert written.startswith("\ufeffcommit,")
+    rows = list(csv.DictReader(io.StringIO(written[1:])))
     keys = {(row["commit"], row["benchmark"], row["machine"], row["epoch"]) for row in rows}
     assert len(keys) == len(rows) == 58
     assert list(dict.fromkeys(row["commit"] for row in rows)) == [c.id for c in project.commits]
@@ -82,3 +85,8 @@ def test_every_installed_benchmark_has_a_subsystem_and_a_users_file_is_its_own()
     files = installed_suite().glob("[!_]*.py")
     assert {subsystem_of(case(f"{file.stem}.time_it").benchmark) for file in files} == {*INSTALLED}
     assert subsystem_of(case("towers.Two.time_it").benchmark).name == "towers"
+
+
+def test_a_file_at_the_top_of_a_repository_is_a_subsystem_of_its_own():
+    edits = {("model.py", "forward"): ["a"], ("torchrec/optim/keyed.py", "step"): ["a", "b"]}
+    assert [name for name, *_ in by_subsystem(edits)] == ["optim", "model"]

@@ -85,7 +85,7 @@ def test_the_header_gives_the_last_measurement_and_an_old_site_warns(page, follo
     page.add_init_script(f"Date.now = () => {int(stale_at) + 1}e3")
     page.reload()
     expect(warning).to_be_visible()
-    days = int(stale_at) // 86_400 - MEASURED_AT // 86_400
+    days = (int(stale_at) + 1 - MEASURED_AT) // 86_400
     expect(page.locator(".top")).to_contain_text(f"{days:,} days ago")
 
 

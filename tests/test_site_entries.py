@@ -46,7 +46,7 @@ def test_the_site_opens_with_how_each_subsystem_moved(page, followed):
     visit(page, followed, "index.html")
     rows = page.locator("#subsystems li")
     # The geometric mean of 1.2 and 1.06.
-    expect(rows).to_contain_text(["Sparse tensors 2 cases · 1 open", "Embedding modules", "odd"])
+    expect(rows).to_contain_text(["Sparse tensors 3 cases · 1 open", "Embedding modules", "odd"])
     expect(rows.locator(".level-now b")).to_have_text(["≈ +13%", "≈ +20%", "≈ +10%"])
     rows.first.locator(".u-over").hover(position={"x": 2, "y": 9})
     expect(rows.locator(".level-now small")).to_have_text(["at v0.0.0"] * 3)
@@ -67,7 +67,10 @@ def test_the_feed_has_the_front_pages_entries_and_leads_to_them(page, followed):
         "(all) => all.map((a) => a.attributes.href.value)"
     )
     assert len(entries) == len(titles) and set(titles) == set(links)
-    assert titles[links[0]] == "Open: +50% in kjt.Build.build. Tidy the sharding plan (#102)"
+    assert (
+        titles[links[0]]
+        == "Open: +11% left of +50% in kjt.Build.build. Tidy the sharding plan (#102)"
+    )
     inside = {
         link
         for entry in entries

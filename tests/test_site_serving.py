@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -26,6 +28,7 @@ def test_a_preview_serves_on_loopback_also_from_a_sub_path(page, project, comman
     if below:
         shutil.copytree(project.html, project.root / "outer" / below)
         (project.root / "outer" / "index.html").touch()
+        shutil.copy(project.html / "404.html", project.root / "outer")
     arguments = [BIN / command[0], *command[1:]]
     with subprocess.Popen(arguments, cwd=project.root, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -35,6 +38,9 @@ def test_a_preview_serves_on_loopback_also_from_a_sub_path(page, project, comman
             page.goto(address + below)
             page.get_by_role("link", name="kjt.Build.build").first.click()
             expect(page.locator(".chart canvas")).to_have_count(3)
+            with pytest.raises(HTTPError) as gone:
+                urlopen(f"{address}{below}changes/gone.html")
+            assert gone.value.code == 404 and b"An entry moves" in gone.value.read()
         finally:
             page.close()  # Or a request that is under way would fail.
             server.terminate()

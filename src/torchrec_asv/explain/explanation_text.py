@@ -101,7 +101,7 @@ def _cause_notes(explanation: Explanation | None, most: int, most_lines: int) ->
         yield NO_CAUSE[explanation.unit]
     elif explanation.unexplained:
         yield f"{format_difference((0, explanation.unexplained), explanation.unit)} unexplained"
-    yield from impact_notes(explanation)
+    yield from impact_notes(explanation.impacts)
 
 
 def breakdown_notes(breakdown: Breakdown | None) -> Iterator[str]:
@@ -210,9 +210,8 @@ def describe_impact(impact: Impact) -> str:
     return f"{cost} ({basis}; the changed functions take {_percent(impact.share)} of it)"
 
 
-def impact_notes(explanation: Explanation | None) -> list[str]:
+def impact_notes(impacts: Sequence[Impact]) -> list[str]:
     """Says what the change costs in each reference job."""
-    impacts = explanation.impacts if explanation else []
     if len(impacts) > 1 and all(impact.share is None for impact in impacts):
         return ["not in the reference jobs"]
     return [f"not in {i.job}" if i.share is None else describe_impact(i) for i in impacts]

@@ -11,6 +11,7 @@ from torchrec_asv.compare.readings import ratio_of
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.case_names import exact_pattern, pattern_for
 from torchrec_asv.core.finding_records import Change
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.records import Commit
 from torchrec_asv.findings.fates import Aftermath, Remainder, runs_again_at
 from torchrec_asv.findings.steps import Step, placed, standing, suggested_steps
@@ -41,9 +42,30 @@ class Effect:
 
     @property
     def remaining(self) -> float | None:
-        ratio = self.remainder and self.remainder.ratio
-        is_eased = ratio and abs(math.log(ratio.value)) < abs(self.change.growth) - 0.03
-        return ratio.value if ratio and is_eased and self.state == "open" else None
+        """What is left of an open regression, where that is clearly less than it was."""
+        total, own = self._costs
+        is_eased = total and own and total.high < own.low and self.state == "open"
+        return self._total.value if self._total and is_eased else None
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the remainder is clearly more than this change, so that it holds later ones."""
+        total, own = self._costs
+        return bool(total and own and total.low > own.high)
+
+    @property
+    def size(self) -> float:
+        """The logarithm by which entries are ordered."""
+        return abs(math.log(self.remaining) if self.remaining else self.change.growth)
+
+    @property
+    def _total(self) -> Interval | None:
+        return self.remainder.ratio if self.remainder else None
+
+    @property
+    def _costs(self) -> list[Interval | None]:
+        higher_is_better = self.series.case.benchmark.higher_is_better
+        return [r and r.as_cost(higher_is_better) for r in (self._total, ratio_of(self.change))]
 
     @property
     def regression(self) -> Regression:
@@ -72,7 +94,7 @@ class Effect:
 
     @property
     def rank(self) -> tuple[int, float]:
-        return STATES.index(self.state), -abs(self.change.growth)
+        return STATES.index(self.state), -self.size
 
 
 @dataclass(eq=False)
@@ -128,11 +150,6 @@ class Culprit:
     @property
     def can_be_accepted(self) -> bool:
         return any(e.state == "open" and not e.change.is_failure for e in self.effects)
-
-    @property
-    def reasons(self) -> list[str]:
-        """Why its regressions were accepted."""
-        return list(dict.fromkeys(e.accepted.reason for e in self.effects if e.accepted))
 
     @property
     def command(self) -> str:

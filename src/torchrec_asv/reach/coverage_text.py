@@ -43,7 +43,8 @@ def functions_not_run(editing: Sequence[CommitReach]) -> dict[Place, list[str]]:
 
 def _subsystem(path: str) -> str:
     """Names a file's folder. `distributed` is most of the package, so its files stand alone."""
-    parts = PurePosixPath(path).with_suffix("").parts[1:]
+    top, *below = PurePosixPath(path).with_suffix("").parts
+    parts = below or [top]
     return "/".join(parts[:2] if parts[0] == "distributed" else parts[:1])
 
 

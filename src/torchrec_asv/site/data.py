@@ -73,7 +73,7 @@ def _contents(site: Site) -> Iterator[tuple[str, object]]:
 
 def _history(site: Site) -> object:
     return {
-        "commits": [(c.id[:12], c.date, c.subject, c.tags) for c in site.history.commits],
+        "commits": [(c.id, c.date, c.subject, c.tags) for c in site.history.commits],
         "commitUrl": site.commit_url,
         "lines": list(site.line_names.values()),
         "notKeptAsText": NOT_KEPT_AS_TEXT.pattern,

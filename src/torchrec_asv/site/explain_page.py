@@ -31,7 +31,7 @@ def explanation_page(
         notes=lambda item: [
             *earning_notes(item),
             *breakdown_notes(item.breakdown),
-            *impact_notes(item.explanation),
+            *impact_notes(item.explanation.impacts if item.explanation else []),
         ],
     )
 

@@ -8,6 +8,7 @@ from asv.feed import FeedEntry, write_atom
 
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.console import printable
+from torchrec_asv.core.numbers import format_ratio
 from torchrec_asv.findings.culprits import Culprit
 from torchrec_asv.site.model import Site, title_of
 from torchrec_asv.site.public_text import format_change
@@ -29,7 +30,8 @@ def _entry(site: Site, culprit: Culprit) -> FeedEntry:
     state = culprit.state.capitalize()
     if culprit.state == "fixed" and culprit.is_estimate:
         state += " (estimate)"
-    size = f"{format_change(worst.change)} in {operation(worst.series.case)}"
+    left = f"{format_ratio(worst.remaining)} left of " if worst.remaining else ""
+    size = f"{left}{format_change(worst.change)} in {operation(worst.series.case)}"
     # XML has no way to hold a control character.
     return FeedEntry(
         title=printable(f"{state}: {size}. {title_of(culprit)}"),

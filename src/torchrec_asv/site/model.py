@@ -10,16 +10,17 @@ from msgspec.structs import replace
 
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.case_names import operation
-from torchrec_asv.core.explanation_records import Explanation, Impact
+from torchrec_asv.core.explanation_records import Impact
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.findings.culprits import Culprit, Effect
 from torchrec_asv.findings.steps import open_stretches
 from torchrec_asv.results.series import History, Line, Series
-from torchrec_asv.site.public_text import METRIC_NAMES
+from torchrec_asv.site.public_text import METRIC_NAMES, without_paths
 from torchrec_asv.site.subsystems import Subsystem, rank_of, subsystem_of
 from torchrec_asv.site.tracks import Track, tracks_of
 
 STALE_AFTER_DAYS = 7
+TRAINING_STEP = "dlrm_training."
 _PULL_REQUEST = re.compile(r"\(#(\d+)\)")
 _CLASS_NAME = re.compile(r"\b(?:[A-Z]+[a-z0-9]+){2,}[A-Z]*\b")
 
@@ -153,22 +154,26 @@ class Site:
         measured_at = self.history.measured_at if self.commits_behind else 0
         return (measured_at or self.published_at) + STALE_AFTER_DAYS * 86_400
 
-    def explanation(self, effect: Effect) -> Explanation | None:
-        """Returns an effect's explanation, with a paired job's measured cost for its estimate."""
-        found, siblings = effect.change.explanation, self.culprit[effect.culprit_id].effects
-        paired = {e.change.name: e.change.ratio for e in siblings if e.change.confirmed}
+    def impacts(self, culprit: Culprit) -> list[Impact]:
+        """Gives an entry's one cost in each job: as paired, or else the largest estimate."""
+        changes = [effect.change for effect in culprit.effects]
+        paired = {c.name: c.ratio for c in changes if c.confirmed and c.ratio}
+        every = (impact for c in changes if c.explanation for impact in c.explanation.impacts)
+        by_job: dict[str, list[Impact]] = {}
+        for impact in every:
+            if impact.case in paired and impact.share is not None:
+                impact = replace(impact, cost=paired[impact.case] - 1, is_paired=True)
+            by_job.setdefault(impact.job, []).append(impact)
+        return [max(found, key=lambda i: (i.is_paired, _size(i))) for found in by_job.values()]
 
-        def settled(impact: Impact) -> Impact:
-            ratio = paired.get(impact.case)
-            is_known = ratio and impact.share is not None
-            return replace(impact, cost=ratio - 1, is_paired=True) if ratio and is_known else impact
+    def step_cost(self, culprit: Culprit) -> float:
+        """Returns an entry's change in the training step, or else -1."""
+        steps = (i for i in self.impacts(culprit) if i.case.startswith(TRAINING_STEP))
+        return max(map(_size, steps), default=-1)
 
-        return found and replace(found, impacts=list(map(settled, found.impacts)))
-
-    def step_cost(self, effects: Iterable[Effect]) -> float:
-        """Returns the largest change in the first reference job, a training step, or else -1."""
-        explanations = filter(None, map(self.explanation, effects))
-        return max((abs(e.impacts[0].cost or 0) for e in explanations if e.impacts), default=-1)
+    @cached_property
+    def knows_step_costs(self) -> bool:
+        return any(self.step_cost(culprit) >= 0 for culprit in self.culprits)
 
     def link(self, commit: Commit) -> str:
         return self.commit_url and self.commit_url + commit.id
@@ -182,6 +187,10 @@ class Site:
         if not numbers or not self.commit_url.endswith("/commit/"):
             return None
         return numbers[-1], f"{self.commit_url.removesuffix('commit/')}pull/{numbers[-1]}"
+
+
+def _size(impact: Impact) -> float:
+    return -1 if impact.cost is None else abs(impact.cost)
 
 
 def line_id(line: Line) -> str:
@@ -215,6 +224,14 @@ def search_words(cases: Iterable[Case]) -> str:
         texts = case.name, operation(case), *pairs, subsystem.name, subsystem.about, benchmark.doc
         words |= dict.fromkeys([*" ".join(texts).split(), *_class_names(benchmark.code)])
     return " ".join(words)
+
+
+def blamed_words(culprit: Culprit) -> str:
+    """Returns the functions and files that an entry's explanations name."""
+    found = (effect.change.explanation for effect in culprit.effects)
+    causes = (cause for explanation in found if explanation for cause in explanation.causes)
+    names = (without_paths(name) for cause in causes for name in (cause.name, cause.file))
+    return " ".join(dict.fromkeys(names))
 
 
 @cache

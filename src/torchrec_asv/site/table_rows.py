@@ -18,6 +18,8 @@ JSON_VERSION = 1
 
 
 def export_csv(file: TextIO, history: History, chosen: Sequence[Series]) -> None:
+    # Excel knows UTF-8 by this mark.
+    file.write("\ufeff")
     write_csv(file, parameter_names(series.case for series in chosen), _rows(history, chosen))
 
 

@@ -25,6 +25,7 @@ from torchrec_asv.site import public_text
 from torchrec_asv.site.flame import flame_boxes
 from torchrec_asv.site.model import (
     STALE_AFTER_DAYS,
+    blamed_words,
     line_id,
     search_words,
     short_name,
@@ -57,6 +58,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "amount": public_text.format_amount,
+        "blamed_words": blamed_words,
         "code_blocks": public_text.code_blocks,
         "day": public_text.format_day,
         "difference": public_text.format_difference,

@@ -1,6 +1,7 @@
 """How each subsystem's times moved over the history: the picture that opens the site."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,12 +21,14 @@ class Trend:
     """How one subsystem's times moved.
 
     At each position, `levels` has the geometric mean of its cases' times over their first ones.
+    `rows` counts what cases.html lists under the subsystem.
     """
 
     subsystem: Subsystem
     cases: int
     levels: dict[int, float]
-    open_entries: int
+    rows: int
+    open_rows: int
 
     @property
     def latest(self) -> float:
@@ -35,7 +38,7 @@ class Trend:
 def trends_of(site: Site) -> list[Trend]:
     """Works out the trend of each subsystem that has times.
 
-    A case counts as unchanged before its first time, after its last, and across a break.
+    A case has no say before its first time, and is unchanged after its last and over a break.
     """
     measured = site.history.measured
     shown = measured[:: -max(1, math.ceil(len(measured) / MOST_POINTS))][::-1]
@@ -45,16 +48,16 @@ def trends_of(site: Site) -> list[Trend]:
         if not (moving := list(filter(None, timed))):
             continue
         growth: dict[int, float] = defaultdict(float)
+        starts = sorted(min(since for since, _, _ in steps) for steps in moving)
         for _, position, size in (step for steps in moving for step in steps):
-            growth[position] += size / len(moving)
-        first = min(since for steps in moving for since, _, _ in steps)
-        last = max(growth)
+            growth[position] += size / bisect_left(starts, position)
+        first, last = starts[0], max(growth)
         sums = accumulate(growth.get(position, 0) for position in range(first, last + 1))
         kept = {first, *shown, last}
         levels = {at: math.exp(total) for at, total in enumerate(sums, first) if at in kept}
-        effects = (e for c in cases for s in site.history.by_case[c.name] for e in site.effects[s])
-        open_entries = {effect.culprit_id for effect in effects if effect.state == "open"}
-        trends.append(Trend(subsystem, len(moving), levels, len(open_entries)))
+        rows = [track for case in cases if case.decides for track in site.tracks[case.name]]
+        open_rows = sum(any(e.state == "open" for e in site.effects_on(row)) for row in rows)
+        trends.append(Trend(subsystem, len(moving), levels, len(rows), open_rows))
     return trends
 
 

@@ -83,6 +83,7 @@ def _front_page(site: Site) -> Iterator[File]:
         "index.html",
         groups=groups,
         limits=FRONT_PAGE_ENTRIES,
+        leaders={state: _leaders(site, groups[state], state) for state in STATES},
         trends=trends,
         trend_data=trend_data(site, trends),
         failing=[series for series in history.series if _is_failing(history, series)],
@@ -142,6 +143,15 @@ def _case_pages(site: Site) -> Iterator[File]:
             gaps=_gaps(every),
             breaks=breaks(site.tracks[shown.cases[0].name]),
         )
+
+
+def _leaders(site: Site, culprits: list[Culprit], state: str) -> list[Culprit]:
+    """Lists the entries that the front page shows in any of its orders, the largest first."""
+    by_share = sorted(culprits, key=lambda culprit: -site.step_cost(culprit))
+    newest = sorted(culprits, key=lambda culprit: -culprit.effects[0].stretch[-1])
+    limit = FRONT_PAGE_ENTRIES[state]
+    leading = {*culprits[:limit], *by_share[:limit], *newest[:limit]}
+    return [culprit for culprit in culprits if culprit in leading]
 
 
 def _is_listed(culprit: Culprit, state: str) -> bool:

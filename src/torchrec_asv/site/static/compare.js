@@ -4,7 +4,7 @@ const result = document.querySelector("#result");
 const inputs = [form.elements.base, form.elements.head];
 // The field that the reader is typing in, which nothing else may fill.
 let editing;
-const { element } = site;
+const { element, locate } = site;
 const VERDICTS = {
   slower: ["▲ slower", "open"], faster: ["▼ faster", "improvement"],
   larger: ["▲ larger", "open"], smaller: ["▼ smaller", "improvement"],
@@ -29,7 +29,10 @@ function readingOf(cell) {
 // Python works out each error and each verdict, and a test holds this sum to Python's.
 function fromReadings(cells, entry, tables) {
   const [base, head] = cells.map(readingOf);
-  if (!base.hasRatio || !head.hasRatio) return { verdict: head.value === base.value ? "same" : head.value > base.value ? "higher" : "lower" };
+  if (!base.hasRatio || !head.hasRatio) {
+    if (head.value === base.value) return { verdict: "same" };
+    return { verdict: head.value > base.value ? "higher" : "lower", note: base.value === 0 ? "from 0" : undefined };
+  }
   const table = tables[base.note || head.note ? entry.unpairedTable : entry.pairedTable];
   const ratio = head.value / base.value;
   const links = base.anchor === head.anchor ? 0 : Math.hypot(base.link, head.link);
@@ -63,20 +66,6 @@ function verdictOn({ cases, tables }, line, index, ends, cells) {
   if (cells.some((cell) => typeof cell === "string")) return { verdict: "missing" };
   if (cells.includes(undefined)) return fromSweeps(line, index, ends, tables[cases[index].pairedTable]);
   return fromReadings(cells, cases[index], tables);
-}
-
-// As git and the pages write a commit: a tag with or without its v, an id, HEAD, and steps back.
-function locate({ commits }, text) {
-  const [, name, steps] = text.trim().replace(/ <.*>$/, "").match(/^(?:pypi:)?(.*?)((?:~\d*|\^)*)$/s);
-  const plain = (tag) => tag.toLowerCase().replace(/^v(?=\d)/, "");
-  const found = [
-    commits.findIndex(([, , , tags]) => tags.includes(name)),
-    name.toUpperCase() === "HEAD" ? commits.length - 1 : -1,
-    commits.findIndex(([, , , tags]) => tags.some((tag) => plain(tag) === plain(name))),
-    name.length < 4 ? -1 : commits.findIndex(([id]) => id.startsWith(name.toLowerCase().slice(0, id.length))),
-  ].find((position) => position >= 0) ?? -1;
-  const back = [...steps.matchAll(/[~^](\d*)/g)].reduce((sum, [, count]) => sum + Number(count || 1), 0);
-  return Math.max(found - back, -1);
 }
 
 function valueCell(cell, unit) {

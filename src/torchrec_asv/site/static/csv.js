@@ -32,5 +32,5 @@ document.addEventListener("click", async ({ target }) => {
       machine: history.lines[model], scale, note: line.notes[position], reason: line.reasons[position],
     };
   }));
-  saveCsv(history, `${chart.fields.case}-${chart.fields.metric}`, rows);
+  saveCsv(history, [chart.fields.case, ...Object.values(chart.fields.params), chart.fields.metric].join("-"), rows);
 });

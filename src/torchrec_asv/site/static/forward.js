@@ -5,7 +5,8 @@ async function forward() {
   notice.hidden = true;
   if (!wanted) return;
   const history = await site.load("history");
-  const ends = wanted.split("-").slice(-2).map((start) => history.commits.findIndex(([id]) => id.startsWith(start.slice(0, 12))));
+  const names = wanted.match(/^(?:range|creep)-(\w+)-(\w+)$/)?.slice(1) ?? [wanted];
+  const ends = names.map((name) => site.locate(history, name));
   // A range does not hold its older end.
   const [first, last] = ends.length > 1 ? [ends[0] + 1, ends[1]] : [ends[0], ends[0]];
   const entries = [...document.querySelectorAll("[data-entry]")].map((row) => [row, ...row.dataset.entry.split(" ")]);

@@ -45,7 +45,7 @@ const site = (() => {
   function ratio(value) {
     if (value >= 2 || value <= 0.5) return `${rounded(value, value >= 2 ? 3 : 2)}x`;
     const percent = 100 * (value - 1);
-    return `${percent < 0 ? "-" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 9.95 ? 1 : 0)}%`;
+    return `${percent <= -0.05 ? "-" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 9.95 ? 1 : 0)}%`;
   }
 
   function interval(low, high) {
@@ -61,6 +61,20 @@ const site = (() => {
       return history.commitUrl ? element("a", { href: history.commitUrl + id }, code) : code;
     };
     return { id, date, subject, tags, name, link };
+  }
+
+  // As git and the pages write a commit: a tag with or without its v, an id, HEAD, and steps back.
+  function locate({ commits }, text) {
+    const [, name, steps] = text.trim().replace(/ <.*>$/, "").match(/^(?:pypi:)?(.*?)((?:~\d*|\^)*)$/s);
+    const plain = (tag) => tag.toLowerCase().replace(/^v(?=\d)/, "");
+    const found = [
+      commits.findIndex(([, , , tags]) => tags.includes(name)),
+      name.toUpperCase() === "HEAD" ? commits.length - 1 : -1,
+      commits.findIndex(([, , , tags]) => tags.some((tag) => plain(tag) === plain(name))),
+      name.length < 4 ? -1 : commits.findIndex(([id]) => id.startsWith(name.toLowerCase().slice(0, id.length))),
+    ].find((position) => position >= 0) ?? -1;
+    const back = [...steps.matchAll(/[~^](\d*)/g)].reduce((sum, [, count]) => sum + Number(count || 1), 0);
+    return Math.max(found - back, -1);
   }
 
   function table(headings, rows, label) {
@@ -86,8 +100,10 @@ const site = (() => {
   const warning = document.querySelector("[data-stale-at]");
   warning.hidden &&= now < Number(warning.dataset.staleAt);
   for (const age of document.querySelectorAll("[data-age]")) {
-    const days = Math.floor(now / 86400) - Math.floor(age.dataset.age / 86400);
-    age.textContent = `, ${new Intl.RelativeTimeFormat("en", { numeric: "auto" }).format(-days, "day")}`;
+    // Time that has passed is the same in every time zone, and "today" is not.
+    const hours = Math.max(0, Math.floor((now - age.dataset.age) / 3600));
+    const [count, unit] = hours < 48 ? [hours, "hour"] : [Math.floor(hours / 24), "day"];
+    age.textContent = `, ${new Intl.RelativeTimeFormat("en", { numeric: "auto" }).format(-count, unit)}`;
   }
 
   // Following the link would replace the choice that the address holds.
@@ -112,9 +128,9 @@ const site = (() => {
 
   return {
     ESTIMATE: "≈\u00a0",
-    amount, commit, element, interval, keepFitted, load, ratio, table,
+    amount, commit, element, interval, keepFitted, load, locate, ratio, table,
     colour: (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).replace(/^#(.)(.)(.)$/, "#$1$1$2$2$3$3"),
-    day: (seconds) => new Date(seconds * 1000).toLocaleDateString("en-GB", { dateStyle: "medium", timeZone: "UTC" }),
+    day: (seconds) => new Date(seconds * 1000).toUTCString().slice(5, 16).replace(/^0/, ""),
     receive: (name, content) => receivers.get(name)(content),
   };
 })();

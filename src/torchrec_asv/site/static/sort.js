@@ -7,11 +7,23 @@ function sortEntries() {
   for (const [list, entries] of lists) {
     const sorted = entries.toSorted((a, b) => key(b) - key(a));
     if (sorted.some((entry, index) => entry !== list.children[index])) list.append(...sorted);
+    if (list.dataset.limit) sorted.forEach((entry, index) => (entry.hidden = index >= list.dataset.limit));
   }
 }
 
-if (order) {
-  order.addEventListener("change", sortEntries);
-  addEventListener("hashchange", sortEntries);
+function readOrder() {
+  const stored = new URLSearchParams(location.hash.slice(1)).get("sort");
+  order.value = [...order.options].find(({ value }) => value === stored)?.value ?? order.options[0].value;
   sortEntries();
+}
+
+if (order) {
+  order.addEventListener("change", () => {
+    // A form of filters keeps its own fields in the address.
+    if (!order.form) history.replaceState(null, "", `#sort=${order.value}`);
+    sortEntries();
+  });
+  // A link to a section of the page keeps the order.
+  addEventListener("hashchange", () => location.hash.includes("sort=") && readOrder());
+  addEventListener("pageshow", readOrder);
 }
