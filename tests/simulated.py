@@ -54,6 +54,7 @@ class SimulatedLane:
         # For each slice that ran beside another: when it began.
         self.begun = []
         self.profiled = {}
+        self.folder = None
 
     def clock(self):
         return self.now
@@ -96,13 +97,13 @@ class SimulatedLane:
             self.now += spent
             return spent, spent
 
-        def call(operation, **named):
+        def call(operation, *_, **named):
             if operation == "timing.start":
                 self.flushed.append(named.get("flush", False))
             if operation == "timing.seconds_per_visit":
                 self.collections += 1
-            if operation.startswith(("profile.", "operators.")):
-                raise CaseError("failed", "an imagined worker has no code to profile")
+            if operation.startswith(("profile.", "operators.", "outputs.")):
+                raise CaseError("failed", "an imagined worker has no code to look into")
             answers = {
                 "timing.start": (1, cost),
                 "timing.is_own_work": self.is_own_work,

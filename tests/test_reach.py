@@ -171,6 +171,8 @@ def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
         "commits": 6,
         "edited": 4,
         "reached": 2,
+        "reached_by_tests_alone": 0,
+        "for_gpus": 0,
         "not_run": [{"name": "unused", "file": PLANTED, "line": 11, "commits": unseen}],
     }
     found = json.loads(invoke("sweep", *arguments, *WIDE, cwd=dirty.workspace).stdout)

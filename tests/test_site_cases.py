@@ -76,7 +76,7 @@ def test_a_click_pins_a_commit_and_the_keys_go_on_from_it_within_the_zoom(page, 
     chart, readout = time.locator(".chart"), time.locator(".readout")
     page.mouse.click(*point_in(chart, 8, 11))
     page.mouse.move(*point_in(chart, 1, 11), steps=3)
-    expect(readout.locator("a")).to_have_attribute("href", COMMIT_URL + project.commits[8].id[:12])
+    expect(readout.locator("a")).to_have_attribute("href", COMMIT_URL + project.commits[8].id)
     page.keyboard.press("ArrowLeft")
     expect(readout).to_contain_text("#107")
     page.keyboard.press("Escape")
