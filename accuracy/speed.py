@@ -5,8 +5,10 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 import tarfile
 import time
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -35,6 +37,19 @@ SLOWED: dict[int, Place] = {
 SLOW_LINE = unless_scripted("sum(range(30_000))")
 
 
+def _dropped_packages(folder: Path) -> Path:
+    """Installs what an earlier commit depends on and this one does not, and says where."""
+    then, now = (
+        set(tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"])
+        for root in (folder, PROJECT)
+    )
+    target = folder / "packages"
+    if then - now and not target.exists():
+        pip = sys.executable, "-m", "pip", "install", "--quiet", "--target", str(target)
+        subprocess.run([*pip, *(then - now)], check=True)
+    return target
+
+
 class Version:
     """One commit of this project, or its working tree, with traces and results of its own."""
 
@@ -49,7 +64,8 @@ class Version:
             for part in ("stacks", "wheels"):
                 if not (link := folder / "cache" / part).exists():
                     link.symlink_to(cache_dir(part))
-            self._env = {"PYTHONPATH": f"{folder}/src", "TORCHREC_ASV_CACHE": f"{folder}/cache"}
+            path = os.pathsep.join([f"{folder}/src", str(_dropped_packages(folder))])
+            self._env = {"PYTHONPATH": path, "TORCHREC_ASV_CACHE": f"{folder}/cache"}
 
     def run(
         self, module: str, *arguments: str, cwd: Path | None = None
