@@ -102,7 +102,7 @@ def test_the_blamed_line_has_its_own_number_and_can_be_searched(page, tmp_path):
         expect(page.locator("li:visible")).to_have_count(1)
     visit(page, project, f"changes/{project.commits[2].id[:12]}.html")
     expect(page.locator("h1")).to_contain_text("#102")
-    expect(page.locator(".flame")).to_have_count(0)
+    expect(page.locator("main")).to_contain_text("neither locates a change nor rules one out")
 
 
 def test_a_step_keeps_its_size_when_cases_are_added(page, tmp_path):

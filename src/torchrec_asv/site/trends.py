@@ -21,14 +21,14 @@ class Trend:
     """How one subsystem's times moved.
 
     At each position, `levels` has the geometric mean of its cases' times over their first ones.
-    `rows` counts what cases.html lists under the subsystem.
+    `listed` counts the cases that cases.html lists under the subsystem.
     """
 
     subsystem: Subsystem
     cases: int
     levels: dict[int, float]
-    rows: int
-    open_rows: int
+    listed: int
+    still_open: int
 
     @property
     def latest(self) -> float:
@@ -55,9 +55,10 @@ def trends_of(site: Site) -> list[Trend]:
         sums = accumulate(growth.get(position, 0) for position in range(first, last + 1))
         kept = {first, *shown, last}
         levels = {at: math.exp(total) for at, total in enumerate(sums, first) if at in kept}
-        rows = [track for case in cases if case.decides for track in site.tracks[case.name]]
-        open_rows = sum(any(e.state == "open" for e in site.effects_on(row)) for row in rows)
-        trends.append(Trend(subsystem, len(moving), levels, len(rows), open_rows))
+        listed = [site.history.by_case[case.name] for case in cases if case.decides]
+        states = [{e.state for series in lines for e in site.effects[series]} for lines in listed]
+        still_open = sum("open" in found for found in states)
+        trends.append(Trend(subsystem, len(moving), levels, len(listed), still_open))
     return trends
 
 
