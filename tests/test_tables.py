@@ -112,3 +112,8 @@ def test_two_files_cannot_share_a_module(tmp_path):
     paths = [saved(tmp_path, SAMPLE.read_text(), name) for name in ("a-b.csv", "a b.csv")]
     with pytest.raises(UserError, match="would both be model_a_b"):
         model_modules(paths)
+
+
+def test_a_table_whose_rows_are_the_mean_by_chance_is_kept(tmp_path):
+    text = HEADER + "a,1000,64,1\nb,3000,64,1\nc,2000,64,1\nAverage,2000,64,1\n"
+    assert [table.name for table in read_tables(saved(tmp_path, text))] == list("abc")

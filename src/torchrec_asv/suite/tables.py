@@ -95,11 +95,11 @@ def _tables(sheet: Sheet) -> list[Table]:
 def _is_summary(cells: dict[str, str], above: list[Table]) -> bool:
     """Says whether a row holds the sums or the means of those above it, in any language.
 
-    A table may have the sum's rows by chance, but then it has a width and a pooling of its own.
+    A table may have such rows by chance, but then its width is its own, or another table's.
     """
     if not above:
         return False
-    is_named = bool(re.match(r"((grand )?totals?|sum):?$", cells["name"], re.IGNORECASE))
+    is_named = bool(re.match(r"(?i)((grand )?totals?|sum|average|avg|mean):?$", cells["name"]))
     figures = {column: [getattr(table, column) for table in above] for column in [*COLUMNS][1:]}
 
     def holds(summary: Callable[[list[float]], float], column: str) -> bool:
@@ -108,8 +108,16 @@ def _is_summary(cells: dict[str, str], above: list[Table]) -> bool:
             math.isclose(value, summary(figures[column]), rel_tol=1e-3) for value in readings
         )
 
+    def is_shaped_like(table: Table) -> bool:
+        shape = {"width": table.width, "pooling": table.pooling}
+        same = (
+            not cells[c] or own in map(float, _readings("", cells[c]).values())
+            for c, own in shape.items()
+        )
+        return bool(cells["width"]) and all(same)
+
     def is_row_of(summary: Callable[[list[float]], float]) -> bool:
-        is_a_copy = any(table.rows == summary(figures["rows"]) for table in above)
+        is_a_copy = any(t.rows == summary(figures["rows"]) or is_shaped_like(t) for t in above)
         others = (not cells[column] or holds(summary, column) for column in ("width", "pooling"))
         return holds(summary, "rows") and (is_named or (all(others) and not is_a_copy))
 
