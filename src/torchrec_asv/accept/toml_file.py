@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 import tomlkit
-from msgspec import structs
 
 from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, parse_accepted
 from torchrec_asv.core.atomic_files import write_atomically
@@ -90,7 +89,7 @@ def warn_of_cases(
     # `diff` also makes rows of its own: at larger sizes, with a switch on, and from tests.
     every = [*cases, *(larger for case in cases for *_, larger in larger_cases(case))]
     for entry in entries:
-        plain = structs.replace(entry, case=re.sub(r"^\[.*?\] ", "", entry.case))
+        plain = msgspec.structs.replace(entry, case=re.sub(r"^\[.*?\] ", "", entry.case))
         if not (entry.case.startswith("tests.") or any(map(plain.names, every))):
             stems = ((stem, c) for c in cases for stem in (c.benchmark.name, operation(c)))
             has_params = "(" in entry.case or "=" in entry.case

@@ -29,7 +29,7 @@ class Guard(NamedTuple):
 def guards_of(source: bytes, line: int) -> list[Guard]:
     """Lists the conditions around a line, and those of the early exits before it."""
     found: list[Guard] = []
-    node: ast.AST | None = _parsed(source)
+    node: ast.AST | None = parsed(source)
     while node:
         outer, node = node, None
         for field, block in ast.iter_fields(outer):
@@ -78,7 +78,7 @@ def _definitions(read: ReadFile, file: str, name: str) -> Iterator[tuple[str, as
 def _bindings(source: bytes) -> dict[str, list[ast.AST]]:
     """Gives all that a file binds to each name or attribute, in any scope."""
     found = defaultdict[str, list[ast.AST]](list)
-    for node in ast.walk(_parsed(source)):
+    for node in ast.walk(parsed(source)):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 found[ast.unparse(target).rpartition(".")[2]].append(node.value)
@@ -92,7 +92,7 @@ def _bindings(source: bytes) -> dict[str, list[ast.AST]]:
 
 def needs_gpu(source: bytes, edit: Edit) -> bool:
     """Says whether the head's code shows that only a GPU can run an edited function's new lines."""
-    functions = (n for n in ast.walk(_parsed(source)) if isinstance(n, Function))
+    functions = (n for n in ast.walk(parsed(source)) if isinstance(n, Function))
     node = next((n for n in functions if n.lineno == edit.line), None)
     if edit.kind != "function" or not node:
         return False
@@ -118,7 +118,8 @@ def _means_a_gpu(guard: Guard) -> bool:
 
 
 @lru_cache(maxsize=16)
-def _parsed(source: bytes) -> ast.Module:
+def parsed(source: bytes) -> ast.Module:
+    """Parses a file. One that is no valid Python counts as empty."""
     try:
         return ast.parse(source)
     except (SyntaxError, ValueError):

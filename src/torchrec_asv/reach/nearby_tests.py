@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from torchrec_asv.code.guards import parsed
 from torchrec_asv.code.outline import Function, lines_of
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.worker.instruments.places import Place
@@ -94,11 +95,7 @@ class NearbyTests:
         def is_test(node: ast.stmt) -> bool:
             return isinstance(node, Function) and node.name.startswith("test")
 
-        try:
-            body = ast.parse(source).body
-        except (SyntaxError, ValueError):
-            return
-        for node in body:
+        for node in parsed(source).body:
             if isinstance(node, Function) and is_test(node):
                 yield test_of(node, around=frozenset())
             elif isinstance(node, ast.ClassDef) and "Test" in node.name:
