@@ -48,8 +48,8 @@ class StandIn(HTTPServer):
         self.issues, self.pulls, self.runs, self.labels = [], [], [], []
         self.comments, self.events, self.checks = (defaultdict(list) for _ in range(3))
         self.artifacts = {}
-        # The commits of main, and the text of each (commit, path).
-        self.main, self.files = [BASE], {}
+        # The commits of main and of other branches, and the text of each (commit, path).
+        self.main, self.branches, self.files = [BASE], {}, {}
         self.is_private, self.pages, self.deployments = False, None, []
         self.roles = {"maintainer": "write", "triager": "read"}
         # As a job's `permissions`. None allows everything.
@@ -87,25 +87,34 @@ class StandIn(HTTPServer):
         self.comments[number].append(self._post(body=body, **fields))
         return self.comments[number][-1]
 
-    def propose(self, sha, owner="contributor", branch="topic"):
+    def propose(self, sha, owner="contributor", branch="topic", onto="main"):
         """Opens a pull request from the owner's fork."""
         repo = {"id": sum(owner.encode())}
         head = {"label": f"{owner}:{branch}", "ref": branch, "sha": sha, "repo": repo}
         number = self.add(pull_request={})["number"]
         state = {"state": "open", "merged_at": None, "labels": [], "merged_commits": []}
-        base = {"ref": "main", "sha": BASE, "repo": OWN_REPO}
+        base = {"ref": onto, "sha": BASE, "repo": OWN_REPO}
         self.pulls.append({"number": number, "head": head, "base": base, "files": []} | state)
         return self.pulls[-1]
 
     def merge(self, pull, *commits):
-        pull |= {"state": "closed", "merged_at": self.now(), "merged_commits": commits}
+        self.close(pull, "maintainer")
+        pull |= {"merged_at": pull["closed_at"], "merged_commits": commits}
+
+    def close(self, pull, by, commit=None):
+        """`commit` is one whose message has closed it."""
+        pull |= {"state": "closed", "closed_at": self.now()}
+        actor = {"login": by, "type": "Bot" if by.endswith("[bot]") else "User"}
+        event = {"event": "closed", "created_at": pull["closed_at"], "commit_id": commit}
+        self.events[pull["number"]].append(event | {"actor": actor})
 
     def run(self, pull, workflow=MEASURING, report=None, actor="contributor", **fields):
         """A run for the pull request's present head. `report` is the content of report.json."""
         id_, head = next(self._ticks), pull["head"]
         run = {"id": id_, "html_url": f"{self.url}/runs/{id_}", "created_at": self.now()}
         run |= {"head_sha": head["sha"], "head_repository": head["repo"], "branch": head["ref"]}
-        run |= {"workflow": workflow, "actor": actor, "event": "pull_request"}
+        run |= {"workflow": workflow, "actor": {"login": actor}, "event": "pull_request"}
+        run |= {"head_branch": head["ref"], "path": f".github/workflows/{workflow}"}
         self.runs.append(run | {"status": "completed", "conclusion": "success"} | fields)
         if report is not None:
             packed = io.BytesIO()
@@ -189,6 +198,12 @@ class StandIn(HTTPServer):
             p for p in self.pulls if (p["state"], p["head"]["label"]) == ("open", query["head"])
         ]
 
+    @route("GET", r"pulls/(\d+)", "pull-requests")
+    def read_pull(self, query, number):
+        if not (found := [pull for pull in self.pulls if pull["number"] == int(number)]):
+            raise Refusal(404, "Not Found")
+        return found[0]
+
     @route("GET", r"commits/(\w+)/pulls", "pull-requests")
     def list_pulls_of_commit(self, query, sha):
         return [pull for pull in self.pulls if sha in pull["merged_commits"]]
@@ -203,9 +218,10 @@ class StandIn(HTTPServer):
     def list_files(self, query, number):
         return next(pull["files"] for pull in self.pulls if pull["number"] == int(number))
 
-    @route("GET", r"compare/(\w+)\.\.\.refs/heads/main", "contents")
-    def compare(self, query, commit):
-        return {"behind_by": 0 if commit in self.main else 1}
+    @route("GET", r"compare/(\w+)\.\.\.refs/heads/(.+)", "contents")
+    def compare(self, query, commit, branch):
+        commits = self.main if branch == "main" else self.branches.get(branch, ())
+        return {"behind_by": 0 if commit in commits else 1}
 
     @route("GET", "contents/(.+)", "contents")
     def read_file(self, query, path):
@@ -246,13 +262,15 @@ class StandIn(HTTPServer):
     @route("GET", r"actions/runs/(\d+)", "actions")
     def read_run(self, query, id_):
         (run,) = (run for run in self.runs if run["id"] == int(id_))
-        return run | {"path": f".github/workflows/{run['workflow']}"}
+        return run
 
     @route("GET", "actions/workflows/(.+)/runs", "actions")
     def list_runs(self, query, workflow):
-        names = query.keys() & {"actor", "branch", "event", "head_sha"}
+        names = query.keys() & {"branch", "event", "head_sha"}
         wanted = {"workflow": workflow} | {name: query[name] for name in names}
-        return "workflow_runs", [run for run in self.runs[::-1] if wanted.items() <= run.items()]
+        wanted |= {"actor": {"login": query["actor"]}} if "actor" in query else {}
+        listed = (run for run in self.runs[::-1] if not run.get("lags"))
+        return "workflow_runs", [run for run in listed if wanted.items() <= run.items()]
 
     @route("GET", r"actions/runs/(\d+)/artifacts", "actions")
     def list_artifacts(self, query, run):

@@ -60,9 +60,10 @@ class Proposal:
         fields = json.loads(encode_report(report)) | forged
         return self.github.run(self.pull, report=json.dumps(fields))
 
-    def report(self, **client):
+    def report(self, run=None, **client):
         """Returns the conclusion of the head's check."""
-        report_pull_requests(self.github.client(**client), "contributor:topic", "my perf")
+        named = [run["id"]] if run else []
+        report_pull_requests(self.github.client(**client), "contributor:topic", "my perf", *named)
         return self.check and self.check["conclusion"]
 
     @property

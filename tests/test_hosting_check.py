@@ -38,20 +38,20 @@ class Runner:
         self.path, self.summary = folder / "runner", folder / "summary.md"
         fork.git("clone", "-q", fork.path.as_uri(), self.path)
         merge = fork.git("rev-parse", "HEAD")
-        self.env = {"GITHUB_SHA": merge, "GITHUB_STEP_SUMMARY": self.summary, "NUMBER": 1}
+        self.env = {"GITHUB_SHA": merge, "GITHUB_STEP_SUMMARY": self.summary}
 
     def measure(self, *options, **env):
         workflow = self.path / WORKFLOWS / "torchrec-asv-pull-request.yml"
-        return run_job(workflow, "measure", self.path, self.env | env, options)
+        return run_job(workflow, "measure", self.path, self.env | env, options, event={"number": 1})
 
     def comment(self, fork, github):
         """Hands over the artifact. Returns the pull request's check."""
         steps = load(self.path / WORKFLOWS / "torchrec-asv-pull-request.yml")["jobs"]["measure"]
         uploaded = self.path / steps["steps"][-1]["with"]["path"]
         github.main = [fork.git("rev-parse", "main")]
-        github.run(github.pulls[0], report=uploaded.read_text())
+        run = github.run(github.pulls[0], report=uploaded.read_text())
         workflow = fork.path / WORKFLOWS / "torchrec-asv-comment.yml"
-        env = {"SOURCE": "contributor:topic"}
+        env = {"SOURCE": "contributor:topic", "RUN": run["id"]}
         status, output, _ = run_job(workflow, "comment", fork.path, env, github=github)
         assert status == 0, output
         return github.checks[self.head][-1]

@@ -176,7 +176,7 @@ def test_an_issue_is_closed_once_a_pairing_shows_the_fix(fork, github):
     assert (issue["state"], issue["state_reason"]) == ("closed", "completed")
     (comment,) = github.comments[1]
     assert "This regression is fixed." in comment["body"]
-    pairing = f"Pairing {tip} against {fork.first} gives +0.0% (-0.5% to +0.5%)"
+    pairing = f"Pairing {tip} against {fork.first} gives 0.0% (-0.5% to +0.5%)"
     assert f"| `{NAME}` | 2x | Fixed by {fix}. {pairing} |" in comment["body"]
 
 

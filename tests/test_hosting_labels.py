@@ -74,3 +74,29 @@ def test_a_commit_whose_cost_is_accepted_gets_one_issue_for_what_it_breaks(fork,
         (fork.results / JOURNAL_FILE).write_bytes(journal)
     found = [("it breaks" in issue["title"], issue["state"]) for issue in github.issues]
     assert found == [(False, "closed"), (True, "open")]
+
+
+@pytest.mark.parametrize(
+    ("message", "closer", "names_it", "issues"),
+    [
+        ("Slow (#1)", "lander", True, 0),
+        (
+            "Slow\n\nPull Request resolved: https://example.invalid/a/b/pull/1",
+            "sync[bot]",
+            False,
+            0,
+        ),
+        ("Slow, from upstream (#1)", "contributor", False, 1),
+        ('Revert "Faster (#1)"', "sync[bot]", False, 1),
+        ("Slow, from upstream (#99)", "sync[bot]", False, 1),
+    ],
+)
+def test_a_label_holds_for_the_commit_that_a_bot_lands(
+    fork, github, message, closer, names_it, issues
+):
+    fork.night()
+    culprit = fork.changed(fork.commit(message))
+    pull = propose_slowdown(github, "a" * 40)
+    github.set_label(pull)
+    github.close(pull, closer, culprit if names_it else None)
+    assert len(fork.report(github)) == issues

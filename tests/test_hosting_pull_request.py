@@ -238,3 +238,33 @@ def test_a_workflow_that_cannot_write_checks_is_told_how_to_upgrade(proposal, gi
     github.permissions |= dict.fromkeys(("pull-requests", "statuses"), "write")
     with pytest.raises(UserError, match=r"needs `checks: write`.* delete .* init DIR --workflows"):
         proposal.report()
+
+
+def test_the_run_that_the_event_names_counts_while_the_list_lags(proposal, github):
+    run = proposal.measured(SLOWER)
+    run["lags"] = True
+    assert proposal.report(run) == "failure"
+    run["lags"] = False
+    github.set_label(proposal.pull)
+    github.runs[-1]["lags"] = True
+    assert proposal.report(github.runs[-1]) == "success"
+
+
+def test_an_edit_of_the_title_leaves_the_result(proposal, github):
+    proposal.measured(SLOWER)
+    github.run(proposal.pull, conclusion="skipped")
+    github.run(proposal.pull, status="queued", conclusion=None)
+    assert proposal.report() == "failure"
+
+
+def test_each_base_of_one_branch_has_a_result_and_the_required_check_the_worst(proposal, github):
+    github.branches["release"] = [BASE]
+    other = github.propose(FIRST, onto="release")
+    proposal.measured(SLOWER)
+    proposal.measured(SAME, number=other["number"])
+    proposal.report()
+    assert {check["name"]: check["conclusion"] for check in github.checks[FIRST]} == {
+        "torchrec-asv (main)": "failure",
+        "torchrec-asv (release)": "success",
+        "torchrec-asv": "failure",
+    }

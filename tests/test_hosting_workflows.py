@@ -13,7 +13,7 @@ from helpers import BIN, cli, make_workspace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from site_fixtures import git
-from workflow_runner import load
+from workflow_runner import is_started_by, load
 
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.hosting.install_source import install_source, source_of_installation
@@ -235,3 +235,13 @@ def test_only_the_night_saves_traces_and_a_pull_request_restores_them(written):
         (nightly, "actions/cache/save"),
         (Path(MEASURING_WORKFLOW).name, "actions/cache/restore"),
     }
+
+
+def test_another_base_and_a_merge_queue_start_the_check_and_another_title_does_not(written):
+    measuring = written[1]
+    assert is_started_by(measuring, "pull_request", {"action": "edited", "changes": {"base": 1}})
+    assert is_started_by(measuring, "merge_group", {"action": "checks_requested"})
+    assert not is_started_by(
+        measuring, "pull_request", {"action": "edited", "changes": {"title": 1}}
+    )
+    assert "concurrency" not in load(measuring), "A run that is skipped would cancel a real one."

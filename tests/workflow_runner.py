@@ -13,11 +13,37 @@ def load(path):
     return yaml.load(path.read_text(), yaml.BaseLoader)
 
 
-def run_job(path, name, checkout, env, options=(), github=None, only=None):
+def is_started_by(path, name, event):
+    """Tells whether an event of this name starts a workflow, and its first job."""
+    workflow = load(path)
+    triggers = workflow["on"] if isinstance(workflow["on"], dict) else {workflow["on"]: {}}
+    types = triggers.get(name, {"types": []}).get("types", ["opened", "synchronize", "reopened"])
+    condition = next(iter(workflow["jobs"].values())).get("if", "1")
+    return event["action"] in types and bool(_value_of(condition, event))
+
+
+def _value_of(expression, event):
+    """Evaluates an expression about `github.event`. What the event lacks is empty."""
+
+    def looked_up(found):
+        value = event
+        for key in found[1].split("."):
+            value = (value or {}).get(key)
+        return repr(value or "")
+
+    python = re.sub(r"github\.event\.([\w.]+)", looked_up, expression)
+    return eval(python.replace("&&", " and ").replace("||", " or "))
+
+
+def _filled_in(text, event):
+    return re.sub(r"\$\{\{ (github\.event\..*?) }}", lambda m: str(_value_of(m[1], event)), text)
+
+
+def run_job(path, name, checkout, env, options=(), github=None, only=None, event=None):
     """Returns the exit status, the output and the names of the steps that ran.
 
     `options` are added to each command of ours. `github` gets the job's permissions.
-    `only` is the id of one step to run alone.
+    `only` is the id of one step to run alone, and `event` is what started the workflow.
     """
     workflow = load(path)
     job = workflow["jobs"][name]
@@ -31,7 +57,9 @@ def run_job(path, name, checkout, env, options=(), github=None, only=None):
         ran.append(step.get("name"))
         if step.get("run", "pip ").startswith("pip "):
             continue
-        given = workflow["env"] | step.get("env", {})
+        given = {
+            n: _filled_in(v, event) for n, v in (workflow["env"] | step.get("env", {})).items()
+        }
         if github and given.get("GITHUB_TOKEN") == "${{ github.token }}":
             given |= github.environment
         script = re.sub(

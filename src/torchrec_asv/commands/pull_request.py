@@ -19,8 +19,11 @@ def measure(
     merge: Annotated[
         str, typer.Argument(metavar="MERGE", help="The pull request, merged into its base.")
     ],
-    number: Annotated[int, typer.Option(min=1, metavar="N", help="The pull request's number.")],
+    number: Annotated[int, typer.Option(min=0, metavar="N", help="Its number, or 0 in a queue.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for report.json.")],
+    queued_on: Annotated[
+        str, typer.Option(metavar="REV", help="In a merge queue, the commit to compare with.")
+    ] = "",
     stack: Annotated[
         bool, typer.Option(help="With --no-stack, report only if no code changed.")
     ] = True,
@@ -40,7 +43,7 @@ def measure(
     """
     from torchrec_asv.hosting.pull_request_diff import Check, measure_pull_request
 
-    check = Check(number, merge, bench or [], minutes, require_coverage)
+    check = Check(number, merge, bench or [], minutes, require_coverage, queued_on)
     measure_pull_request(find_workspace(workspace, timings=timings), check, out, stack)
 
 
@@ -52,6 +55,9 @@ def report(
     workspace: Annotated[
         str, typer.Option(metavar="DIR", help="The workspace's folder in the repository.")
     ] = ".",
+    run: Annotated[
+        int | None, typer.Option(metavar="ID", help="The run that has just ended.")
+    ] = None,
 ) -> None:
     """Bring a pull request's comment, check and label up to date. It runs no TorchRec.
 
@@ -65,7 +71,7 @@ def report(
     owner, _, branch = head.partition(":")
     if not (owner and branch):
         raise UserError(f"{head!r} names no branch of a repository. Write it as OWNER:BRANCH.")
-    report_pull_requests(GitHub.require_from_environment(), head, workspace)
+    report_pull_requests(GitHub.require_from_environment(), head, workspace, run)
 
 
 def register(app: typer.Typer) -> None:

@@ -103,6 +103,12 @@ class GitHub(Rest):
             return next((pull for pull in listed if pull.merged_at), None)
         return None
 
+    def pull_request(self, number: int) -> PullRequest | None:
+        with _ignoring(404):
+            call = Call("GET", f"pulls/{number}", f"read #{number}", _READ_PULLS)
+            return self.send(call, PullRequest)
+        return None
+
     def changed_files(self, pull: PullRequest) -> list[ChangedFile]:
         doing = f"list the files of #{pull.number}"
         call = Call("GET", f"pulls/{pull.number}/files", doing, _READ_PULLS)
@@ -146,17 +152,23 @@ class GitHub(Rest):
         with _ignoring(404):
             self.send(Call("DELETE", path, "remove the label", _WRITE_PULLS), list[Label])
 
-    def runs(self, workflow: str, pull: PullRequest, **filters: str) -> list[Run]:
-        """Lists a workflow's runs for the pull request's branch, oldest first.
+    def runs(
+        self, workflow: str, pull: PullRequest, named: Run | None, **filters: str
+    ) -> list[Run]:
+        """Lists a workflow's runs for the pull request's branch, oldest first, but no skipped one.
 
+        GitHub's list lags behind its events, so the run that one has `named` is added.
         Forks may share a branch's name, so the runs of other repositories are left out.
         """
         doing = f"list the runs of {workflow}"
         call = Call("GET", f"actions/workflows/{workflow}/runs", doing, _READ_RUNS)
         pages = self.pages(call, Runs, event="pull_request", branch=pull.head.ref, **filters)
-        runs = (run for page in pages for run in page.workflow_runs)
-        own = (run for run in runs if pull.head.repo in (None, run.head_repository))
-        return sorted(own, key=lambda run: (run.created_at, run.id))
+        runs = {run.id: run for page in pages for run in page.workflow_runs}
+        if named and (named.workflow, named.head_branch) == (workflow, pull.head.ref):
+            runs[named.id] = named
+        own = (run for run in runs.values() if pull.head.repo in (None, run.head_repository))
+        ran = (run for run in own if run.conclusion != "skipped")
+        return sorted(ran, key=lambda run: (run.created_at, run.id))
 
     def artifact(self, run: Run, name: str) -> Artifact | None:
         call = Call("GET", f"actions/runs/{run.id}/artifacts", "list the artifacts", _READ_RUNS)
@@ -169,12 +181,11 @@ class GitHub(Rest):
         path = f"actions/artifacts/{artifact.id}/zip"
         return self.download(Call("GET", path, "download the report", _READ_RUNS))
 
-    def workflow_of(self, run: int) -> str:
-        """Returns the path of a run's workflow file, which is empty if the run was deleted."""
+    def run(self, id_: int) -> Run | None:
+        """Returns a run, unless it was deleted."""
         with _ignoring(404):
-            call = Call("GET", f"actions/runs/{run}", "look up a run", _READ_RUNS)
-            return self.send(call, Run).path.partition("@")[0]
-        return ""
+            return self.send(Call("GET", f"actions/runs/{id_}", "look up a run", _READ_RUNS), Run)
+        return None
 
     def set_check(self, check: CheckRun) -> None:
         """Adds a check run, unless the latest one is the same.

@@ -35,5 +35,6 @@ def _holds_another_site(github: GitHub) -> bool:
     """
     if not (live := github.last_pages_deployment()):
         return False
-    run = re.search(r"/actions/runs/(\d+)", live.log_url or "")
-    return not run or github.workflow_of(int(run[1])) != f".github/workflows/{NIGHTLY_WORKFLOW}"
+    named = re.search(r"/actions/runs/(\d+)", live.log_url or "")
+    run = github.run(int(named[1])) if named else None
+    return not run or run.workflow != NIGHTLY_WORKFLOW

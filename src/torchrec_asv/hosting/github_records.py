@@ -42,6 +42,7 @@ class Event(Struct):
     created_at: datetime
     actor: User | None = None
     label: Label | None = None
+    commit_id: str | None = None
 
 
 class Repo(Struct):
@@ -63,6 +64,7 @@ class PullRequest(Struct):
     base: Branch
     labels: list[Label]
     merged_at: datetime | None = None
+    closed_at: datetime | None = None
 
 
 class Run(Struct):
@@ -75,7 +77,14 @@ class Run(Struct):
     status: str | None = None
     conclusion: str | None = None
     head_repository: Repo | None = None
+    head_branch: str | None = None
+    actor: User | None = None
+    event: str = ""
     path: str = ""
+
+    @property
+    def workflow(self) -> str:
+        return self.path.partition("@")[0].rpartition("/")[2]
 
 
 class Runs(Struct):

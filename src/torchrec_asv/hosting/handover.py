@@ -22,6 +22,8 @@ from torchrec_asv.hosting.github_records import Run
 ARTIFACT = "torchrec-asv-report"
 REPORT_FILE = "report.json"
 LARGEST_REPORT = 2**25
+# In place of a pull request's number, which the event of a merge queue does not have.
+IN_A_QUEUE = 0
 
 CommitId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40,64}\Z")]
 

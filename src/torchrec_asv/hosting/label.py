@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.diff.outcome_rule import Evidence
 from torchrec_asv.hosting.github import GitHub
-from torchrec_asv.hosting.github_records import Event, PullRequest
+from torchrec_asv.hosting.github_records import Event, PullRequest, Run
 
 LABEL = "slowdown accepted"
 LABEL_WORKFLOW = "torchrec-asv-label.yml"
@@ -44,7 +44,7 @@ def can_accept(found: Evidence) -> bool:
     return found.outcome is Outcome.REGRESSION and not is_broken and not any(found.doubts())
 
 
-def find_labelling(github: GitHub, pull: PullRequest) -> Labelling | None:
+def find_labelling(github: GitHub, pull: PullRequest, named: Run | None = None) -> Labelling | None:
     settings = [
         event
         for event in github.events(pull)
@@ -54,13 +54,13 @@ def find_labelling(github: GitHub, pull: PullRequest) -> Labelling | None:
     if not last or not last.actor:
         return None
     by = last.actor.login
-    return Labelling(pull, by, github.may_write(by), _head_at(github, pull, last, by))
+    return Labelling(pull, by, github.may_write(by), _head_at(github, pull, last, by, named))
 
 
-def _head_at(github: GitHub, pull: PullRequest, setting: Event, by: str) -> str:
-    if pull.merged_at and setting.created_at >= pull.merged_at:
+def _head_at(github: GitHub, pull: PullRequest, setting: Event, by: str, named: Run | None) -> str:
+    if pull.closed_at and setting.created_at >= pull.closed_at:
         return pull.head.sha
-    runs = github.runs(LABEL_WORKFLOW, pull, actor=by)
     # The run for any other label is skipped.
-    after = (r for r in runs if r.created_at >= setting.created_at and r.conclusion != "skipped")
-    return next((run.head_sha for run in after), "")
+    runs = github.runs(LABEL_WORKFLOW, pull, named, actor=by)
+    own = (run for run in runs if run.actor and run.actor.login == by)
+    return next((run.head_sha for run in own if run.created_at >= setting.created_at), "")

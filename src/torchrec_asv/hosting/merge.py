@@ -41,6 +41,7 @@ def merge_results(theirs: Path, ours: Path) -> None:
         store = Store(ours, other.machine, other.epoch)
         _take_findings(other, store)
         store.save_reach(other.reach())
+        store.save_functions(other.functions())
         store.save_follow_ups(other.follow_ups())
         used = {*store.all_calibrations}
         calibrations = joined(other.all_calibrations, store.all_calibrations)

@@ -1,6 +1,7 @@
 """Finding the regressions that a label accepted before their pull request was merged."""
 
-from functools import cache
+import re
+from functools import cache, partial
 
 import msgspec
 
@@ -13,12 +14,17 @@ from torchrec_asv.hosting.journal import Journal, Labelled
 from torchrec_asv.hosting.label import LABEL, can_accept, find_labelling, has_label
 from torchrec_asv.hosting.regressions import find_regressions, open_effects
 from torchrec_asv.hosting.vetting import find_measured
+from torchrec_asv.sources.repository import Repository
 from torchrec_asv.workspace.workspace import Workspace
+
+# How bots name the pull request that they land: at the subject's end, or in a line of its own.
+_LANDED = re.compile(r"\A.*\(#(\d+)\)$|^Pull Request resolved: \S+/pull/(\d+)$", re.MULTILINE)
 
 
 def note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
     """Adds what labels accepted to the journal, where it outlasts the runs that GitHub deletes."""
-    history, merged_by = workspace.load_history(), cache(github.pull_request_that_merged)
+    history = workspace.load_history()
+    merged_by = cache(partial(_pull_request_of, github, workspace.history))
     noted = [entry for entry in journal.entries if isinstance(entry, Labelled)]
     rebased = {old.fingerprint: old.entries for old in noted if old.commit not in history.position}
     for culprit, record in find_regressions(workspace, journal, history):
@@ -36,6 +42,23 @@ def note_labels(workspace: Workspace, journal: Journal, github: GitHub) -> None:
             journal.add([labelled])
             cases = plural(len(here), "case")
             say(f"{culprit.commit.label} is accepted in {cases}: {here[0].reason}.")
+
+
+def _pull_request_of(github: GitHub, history: Repository, commit: str) -> PullRequest | None:
+    """Finds the pull request that was merged as this commit, or that a bot closed on pushing it."""
+    if pull := github.pull_request_that_merged(commit):
+        return pull
+    named = _LANDED.search(history.text("log", "-1", "--format=%B", commit))
+    pull = github.pull_request(int(named[1] or named[2])) if named else None
+    if not pull or not pull.closed_at or pull.merged_at:
+        return None
+    # A fork's history also holds upstream's commits, whose numbers mean other pull requests.
+    closings = (event for event in github.events(pull) if event.event == "closed")
+    is_landed = any(
+        event.commit_id == commit if event.commit_id else event.actor and event.actor.type == "Bot"
+        for event in closings
+    )
+    return pull if is_landed else None
 
 
 def _accepted_by_label(

@@ -16,19 +16,24 @@ from torchrec_asv.workspace.workspace import Workspace
 
 @dataclass(frozen=True)
 class Check:
-    """What to measure of pull request `number`, which `merge` merges into its first parent."""
+    """What to measure of pull request `number`, which `merge` merges into its first parent.
+
+    In a merge queue, `merge` is the queue's commit, and stands on the one that it is `queued_on`.
+    """
 
     number: int
     merge: str
     patterns: Sequence[str] = ()
     minutes: float | None = None
     require_coverage: bool = False
+    queued_on: str = ""
 
 
 def measure_pull_request(workspace: Workspace, check: Check, folder: Path, has_stack: bool) -> None:
     """Prints the result as Markdown, and writes the report into the folder."""
     merge = workspace.history.resolve(check.merge)
-    sides = resolve_sides(workspace, f"{merge}^1", merge, (None, None))
+    base = workspace.history.resolve(check.queued_on or f"{merge}^1")
+    sides = resolve_sides(workspace, base, merge, (None, None))
     before, after = (Tree(side.source, workspace.project) for side in sides)
     edits = before.edits_to(after)
     if edits and not has_stack:
@@ -44,6 +49,6 @@ def measure_pull_request(workspace: Workspace, check: Check, folder: Path, has_s
     found = run_diff(workspace, sides, choice)
     print(as_markdown(found))
     parents = workspace.history.commit(merge).parents
-    head = parents[1] if len(parents) > 1 else merge
-    report = Report(number=check.number, base=parents[0], head=head, found=found)
+    head = parents[1] if parents[1:] and not check.queued_on else merge
+    report = Report(number=check.number, base=base, head=head, found=found)
     write_atomically(folder / REPORT_FILE, encode_report(report))

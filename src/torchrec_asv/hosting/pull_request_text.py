@@ -1,6 +1,7 @@
 """A pull request's result, as its comment and as the check run of its head."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchrec_asv.core.case_names import pattern_for
@@ -25,6 +26,7 @@ _CONCLUSIONS = {
     Outcome.UNDECIDED: "action_required",
     Outcome.NOT_JUDGED: "neutral",
 }
+_WORST_FIRST = Outcome.REGRESSION, Outcome.UNDECIDED, Outcome.NOT_JUDGED, Outcome.FINE
 _CUT = "The rest is too long for a comment. The run's summary has all of it."
 _FOLD, _UNFOLD = "\n<details>", "</details>"
 
@@ -46,6 +48,10 @@ class Result:
         return report.found.outcome if report else Outcome.UNDECIDED
 
     @property
+    def blocks(self) -> bool:
+        return self.outcome in (Outcome.REGRESSION, Outcome.UNDECIDED)
+
+    @property
     def is_news(self) -> bool:
         """Tells whether there is more to say than "all the same"."""
         if not (report := self.measured.report):
@@ -63,7 +69,7 @@ class Result:
         holds = self.is_acceptable and self.labelling and self.labelling.holds
         return self.labelling.by if self.labelling and holds else ""
 
-    def check_run(self) -> CheckRun:
+    def check_run(self, name: str) -> CheckRun:
         """Makes the check run of the pull request's head.
 
         It has the comment's text too, since a workflow's token cannot choose where it links.
@@ -75,7 +81,7 @@ class Result:
         if len(title) > LONGEST_TITLE:
             title = title[: LONGEST_TITLE - 3] + "..."
         output = CheckOutput(title, self.comment())
-        return CheckRun(CHECK, self.pull.head.sha, _CONCLUSIONS[self.outcome], output)
+        return CheckRun(name, self.pull.head.sha, _CONCLUSIONS[self.outcome], output)
 
     def comment(self) -> str:
         head, log = self.pull.head.sha[:8], f"[the run](<{self.measured.run.html_url}>)"
@@ -118,7 +124,7 @@ class Result:
 
     def _decision(self) -> list[str]:
         """Says what a maintainer can do about a check that blocks."""
-        if self.outcome in (Outcome.FINE, Outcome.NOT_JUDGED):
+        if not self.blocks:
             return []
         if self.is_acceptable:
             offer = f"If the slowdown is intended, a maintainer can set the label `{LABEL}`."
@@ -135,6 +141,17 @@ class Result:
         if has_label(self.pull):
             return "No run shows on which commit it was set: remove it, and set it again."
         return ""
+
+
+def check_runs(results: Sequence[Result]) -> list[CheckRun]:
+    """Makes the checks of one head, which may be proposed to several bases.
+
+    GitHub keeps checks by commit. So each base then has one of its own, and the required one
+    takes the worst.
+    """
+    worst = sorted(results, key=lambda result: _WORST_FIRST.index(result.outcome))[:1]
+    own = [r.check_run(f"{CHECK} ({r.pull.base.ref})") for r in results] if results[1:] else []
+    return [*own, *(result.check_run(CHECK) for result in worst)]
 
 
 def _cut(markdown: str, most_bytes: int) -> str:

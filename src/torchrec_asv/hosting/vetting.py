@@ -14,7 +14,7 @@ from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.diff.report import as_markdown
 from torchrec_asv.hosting.github import MOST_LISTED_FILES, GitHub
 from torchrec_asv.hosting.github_records import PullRequest, Run
-from torchrec_asv.hosting.handover import Report, Unusable, fetch_report
+from torchrec_asv.hosting.handover import IN_A_QUEUE, Report, Unusable, fetch_report
 
 MEASURING_WORKFLOW = "torchrec-asv-pull-request.yml"
 
@@ -28,19 +28,27 @@ class Measured:
     doubt: str = ""
 
 
-def find_measured(github: GitHub, pull: PullRequest, workspace: str) -> Measured | None:
-    """Finds the latest run that measured this pull request's head, and vets its report.
+def find_measured(
+    github: GitHub, pull: PullRequest, workspace: str, named: Run | None = None
+) -> Measured | None:
+    """Finds the last run that has measured this pull request's head, and vets its report.
 
     A branch may have runs for two bases. `workspace` is a folder of the repository.
     """
-    for run in reversed(github.runs(MEASURING_WORKFLOW, pull, head_sha=pull.head.sha)):
-        try:
-            report = fetch_report(github, run)
-            if report.number == pull.number:
-                return Measured(run, _vetted(github, pull, report, workspace))
-        except Unusable as why:
-            return Measured(run, doubt=str(why))
-    return None
+    runs = github.runs(MEASURING_WORKFLOW, pull, named, head_sha=pull.head.sha)
+    ended = (r for r in reversed(runs) if (r.status, r.head_sha) == ("completed", pull.head.sha))
+    return next(filter(None, (measured_by(github, run, pull, workspace) for run in ended)), None)
+
+
+def measured_by(github: GitHub, run: Run, pull: PullRequest, workspace: str) -> Measured | None:
+    """Vets a run's report. It gives none if that is about another pull request."""
+    try:
+        report = fetch_report(github, run)
+        if report.number not in (pull.number, IN_A_QUEUE):
+            return None
+        return Measured(run, _vetted(github, pull, report, workspace))
+    except Unusable as why:
+        return Measured(run, doubt=str(why))
 
 
 def _vetted(github: GitHub, pull: PullRequest, report: Report, workspace: str) -> Report:
