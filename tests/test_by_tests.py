@@ -120,6 +120,14 @@ def test_a_test_is_passed_over_if_neither_version_passes_on_both_sides(clone, ru
     assert f"passed over:\n  {TESTS}::test_plain: " in shown and "AssertionError" in shown
 
 
+def test_a_test_that_lacks_a_package_names_the_command_that_adds_it(clone, run):
+    clone.append(TESTS, "import absent\n")
+    clone.commit("Use another package")
+    clone.replace(PARTS, "sum(range(1001))", "sum(range(2))")
+    shown = " ".join(run("diff", "HEAD", status=3).stdout.split())
+    assert "No module named 'absent'. Add it" in shown and "TORCHREC_ASV_REQUIREMENTS=" in shown
+
+
 def test_the_bases_test_judges_where_the_heads_needs_a_new_name(clone, diff):
     clone.append(PARTS, "NEW = 1\n")
     clone.append(TESTS, "parts.NEW\n")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
@@ -18,10 +18,13 @@ from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.keeper import keeper_command
 from torchrec_asv.core.progress import progress
 from torchrec_asv.doctor import checks
+from torchrec_asv.pool import engine
 from torchrec_asv.pool.faults import MachineFault, remedy_if_in_doubt, require_sound_machine
+from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.limits import Limits, cpus_in_order, kills_for_memory, read_limits
 from torchrec_asv.pool.logs import Logs
 from torchrec_asv.pool.machine import Gpu, this_machine
+from torchrec_asv.stacks.install import ensure_installed
 from torchrec_asv.stacks.table import find_stack
 from torchrec_asv.worker.runtime.forks import outside_kill
 
@@ -143,6 +146,31 @@ def test_memory_that_the_machine_withholds_is_in_doubt(limits, text, is_in_doubt
 def test_the_kernels_kills_are_counted(tmp_path):
     assert kills_for_memory(tmp_path) == 0
     assert kills_for_memory(write_all(tmp_path, {"proc/vmstat": "pgfault 7\noom_kill 3"})) == 3
+    own = {"proc/self/cgroup": "0::/job", "proc/self/mountinfo": V2.format(top="/")}
+    own["sys/fs/cgroup/job/memory.events"] = "oom 2\noom_kill 1\noom_group_kill 0"
+    assert kills_for_memory(write_all(tmp_path, own)) == 1, "The rest are another program's."
+
+
+def test_two_commands_take_a_core_each(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path))
+    monkeypatch.setattr(engine, "read_limits", lambda: Limits(EIGHT_CORES))
+    monkeypatch.setattr(psutil, "cpu_percent", lambda **_: [0] * 8)
+    with ExitStack() as running:
+
+        def cores_of_another(lanes):
+            started = engine.LocalEngine(Options(suite=None), "cpu", lanes)
+            running.callback(started.close)
+            return [core for lane in started._all for core in lane.cores]
+
+        assert [cores_of_another(3) for _ in range(3)] == [[0, 1, 2], [3, 4, 5], [6, 7, 0]]
+
+
+def test_cuda_on_another_architecture_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHREC_ASV_CACHE", str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    with pytest.raises(UserError, match="on x86-64 alone, and this is aarch64"):
+        ensure_installed(find_stack("1.8", "cuda", {}))
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,18 @@ import os
 import pickle
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from distributed import Worker, WorkerPlugin
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from torchrec_asv.core.cache_folder import host_lock_dir
 from torchrec_asv.core.console import warn_once
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.core.records import Machine
 from torchrec_asv.core.timings import take_spent
+from torchrec_asv.pool.core_locks import claim_cpus
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.limits import cpus_in_order, read_limits
@@ -76,21 +77,19 @@ class LanePlugin(WorkerPlugin):
 
     def _claim_cpus(self, cores: list[list[int]]) -> set[int]:
         """Locks CPUs for the lane. Workers share a physical core only if they outnumber those."""
-        claimed, allowed = set(), cpus_in_order(cores)
-        for core in allowed:
-            with suppress(Timeout):
-                lock = FileLock(host_lock_dir() / f"core-{core}", timeout=0, thread_local=False)
-                self._cores.enter_context(lock)
-                claimed.add(core)
-                if all(core != siblings[0] for siblings in cores):
-                    warn_once(
-                        "Dask workers share a physical core, and disturb each other. Start at "
-                        f"most {len(cores)} threads of work on this host."
-                    )
-            if len(claimed) == self._options.threads:
-                return claimed
-        self._cores.close()
-        raise UserError(f"A host has more Dask workers than its {len(allowed)} cores can serve.")
+        allowed = cpus_in_order(cores)
+        claimed = set(claim_cpus(allowed, self._options.threads, self._cores, among="core"))
+        if len(claimed) < self._options.threads:
+            self._cores.close()
+            raise UserError(
+                f"A host has more Dask workers than its {len(allowed)} cores can serve."
+            )
+        if claimed - {siblings[0] for siblings in cores}:
+            warn_once(
+                "Dask workers share a physical core, and disturb each other. Start at "
+                f"most {len(cores)} threads of work on this host."
+            )
+        return claimed
 
 
 def run(run_id: str, job: bytes, needs_host: bool) -> tuple[Any, dict[str, float]]:

@@ -13,6 +13,7 @@ import psutil
 
 from torchrec_asv.core.cache_folder import scratch_dir
 from torchrec_asv.core.records import Case, Machine
+from torchrec_asv.pool.core_locks import claim_cpus
 from torchrec_asv.pool.lane import Lane
 from torchrec_asv.pool.lane_options import Options
 from torchrec_asv.pool.limits import cpus_in_order, read_limits
@@ -50,8 +51,12 @@ class LocalEngine:
         self.machine = this_machine(device)
         limits, width = read_limits(), options.threads
         self.lanes, _ = limits.lanes(width, 1 if device == "cuda" else lanes)
-        cpus = cpus_in_order(_idlest_first(limits.cores))
         self._cleanup = ExitStack()
+        cores = _idlest_first(limits.cores)
+        # Another command's lanes look idle until they have started. Its cores are the last resort.
+        firsts = [core[0] for core in cores]
+        free = claim_cpus(firsts, self.lanes * width, self._cleanup, among="lane")
+        cpus = cpus_in_order(sorted(cores, key=lambda core: core[0] not in free))
         options = replace(options, shared=str(self._cleanup.enter_context(scratch_dir())))
         self._all = [
             Lane(options, set(cpus[index * width : (index + 1) * width]), limits.cpus)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.errors import UserError, require_linux
 
 # More lanes compete for memory bandwidth, and each pays for its own imports.
 DEFAULT_MAX_LANES = 4
@@ -90,6 +90,7 @@ class Limits:
 
 def read_limits(root: Path = Path("/"), allowed: Collection[int] = ()) -> Limits:
     """Reads the limits from proc and sys in `root`. `allowed` takes the affinity's place."""
+    require_linux()
     cores = defaultdict(list)
     for cpu in sorted(allowed or os.sched_getaffinity(os.getpid())):
         siblings = root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
@@ -119,9 +120,14 @@ def cpus_in_order(cores: list[list[int]]) -> list[int]:
 
 
 def kills_for_memory(root: Path = Path("/")) -> int:
-    """Counts the processes that the kernel has killed for memory, in a cgroup or overall."""
-    found = re.search(r"^oom_kill (\d+)", _text(root / "proc/vmstat"), re.MULTILINE)
-    return int(found[1]) if found else 0
+    """Counts the processes that the kernel has killed for memory in this process's cgroup.
+
+    The topmost one has no count of its own, and the whole host's stands in for it.
+    """
+    names = "memory.events", "memory.oom_control"
+    files = [*(f / name for f in _cgroups(root, "memory") for name in names), root / "proc/vmstat"]
+    counts = (re.search(r"^oom_kill (\d+)", _text(file), re.MULTILINE) for file in files)
+    return next((int(found[1]) for found in counts if found), 0)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.errors import UserError, require_linux
 from torchrec_asv.core.programs import ProgramError, run_program
 from torchrec_asv.core.records import Machine
 from torchrec_asv.stacks.table import Device
@@ -28,6 +28,7 @@ class Gpu:
 
 
 def this_machine(device: Device) -> Machine:
+    require_linux()
     first_core = Path("/proc/cpuinfo").read_text(encoding="utf-8").split("\n\n")[0]
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first_core, re.MULTILINE))
     model = re.sub(r"\((R|TM)\)", "", facts.get("model name", platform.machine()))

@@ -1,6 +1,7 @@
 """Installing stacks into the cache, and removing them."""
 
 import os
+import platform
 import re
 import shutil
 from collections.abc import Callable
@@ -10,12 +11,12 @@ from pathlib import Path
 from torchrec_asv.core import claims
 from torchrec_asv.core.cache_folder import cache_dir, digest, exclusive
 from torchrec_asv.core.console import say
-from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.errors import UserError, require_linux
 from torchrec_asv.core.programs import ProgramError
 from torchrec_asv.core.progress import progress
 from torchrec_asv.stacks.extras import install_extras
 from torchrec_asv.stacks.pythons import advice_on_python
-from torchrec_asv.stacks.table import Stack
+from torchrec_asv.stacks.table import MATCHED_STACKS, Stack
 from torchrec_asv.stacks.virtualenvs import create_virtualenv, pip_install, python_in
 
 # Written last, so that a folder without it is known to be half installed.
@@ -35,6 +36,7 @@ def is_installed(folder: Path) -> bool:
 
 def ensure_installed(stack: Stack) -> Path:
     """Returns the stack's interpreter, and first installs the stack if need be."""
+    require_linux()
     if not stack.python:
         python = ensure_folder(stack_folder(stack), str(stack), partial(_install, stack))
     elif not os.access(python := Path(stack.python), os.X_OK):
@@ -85,6 +87,11 @@ def remove_stack(folder: Path) -> bool:
 
 
 def _install(stack: Stack, folder: Path) -> None:
+    if stack.device == "cuda" and stack.name in MATCHED_STACKS and platform.machine() != "x86_64":
+        raise UserError(
+            f"fbgemm-gpu is published for CUDA on x86-64 alone, and this is {platform.machine()}. "
+            'Build it, and name that interpreter as a stack: "stacks": {"own": {"python": PATH}}.'
+        )
     _require_free_space(stack, folder.parent)
     say(f"Installing stack {stack} into {folder}. This takes a few minutes, once.")
     doing = f"install stack {stack.name}"

@@ -15,7 +15,7 @@ from typing import Any
 from torchrec_asv.worker.cases.function_timer import FunctionTimer, Place, Timed
 from torchrec_asv.worker.cases.seeds import change_seeds, seed_all
 from torchrec_asv.worker.runtime import roots
-from torchrec_asv.worker.runtime.failures import Skip, refusal
+from torchrec_asv.worker.runtime.failures import ADD_THE_PACKAGE, Skip, refusal
 from torchrec_asv.worker.runtime.instrument import watching
 
 # Of the parameters or the methods that one id stands for, and of Hypothesis's examples for each.
@@ -85,7 +85,8 @@ def _prepare(name: str, timed: tuple[Place, ...], tools: str) -> FunctionTimer:
     change_seeds(_without_the_clock)
     if os.environ.get("TORCHREC_ASV_DEVICE") != "cuda":
         # A new interpreter for each rank would spend seconds on importing torch.
-        fork = multiprocessing.get_context("fork")
+        multiprocessing.set_start_method("fork", force=True)
+        fork = multiprocessing.get_context()
         multiprocessing.get_context = lambda method=None: fork  # type: ignore[assignment]
     seed_all(0)
     _Session(name, timer, is_whole=False, seconds=0).run("--collect-only")
@@ -116,7 +117,9 @@ class _Session:
         file = self._name.partition("::")[0]
         status = pytest.main([file, f"--rootdir={roots.tree()}", *usual, *options], [self])
         if self._failures and not self.runs:
-            raise refusal(" ".join(self._failures[0].replace(f"{roots.tree()}/", "").split())[:300])
+            reason = " ".join(self._failures[0].replace(f"{roots.tree()}/", "").split())[:300]
+            lacks_a_package = re.search(r"No module named '\w+'", reason)
+            raise refusal(reason + ADD_THE_PACKAGE if lacks_a_package else reason)
         if self._skips and not self._has_passed:
             raise Skip(f"it skips itself: {self._skips[0]}")
         if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.NO_TESTS_COLLECTED):

@@ -16,8 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-import torch
-
 from torchrec_asv.worker.cases.conventions import (
     attribute_of,
     benchmark_of,
@@ -29,7 +27,7 @@ from torchrec_asv.worker.cases.conventions import (
 )
 from torchrec_asv.worker.cases.pytest_case import PytestCase
 from torchrec_asv.worker.cases.script import OneShot, Script
-from torchrec_asv.worker.runtime import linux, roots
+from torchrec_asv.worker.runtime import gpus, linux, roots
 from torchrec_asv.worker.runtime.arguments import Naming
 from torchrec_asv.worker.runtime.failures import Skip, WrongOutput, refusal
 from torchrec_asv.worker.runtime.forks import in_a_fork
@@ -193,8 +191,8 @@ def _load_cache(benchmark: Any, folder: str) -> Any:
 
 
 def synchronize() -> None:
-    if ON_CUDA and torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    if ON_CUDA:
+        gpus.synchronize_all()
 
 
 def current() -> Subject:

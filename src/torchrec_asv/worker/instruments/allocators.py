@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 
-from torchrec_asv.worker.runtime import linux
+from torchrec_asv.worker.runtime import gpus, linux
 
 PROBE_BYTES = 2**22
 
@@ -24,7 +24,7 @@ class Held:
         gc.collect()
         sys._clear_type_cache()  # It keeps names that torch makes for each call, and fills slowly.
         self._counter = self._counter or _choose_counter()
-        now = self._counter() + _on_gpu()
+        now = self._counter() + gpus.allocated_bytes()
         if self._last is None:
             gc.freeze()  # Later collections then cost next to nothing.
         else:
@@ -45,11 +45,6 @@ def _choose_counter() -> Callable[[], int]:
         return lambda: in_malloc() + _small_objects()
     linux.disable_huge_pages()
     return lambda: linux.status_bytes("RssAnon")
-
-
-def _on_gpu() -> int:
-    torch = sys.modules.get("torch")
-    return int(torch.cuda.memory_allocated()) if torch and torch.cuda.is_initialized() else 0
 
 
 def _small_objects() -> int:

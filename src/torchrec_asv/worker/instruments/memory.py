@@ -4,12 +4,10 @@ import gc
 import resource
 from typing import Any
 
-import torch
-
 from torchrec_asv.worker.cases.loop import settle
 from torchrec_asv.worker.cases.subject import ON_CUDA, Call, Subject, current, synchronize
 from torchrec_asv.worker.instruments.children import watching_children
-from torchrec_asv.worker.runtime import linux
+from torchrec_asv.worker.runtime import gpus, linux
 from torchrec_asv.worker.runtime.forks import has_children
 
 
@@ -21,8 +19,8 @@ def make_resident_follow_live() -> None:
 def with_passing_bytes(call: Call) -> tuple[Any, int]:
     """Makes a call, and returns its value and the memory that it took and gave back."""
     if ON_CUDA:
-        torch.cuda.reset_peak_memory_stats()
-        return call(), torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        gpus.reset_peaks()
+        return call(), gpus.peak_bytes() - gpus.allocated_bytes()
     linux.reset_peak_memory()
     return call(), linux.status_bytes("VmHWM") - linux.status_bytes("VmRSS")
 
@@ -58,11 +56,11 @@ def _added_with_children(subject: Subject) -> float:
 
 
 def _added_on_gpu(call: Call) -> float:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    gpus.reset_peaks()
+    before = gpus.allocated_bytes()
     call()
     synchronize()
-    return float(torch.cuda.max_memory_allocated() - before)
+    return float(gpus.peak_bytes() - before)
 
 
 def _added_on_host(call: Call) -> float:

@@ -17,6 +17,10 @@ RANK_FAILED_SIGNAL = signal.SIGRTMIN
 RANK_FAILED = "a rank failed"
 KILLED = "was killed by"
 OUT_OF_MEMORY_REASON = "ran out of memory"
+ADD_THE_PACKAGE = (
+    ". Add it to the setting `requirements`, or its folder to `pythonpath`. The command is "
+    "`export TORCHREC_ASV_REQUIREMENTS=requirements.txt`, or the same with a package's name"
+)
 USED_UP = "its calls use up what `setup` made"
 RAN_DRY = (
     "its last calls no longer did the work of its first, as when an iterator has run dry. "
@@ -80,10 +84,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     if is_of_torchrec and roots.SIDE.release:
         raised += ". Another release of TorchRec may have it: name one with --torchrec, or pin it"
     elif isinstance(error, ModuleNotFoundError) and _package_of(error) not in sys.modules:
-        raised += (
-            ". Add it to the setting `requirements`, or its folder to `pythonpath`. The command is "
-            "`export TORCHREC_ASV_REQUIREMENTS=requirements.txt`, or the same with a package's name"
-        )
+        raised += ADD_THE_PACKAGE
     return {"status": "failed", "reason": raised}
 
 

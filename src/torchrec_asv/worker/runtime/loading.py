@@ -16,7 +16,7 @@ from operator import attrgetter
 from pathlib import Path
 from types import CodeType
 
-from torchrec_asv.worker.runtime import imports, inputs, roots
+from torchrec_asv.worker.runtime import gpus, imports, inputs, roots
 from torchrec_asv.worker.runtime.arguments import Loading
 from torchrec_asv.worker.runtime.forks import exit_status, fork_for
 from torchrec_asv.worker.runtime.side import Side
@@ -48,8 +48,10 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
     import torch
 
     torch.set_num_threads(threads)
-    if device == "cuda" and not torch.cuda.is_available():
-        raise RuntimeError("the device is cuda, but torch finds no GPU")
+    if device == "cuda":
+        gpus.keep_counting_harmless()
+        if not torch.cuda.is_available():
+            raise RuntimeError("the device is cuda, but torch finds no GPU")
     for name in project.held_still:
         importlib.import_module(name)
     for name in project.operators:
