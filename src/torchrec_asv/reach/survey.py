@@ -7,6 +7,7 @@ import msgspec
 from torchrec_asv.core.cache_folder import cache_dir, digest, exclusive
 from torchrec_asv.core.records import Case
 from torchrec_asv.pool.targets import Target
+from torchrec_asv.reach.nearest_cases import NearestCases
 from torchrec_asv.reach.planning import plan_reach
 from torchrec_asv.reach.surroundings import surroundings_of
 from torchrec_asv.reach.telling import closest, telling
@@ -30,21 +31,28 @@ class Survey(msgspec.Struct):
     failing: list[str] = []
 
 
-def survey(bench: Bench, base: Target, head: Target, cases: Sequence[Case]) -> Survey:
+def survey(
+    bench: Bench, base: Target, head: Target, cases: Sequence[Case], spare: NearestCases
+) -> Survey:
+    """Looks at all of the `cases`, and at those of the `spare` ones that are nearest the edits."""
     if base == head:
         return Survey()
     if base.conditions != head.conditions:
+        cases = [*cases, *spare.cases]
         names = [case.name for case in cases]
         return Survey(
             names, [c.name for c in cases if c.benchmark.tier != "full" or c.benchmark.is_own]
         )
-    keys, surroundings = [trace_key(bench, case) for case in cases], surroundings_of(bench)
+    keys = [[trace_key(bench, case) for case in group] for group in (cases, spare.cases)]
+    surroundings = surroundings_of(bench)
     name = digest(trace_setting(bench, head), base.source.key, head.source.key, keys)
     known = read_cached(path := cache_dir("traces") / f"survey-{name}", Survey)
     if known and known.read.surroundings == surroundings.around(known.read):
         return known
     before, after = traces_on(bench, base), traces_on(bench, head)
-    plan = plan_reach(before, after, cases, before.tree.edits_to(after.tree))
+    edits = before.tree.edits_to(after.tree)
+    cases = [*cases, *spare.of(edits)]
+    plan = plan_reach(before, after, cases, edits)
     # Nothing is known of a case that fails on either side, so its value cannot be carried.
     failing = {name for name, trace in plan.on_head.items() if trace.status == "failed"}
     ran = (name for name, trace in plan.on_head.items() if trace.status == "ok")

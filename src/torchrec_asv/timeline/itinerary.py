@@ -7,7 +7,9 @@ from itertools import pairwise
 from torchrec_asv.core.console import plural, say
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
+from torchrec_asv.reach.nearest_cases import NearestCases
 from torchrec_asv.reach.survey import survey
+from torchrec_asv.reach.traces import traces_on
 from torchrec_asv.timeline.recorder import Recorder
 
 
@@ -84,10 +86,17 @@ class Itinerary:
         if not (traced and line[1:]):
             return
         dense = {case.workload for case in self.dense}
+        # A case that is read at both ends shows any lasting change by itself, wherever its cost
+        # lands. In between it is traced only where it is among the nearest to an edit.
+        at_ends = {case.workload for case in self.selected} - dense
+        always = [case for case in traced if case.workload not in at_ends]
+        spare = [case for case in traced if case.workload in at_ends]
+        ends = (bench.workspace.target_at(line[end]) for end in (0, -1) if spare)
+        nearest = NearestCases([traces_on(bench, end) for end in ends], spare)
         with progress("Finding whose work each commit changes", len(line) - 1) as advance:
             for parent, commit in pairwise(line):
                 base, head = map(bench.workspace.target_at, (parent, commit))
-                found = survey(bench, base, head, traced)
+                found = survey(bench, base, head, always, nearest)
                 for name in found.changed:
                     self.changed[name].add(commit.id)
                 for name in {*found.telling, *dense.intersection(found.changed)}:
