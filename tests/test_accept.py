@@ -1,5 +1,6 @@
 """accepted.toml, and the command that writes it."""
 
+import os
 import shlex
 import tomllib
 from types import SimpleNamespace
@@ -242,3 +243,32 @@ def test_an_entry_for_a_row_that_only_diff_makes_draws_no_warning(capsys):
     assert capsys.readouterr().err == ""
     warn_of_cases([Accepted(case="a.A.time_x(600)", reason="Meant", ratio=2)], [sized])
     assert "matches no case" in capsys.readouterr().err
+
+
+def test_a_commit_and_the_range_that_it_ends_are_accepted_apart(project):
+    line = project.line()
+    line.found(BUILD, 3, 1.5)
+    line.found(TO_DICT, 3, 1.2, since=1)
+    ids = [commit.id[:12] for commit in project.commits]
+    accept(project, ids[3], "--reason", "Safer")
+    assert [item["case"] for item in written(project)] == [BUILD.name]
+    still_open, _ = reviewed_culprits(project.workspace, project.workspace.load_history())
+    assert shlex.split(still_open.accept_command)[2] == f"v1.3.0..{ids[3]}"
+    accept(project, f"v1.3.0..{ids[3]}", "--reason", "Unknown")
+    assert states(project) == ["accepted"] * 2
+    with pytest.raises(UserError, match="No regression is stored for the range"):
+        accept(project, f"{ids[0]}..{ids[3]}", "--reason", "Unknown")
+
+
+@pytest.mark.parametrize("by_hand", ["", entry(more='commit = "v1.3.0"')])
+def test_another_reason_takes_the_place_of_the_first_and_is_news_in_the_feed(project, by_hand):
+    project.line().found(BUILD, 1, 1.5)
+    path = project.root / "accepted.toml"
+    path.write_text(by_hand)
+    for reason in ("Safer", "Much safer"):
+        accept(project, "v1.3.0", "--reason", reason)
+    assert [item["reason"] for item in written(project)] == ["Why"] * bool(by_hand) + ["Much safer"]
+    os.utime(path, (4e9, 4e9))
+    feed = (project.write_pages().html / "regressions.xml").read_text()
+    assert "Accepted: Much safer" in feed
+    assert feed.count("<updated>2096-10-02T07:06:40Z") == 2

@@ -3,13 +3,15 @@
 import csv
 import io
 import json
+import subprocess
 
 import pytest
-from helpers import cli
+from helpers import BIN, cli
 from site_fixtures import BUILD, MARKUP, Project, case, eventful_project
 
 from torchrec_asv.core.spreadsheet import csv_text
 from torchrec_asv.reach.coverage_text import by_subsystem
+from torchrec_asv.results.series import History
 from torchrec_asv.site.subsystems import INSTALLED, subsystem_of
 from torchrec_asv.suite.assembly import installed_suite
 
@@ -82,11 +84,26 @@ def test_text_stays_text_in_a_spreadsheet(value, written):
 
 
 def test_every_installed_benchmark_has_a_subsystem_and_a_users_file_is_its_own():
-    files = installed_suite().glob("[!_]*.py")
-    assert {subsystem_of(case(f"{file.stem}.time_it").benchmark) for file in files} == {*INSTALLED}
-    assert subsystem_of(case("towers.Two.time_it").benchmark).name == "towers"
+    files, history = installed_suite().glob("[!_]*.py"), History([])
+    assert {subsystem_of(history, case(f"{file.stem}.time_it")) for file in files} == {*INSTALLED}
+    assert subsystem_of(history, case("towers.Two.time_it")).name == "towers"
 
 
 def test_a_file_at_the_top_of_a_repository_is_a_subsystem_of_its_own():
     edits = {("model.py", "forward"): ["a"], ("torchrec/optim/keyed.py", "step"): ["a", "b"]}
     assert [name for name, *_ in by_subsystem(edits)] == ["optim", "model"]
+
+
+@pytest.mark.parametrize("is_unbuffered", ["", "1"])
+def test_an_output_that_is_full_is_named(project, monkeypatch, is_unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", is_unbuffered)
+    with open("/dev/full", "w") as full:
+        command = [BIN / "torchrec-asv", "export", "-b", "Dlrm"]
+        done = subprocess.run(command, cwd=project.root, stdout=full, stderr=subprocess.PIPE)
+    assert done.stderr == b"Error: The output cannot be written: No space left on device.\n"
+    assert done.returncode == 2
+
+
+def test_a_pattern_with_no_stored_case_says_that(project):
+    said = cli("export", "-b", "planner", cwd=project.root, status=2).stderr
+    assert "No case that -b selects has results here" in said

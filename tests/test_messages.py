@@ -119,3 +119,21 @@ fetch.{"start" if how == signal.SIGKILL else "run"}()
         grandchild = psutil.Process(int(marker.read_text()))
         parent.send_signal(how)
     wait_until(lambda: not grandchild.is_running())
+
+
+@pytest.mark.parametrize("fault", [{"project": None}, {"version": "1"}])
+def test_a_key_of_the_wrong_type_is_named(tmp_path, fault):
+    root = make_workspace(tmp_path / "perf", config=fault)
+    said = cli("asv", "compare", "v1.0.0", "v1.1.0", cwd=root, status=2).stderr
+    assert 'asv.conf.json needs "version" as the number 1, and "project" as text' in said
+
+
+@pytest.mark.parametrize(
+    "arguments", ["doctor", "run v1.0.0^!", "diff v1.0.0 v1.1.0", "measure ebc"]
+)
+def test_measuring_on_another_system_is_refused_in_one_line(tmp_path, arguments):
+    root = make_workspace(tmp_path / "perf")
+    elsewhere = "import os, platform\nplatform.system = lambda: 'Darwin'\ndel os.sched_getaffinity"
+    (tmp_path / "sitecustomize.py").write_text(elsewhere)
+    done = cli(*arguments.split(), cwd=root, env={"PYTHONPATH": str(tmp_path)}, status=2)
+    assert done.stderr.endswith("Error: Measuring needs Linux, and this is Darwin.\n")

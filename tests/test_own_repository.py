@@ -120,6 +120,10 @@ def test_a_history_blames_each_commit_in_one_series_with_no_reference(model):
     asv("publish", cwd=model.workspace)
     page = (model.workspace / "html" / "index.html").read_text()
     assert "Go deeper" in page and str(model.path) not in page
+    assert f"· {model.path.name} performance" in page and 'subsystem=shop">shop<' in page
+    assert "Planner" not in (model.workspace / "html" / "coverage.html").read_text()
+    history = find_workspace(model.workspace).load_history()
+    assert (MODEL, "forward") in history.entered[STEP] <= history.defined
 
 
 def test_a_pull_request_gets_its_result(model, tmp_path):

@@ -1,6 +1,6 @@
 """What holds across the published pages, in real browsers."""
 
-import re
+from types import SimpleNamespace
 from urllib.request import urlopen
 from xml.etree import ElementTree
 
@@ -76,23 +76,25 @@ def test_what_no_case_covers_is_listed(page, followed, project):
     expect(page.locator("#edits")).to_contain_text("This is not known yet")
 
 
-def test_the_header_gives_the_last_measurement_and_an_old_site_warns(page, followed):
-    warning = page.get_by_text("This site is out of date")
-    visit(page, followed, "changes.html")
-    expect(page.locator(".top")).to_contain_text("Last measured 14 Nov 2023")
-    expect(warning).to_be_hidden()
-    (stale_at,) = re.findall(r'stale-at="(\d+)', (followed.html / "changes.html").read_text())
-    page.add_init_script(f"Date.now = () => {int(stale_at) + 1}e3")
-    page.reload()
-    expect(warning).to_be_visible()
-    days = (int(stale_at) + 1 - MEASURED_AT) // 86_400
-    expect(page.locator(".top")).to_contain_text(f"{days:,} days ago")
+@pytest.mark.parametrize(("published", "read"), [(1, 2), (1, 9), (61, 61)])
+def test_the_header_gives_the_last_measurement_and_an_old_site_warns(
+    page, tmp_path, monkeypatch, published, read
+):
+    """The days are counted from the last result, which is that of the newest commit."""
+    project = Project(tmp_path, 2)
+    project.line().record(BUILD, [1, 1])
+    clock = SimpleNamespace(time=lambda: MEASURED_AT + published * 86_400)
+    monkeypatch.setattr("torchrec_asv.site.writing.time", clock)
+    page.add_init_script(f"Date.now = () => {MEASURED_AT + read * 86_400}e3")
+    visit(page, project.write_pages(), "changes.html")
+    expect(page.locator(".top")).to_contain_text(f"Last measured 14 Nov 2023, {read} days ago")
+    expect(page.get_by_text("This site is out of date")).to_be_visible(visible=read > 2)
 
 
 def test_what_is_left_of_a_regression_is_one_figure_on_every_page(page, followed):
     eased = "Still there: +11% (+9.9% to +12%) from v0.1.0 to v0.5.0, paired directly"
     gone = "Gone: +0.1% (-0.9% to +1.1%) from v0.2.0 to v0.5.0, paired directly"
-    guessed = "Still there: ≈ +10% (+7.2% to +13%) from v0.0.0 to v0.5.0 estimate"
+    guessed = "Still there: ≈ +10% (+5.6% to +15%) from v0.0.0 to v0.5.0 estimate"
     for pattern, texts in {
         "index.html": [eased, guessed, gone],
         f"changes/{followed.commits[2].id[:12]}.html": [eased],
@@ -105,7 +107,7 @@ def test_what_is_left_of_a_regression_is_one_figure_on_every_page(page, followed
     for ends, name, cells in (
         ("base=v0.1.0&head=v0.5.0", "eager", ["slower", "+11%+9.9% to +12%paired directly"]),
         ("base=v0.2.0&head=v0.5.0", "to_dict", ["the same", "+0.1%"]),
-        ("base=v0.0.0&head=v0.5.0", "Odd", ["slower", "≈ +10%+7.2% to +13%"]),
+        ("base=v0.0.0&head=v0.5.0", "Odd", ["slower", "≈ +10%+5.6% to +15%"]),
         ("base=v0.2.0&head=v0.1.0", "eager", ["faster", "-33%"]),
     ):
         visit(page, followed, "compare.html", f"#{ends}")

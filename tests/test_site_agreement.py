@@ -153,4 +153,4 @@ def test_a_download_is_named_by_its_parameters(page, followed):
 def test_scripts_spell_a_day_as_the_pages_do(page, followed):
     visit(page, followed, "index.html")
     assert page.evaluate("site.day(1693872000)") == "5 Sep 2023"
-    assert page.evaluate("site.ratio(0.9999)") == "+0.0%"
+    assert page.evaluate("site.ratio(0.9999)") == "0.0%"

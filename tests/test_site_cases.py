@@ -142,7 +142,7 @@ def test_models_with_no_commit_in_common_are_not_joined(page, tmp_path):
     project.line("EPYC").record(BUILD, {2: 2, 3: 2})
     visit(page, project.write_pages(), "index.html")
     expect(page.locator("h1")).to_have_text("Nothing changed")
-    expect(page.locator(".level-now b")).to_have_text("≈ +0.0%")
+    expect(page.locator(".level-now b")).to_have_text("≈ 0.0%")
     visit(page, project, "cases/*")
     expect(page.locator("main")).to_contain_text(
         "other CPU model. A step across it is not a change"

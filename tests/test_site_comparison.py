@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from published_site import followed, project
 from site_fixtures import BUILD, MARKUP, Project, case
 
-from torchrec_asv.compare.readings import ratio_between
+from torchrec_asv.core.interval import Interval
 from torchrec_asv.core.numbers import format_interval, format_ratio
 from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.site.public_text import format_amount
@@ -116,12 +116,12 @@ def test_a_comparison_judges_as_python_does(page, tmp_path):
     rule, (series,) = history.rule(0.03), history.series
     shown, verdicts = compared(page, project), Counter()
     for (base, before), (head, after) in product(series.points.items(), repeat=2):
-        row, ratio = shown[base][head], ratio_between(before, after)
+        row, ratio = shown[base][head], rule.between(before, after, "time")
         assert [row["ratio"], *row["bounds"]] == pytest.approx(astuple(ratio), rel=1e-6)
         assert (row["verdict"] in ("slower", "faster")) == rule.is_step(before, after, "time")
         if before.paired and after.paired:
             verdict = row["verdict"].replace("unclear", "inconclusive")
-            assert verdict == rule.verdict(ratio.widened(rule.widening))
+            assert verdict == rule.verdict(Interval(row["ratio"], *row["bounds"]))
         verdicts[row["verdict"]] += 1
     assert len(verdicts) == 5 and min(verdicts.values()) > 20
 

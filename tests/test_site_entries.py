@@ -83,7 +83,7 @@ def test_an_entry_explains_its_two_sizes_and_its_commands(page, followed):
     visit(page, followed, "index.html")
     entry, agreeing = page.locator("#open article").all()
     expect(entry.locator("figcaption")).to_contain_text("100 µs → v0.2.0 160 µs")
-    expect(entry.locator("figcaption")).to_contain_text("give ≈ +60%. The +50% is from pairing")
+    expect(entry.locator("figcaption")).to_contain_text("give ≈ +60%, which is less exact")
     expect(agreeing.locator("figcaption")).not_to_contain_text("pairing")
     expect(entry.locator(".command code").last).to_have_text(
         "torchrec-asv accept v0.2.0 --reason TEXT"

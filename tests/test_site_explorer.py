@@ -1,9 +1,11 @@
 """asv's own pages, which the site keeps as its explorer."""
 
+import hashlib
 import re
 import shutil
 import subprocess
 import threading
+from base64 import b64encode
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -30,6 +32,10 @@ EXPLORER_LIBRARIES = {
     "bootstrap@3.1.1": {f"bootstrap.min.{k}": f"dist/{k}/bootstrap.min.{k}" for k in ("js", "css")},
 }
 
+MINIFIED_BY_THE_CDN = "flot", "stupid-table-plugin"
+# npm does not have these.
+OTHER_VERSIONS = {"stupid-table-plugin": "1.0.1"}
+
 
 @only_in_chromium
 def test_the_explorer_goes_back_links_to_entries_and_gives_way_offline(browser, followed, tmp_path):
@@ -43,6 +49,7 @@ def test_the_explorer_goes_back_links_to_entries_and_gives_way_offline(browser, 
     }
     html = shutil.copytree(followed.html, tmp_path / "html")
     explorer = html / "explorer.html"
+    check_addresses(explorer.read_text(), tmp_path / "node_modules")
     explorer.write_text(re.sub(r' (integrity|crossorigin)="[^"]*"', "", explorer.read_text()))
     handler = partial(SimpleHTTPRequestHandler, directory=html)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, browser.new_page() as page:
@@ -66,4 +73,24 @@ def test_the_explorer_goes_back_links_to_entries_and_gives_way_offline(browser, 
         expect(page.locator("#offline")).to_be_visible()
         expect(page.locator("[data-search]:visible")).to_contain_text(["kjt.ToDict.to_dict"])
         expect(page.locator("[data-search]:visible")).to_have_count(1)
+        page.goto(f"{address}#/regressions", wait_until="commit")
+        expect(page.locator("#offline")).to_be_visible()
+        expect(page.locator("[data-entry]:visible")).to_have_count(2)
         server.shutdown()
+
+
+def check_addresses(page, packages):
+    """Holds each address to its stand-in's version, and each hash to npm's file if it has that."""
+    linked = re.findall(
+        r'(?:src|href)="(https:[^"]+\.(?:js|css))"(?: integrity="(\w+)-(.+?)")?', page
+    )
+    hashes = {url.rpartition("/")[2]: (url, kind, hashed) for url, kind, hashed in linked}
+    assert hashes.keys() == {name for files in EXPLORER_LIBRARIES.values() for name in files}
+    for package, files in EXPLORER_LIBRARIES.items():
+        name, version = package.split("@")
+        for file in files:
+            url, kind, hashed = hashes[file]
+            assert hashed and OTHER_VERSIONS.get(name, version) in url
+            if name not in MINIFIED_BY_THE_CDN:
+                path = (packages / name / files[file]).with_name(file.replace(f"-{version}", ""))
+                assert b64encode(hashlib.new(kind, path.read_bytes()).digest()).decode() == hashed

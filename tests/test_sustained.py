@@ -159,7 +159,7 @@ def habits(cost, collector=0.0, kernel=0.0, faults=0):
 @pytest.mark.parametrize(
     ("head", "ratio", "note"),
     [
-        (habits(([25] + [1] * 49) * 4), 1.48, "1 call in 50 takes 25x. The typical call: +0.0%"),
+        (habits(([25] + [1] * 49) * 4), 1.48, "1 call in 50 takes 25x. The typical call: 0.0%"),
         (habits([1.5] * 99, collector=0.5), 1.5, "the collector: 0% -> 33% of the time"),
         (habits([2] * 99, kernel=1, faults=9_766), 2, "page faults: 0 -> 9,766 per call"),
         (habits([2] * 99), 2, None),

@@ -361,3 +361,18 @@ def test_a_surprise_at_the_tip_is_searched_for_and_the_audit_takes_other_cases_t
     (store,), line = all_stores(clone.results), clone.git("rev-list", "--reverse", "HEAD").split()
     values = [store.readings(commit)["core.time_it"].value for commit in line]
     assert [value > 3 * values[0] for value in values] == [False] * 5 + [True] * 3
+
+
+def test_a_sweep_of_every_case_traces_the_nearest_and_still_pins_a_cost_in_another(clone, traced):
+    history(clone, ["unused"], ["shared", f"_ = {time.time_ns()}"], ["unused"])
+    clone.replace(PARTS, "torch.ones(512, 512)", "torch.ones(512, 512).t()")
+    culprit = clone.commit("Turn the table")
+    arguments = "sweep", f"{clone.first}..HEAD", "--tier", "full", "--format", "json"
+    found = json.loads(invoke(*arguments, cwd=clone.workspace).stdout)
+    assert [(c["name"], c["commit"]) for c in found["changes"]] == [
+        ("full.Tables.time_it('copies')", culprit)
+    ]
+    # All four are traced at the tip, and only the nearest two at the edit.
+    assert traced.count("full.Shared.time_it") <= 4 + 2
+    entered = find_workspace(clone.workspace).load_history().entered
+    assert entered["full.Shared.time_it(0)"] == {(PARTS, "shared")}

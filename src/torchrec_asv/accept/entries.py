@@ -87,9 +87,10 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True):
         return ratio**sign <= largest or math.isclose(_as_displayed(ratio), self.ratio)
 
 
-def accepted_for(entries: Iterable[Accepted], regression: Regression) -> Accepted | None:
-    """Returns the first entry that covers the regression."""
-    return next((e for e in entries if e.concerns(regression) and e.allows(regression)), None)
+def accepted_for(entries: Sequence[Accepted], regression: Regression) -> Accepted | None:
+    """Returns the last entry that covers the regression, since that has the latest reason."""
+    covering = (e for e in reversed(entries) if e.concerns(regression) and e.allows(regression))
+    return next(covering, None)
 
 
 def pinned(

@@ -6,8 +6,8 @@ from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
-import msgspec
 import tomlkit
+from msgspec.structs import replace
 
 from torchrec_asv.accept.entries import ACCEPTED_FILE, Accepted, parse_accepted
 from torchrec_asv.core.atomic_files import write_atomically
@@ -30,7 +30,7 @@ def read_accepted(root: Path, history: Callable[[], Repository]) -> list[Accepte
     entries = parse_accepted(path.read_bytes()) if path.exists() else []
     written = dict.fromkeys(entry.commit for entry in entries if entry.commit)
     ids = {"": ""} | {commit: _commit_id(history(), commit) for commit in written}
-    return [msgspec.structs.replace(entry, commit=ids[entry.commit]) for entry in entries]
+    return [replace(entry, commit=ids[entry.commit]) for entry in entries]
 
 
 def _commit_id(history: Repository, written: str) -> str:
@@ -52,7 +52,8 @@ def _commit_id(history: Repository, written: str) -> str:
 
 def commit_when_written(root: Path, entry: Accepted, history: Repository, tip: str) -> str:
     """Finds the newest commit, of the tip and its first parents, that is older than the entry."""
-    added = _commit_that_added(root, entry)
+    # A new reason makes no new entry.
+    added = _commit_that_added(root, lambda old: replace(old, reason=entry.reason) == entry)
     line = history.text("rev-list", "--first-parent", "--timestamp", tip).splitlines()
     dates = {id_: int(date) for date, id_ in map(str.split, line)}
     ids = list(dates)
@@ -65,17 +66,27 @@ def commit_when_written(root: Path, entry: Accepted, history: Repository, tip: s
     return older[0] if older else ids[-1]
 
 
-def _commit_that_added(root: Path, entry: Accepted) -> tuple[int, str] | None:
-    """Gives the time and id of the commit that added the entry to the workspace's repository.
+def time_of_reason(root: Path, entry: Accepted) -> float:
+    """Says when the entry got its reason: by its commit, or else by the file. 0 if it has none."""
 
-    A new reason makes no new entry.
-    """
+    def is_it(old: Accepted) -> bool:
+        return (old.case, old.reason) == (entry.case, entry.reason)
+
+    path = root / ACCEPTED_FILE
+    if not (path.exists() and any(map(is_it, parse_accepted(path.read_bytes())))):
+        return 0
+    added = _commit_that_added(root, is_it)
+    return added[0] if added else path.stat().st_mtime
+
+
+def _commit_that_added(root: Path, is_it: Callable[[Accepted], bool]) -> tuple[int, str] | None:
+    """Gives the time and id of the commit that added an entry to the workspace's repository."""
     added = None
     with suppress(ProgramError, UserError):
         log = "rev-list", "--first-parent", "--timestamp", "HEAD", "--", ACCEPTED_FILE
         for date, id_ in map(str.split, git(root, *log).decode().splitlines()):
             then = parse_accepted(git(root, "cat-file", "blob", f"{id_}:./{ACCEPTED_FILE}"))
-            if entry not in (msgspec.structs.replace(old, reason=entry.reason) for old in then):
+            if not any(map(is_it, then)):
                 break
             added = int(date), id_
     return added
@@ -89,7 +100,7 @@ def warn_of_cases(
     # `diff` also makes rows of its own: at larger sizes, with a switch on, and from tests.
     every = [*cases, *(larger for case in cases for *_, larger in larger_cases(case))]
     for entry in entries:
-        plain = msgspec.structs.replace(entry, case=re.sub(r"^\[.*?\] ", "", entry.case))
+        plain = replace(entry, case=re.sub(r"^\[.*?\] ", "", entry.case))
         if not (entry.case.startswith("tests.") or any(map(plain.names, every))):
             stems = ((stem, c) for c in cases for stem in (c.benchmark.name, operation(c)))
             has_params = "(" in entry.case or "=" in entry.case
@@ -104,7 +115,7 @@ def _nearest(written: str, known: Iterable[str]) -> str:
 
 
 def add_accepted(root: Path, entries: Iterable[Accepted]) -> None:
-    """Appends the entries, and leaves the rest of the file as it is."""
+    """Writes the entries, each over any of its case and commit. The rest stays as it is."""
     path = (root / ACCEPTED_FILE).resolve()
     content = path.read_bytes() if path.exists() else b""
     parse_accepted(content)
@@ -113,10 +124,15 @@ def add_accepted(root: Path, entries: Iterable[Accepted]) -> None:
     # tomlkit puts the new table right after the last character.
     document = tomlkit.parse(lines and f"{lines}\n\n")
     listed = document.setdefault("accept", tomlkit.aot())
+    earlier = {(table["case"], table.get("commit")): table for table in listed}
     for entry in entries:
         limit = entry.limit and (entry.limit if entry.limit % 1 else int(entry.limit))
         fields = {"case": entry.case, "commit": entry.commit or None, "ratio": entry.ratio}
         fields |= {"limit": limit, "reason": entry.reason}
-        listed.append({name: value for name, value in fields.items() if value is not None})
+        fields = {name: value for name, value in fields.items() if value is not None}
+        if table := earlier.get((entry.case, entry.commit)):
+            table.update({name: v for name, v in fields.items() if table.get(name) != v})
+        else:
+            listed.append(fields)
     changed, ending = document.as_string().rstrip("\n") + "\n", "\r\n" if "\r\n" in text else "\n"
     write_atomically(path, changed.replace("\n", ending).encode(errors="replace"))

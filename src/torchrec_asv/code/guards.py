@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from torchrec_asv.code.outline import Function
+from torchrec_asv.code.outline import Function, parsed
 from torchrec_asv.code.walker import ReadFile
 from torchrec_asv.core.edit_records import Edit
 
@@ -115,12 +115,3 @@ def _means_a_gpu(guard: Guard) -> bool:
         needs = any if isinstance(test.op, ast.And) == holds else all
         return needs(_means_a_gpu(Guard(value, holds)) for value in test.values)
     return bool((_IS_A_GPU if holds else _IS_NO_GPU).search(ast.unparse(test)))
-
-
-@lru_cache(maxsize=16)
-def parsed(source: bytes) -> ast.Module:
-    """Parses a file. One that is no valid Python counts as empty."""
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])

@@ -96,6 +96,15 @@ def outline(source: bytes) -> Outline:
     return result
 
 
+@lru_cache(maxsize=16)
+def parsed(source: bytes) -> ast.Module:
+    """Parses a file. One that is no valid Python counts as empty."""
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
 def first_line(node: Any) -> int:
     """Returns the line on which a node starts, decorators included. A `case` has its pattern's."""
     parts = getattr(node, "pattern", None) or node, *getattr(node, "decorator_list", [])

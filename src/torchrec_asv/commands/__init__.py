@@ -1,6 +1,7 @@
 """The `torchrec-asv` command. Each module here that has a `register` adds a subcommand."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -54,6 +55,14 @@ def _print_version(is_wanted: bool) -> None:
         sys.exit()
 
 
+def _flush_or_drop_output() -> None:
+    """Python would try a failed write again as it exits, and print that error too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
     # Loading leaves nothing to clean up, so Ctrl-C may end it without a traceback.
     with on_interrupt(signal.SIG_DFL):
@@ -69,6 +78,7 @@ def main() -> None:
         app()
     except (UserError, OSError) as error:
         message = describe_os_error(error) if isinstance(error, OSError) else error
+        _flush_or_drop_output()
         stderr.print(f"Error: {message}", style="red")
         sys.exit(FAILED)
     except Exception:

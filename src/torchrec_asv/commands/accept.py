@@ -14,7 +14,9 @@ from torchrec_asv.workspace.opening import find_workspace
 
 
 def accept(
-    commit: Annotated[str, typer.Argument(metavar="COMMIT", help="An id, a tag or a revision.")],
+    commit: Annotated[
+        str, typer.Argument(metavar="COMMIT", help="An id or a tag, or an entry's OLD..NEW.")
+    ],
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why it is intended. `diff` and the site show it.")
     ],
@@ -46,7 +48,7 @@ def accept(
     for name in dict.fromkeys(plan.covered):
         print_line(f"  already accepted: {name}")
     if plan.new:
-        added = f"Added {plural(len(plan.new), 'case')} to {place.root / ACCEPTED_FILE}."
+        added = f"Wrote {plural(len(plan.new), 'case')} to {place.root / ACCEPTED_FILE}."
         print_line(f"{added} Commit that file, and `diff` and the site will follow it.")
 
 

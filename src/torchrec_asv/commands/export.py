@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 import typer
 
 from torchrec_asv.commands import options
+from torchrec_asv.core.case_names import compile_patterns
 from torchrec_asv.core.errors import UserError
 from torchrec_asv.site.table_rows import export_csv, export_json
-from torchrec_asv.suite.assembly import select_cases
 from torchrec_asv.workspace.opening import find_workspace
 
 
@@ -31,13 +31,13 @@ def export(
             f"There is nothing to export: no commit {f'in {commits}' if commits else 'here'} has "
             f"results in {place.results}. Measure some with `torchrec-asv run`."
         )
-    # An earlier version of a benchmark may have other parameters than the current one.
-    stored = {id(series.case.benchmark): series.case.benchmark for series in chosen}
-    cases = select_cases([*stored.values()], bench or [], "full", kernels=True, instructions=True)
-    names = {case.name for case in cases}
-    if not (chosen := [series for series in chosen if series.case.name in names]):
-        raise UserError("The cases that -b selects have no results here. Widen it, or the range.")
+    if bench:
+        filters = compile_patterns(bench, [series.case for series in chosen])
+        chosen = [s for s in chosen if any(regex.search(s.case.name) for regex in filters)]
+    if not chosen:
+        raise UserError("No case that -b selects has results here. Widen it, or the range.")
     {"csv": export_csv, "json": export_json}[format](sys.stdout, history, chosen)
+    sys.stdout.flush()
 
 
 def register(app: typer.Typer) -> None:

@@ -170,14 +170,19 @@ class Rule:
         gap = abs(math.log(ratio.value / breakdown.typical))
         return gap > math.log1p(self.threshold) + ratio.half_width
 
+    def between(self, before: Reading, after: Reading, metric: Metric) -> Interval | None:
+        """Gives the ratio of two stored readings, with the interval by which it is judged."""
+        ratio = ratio_between(before, after)
+        if ratio and metric == "time":
+            ratio = ratio.widened(self.widening)
+        if ratio and _is_unpaired(before, after, metric):
+            ratio = ratio.over(Interval(1, 1 / UNPAIRED_SWING, UNPAIRED_SWING))
+        return ratio
+
     def is_step(self, before: Reading, after: Reading, metric: Metric) -> bool:
         """Says whether two stored readings surely differ, though nothing paired them directly."""
-        if not (ratio := ratio_between(before, after)):
+        if not (ratio := self.between(before, after, metric)):
             return _are_apart(before, after)
-        if metric == "time":
-            ratio = ratio.widened(self.widening)
-        if _is_unpaired(before, after, metric):
-            ratio = ratio.over(Interval(1, 1 / UNPAIRED_SWING, UNPAIRED_SWING))
         return self.on(metric).verdict(ratio) in ("slower", "faster")
 
     def is_worth_pairing(self, before: Reading, after: Reading, metric: Metric) -> bool:

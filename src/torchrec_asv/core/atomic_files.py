@@ -9,6 +9,9 @@ from pathlib import Path
 from torchrec_asv.core.cache_folder import cache_root
 from torchrec_asv.core.errors import UserError
 
+# A command that fails takes its own files away, so a disk that was full has this much again.
+NEARLY_FULL_BYTES = 2**30
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,7 +33,9 @@ def write_atomically(path: Path, content: bytes) -> None:
 def describe_os_error(error: OSError, path: Path | None = None) -> str:
     """Names the path and the remedy. A write to an open file fails without naming it."""
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    where = error.filename or path or (is_full and _fullest_folder())
+    where = error.filename or path or (is_full and _full_folder(error))
+    if is_full and not where:
+        return f"The output cannot be written: {error.strerror}."
     if not (where and error.strerror):
         return str(error)
     remedies = {
@@ -43,7 +48,9 @@ def describe_os_error(error: OSError, path: Path | None = None) -> str:
     return f"{error.strerror}: {where}.{remedy}"
 
 
-def _fullest_folder() -> Path:
-    """Returns the folder with the least free space, of those that commands write to."""
+def _full_folder(error: OSError) -> Path | None:
+    """Returns the fullest folder that commands write to, if it can be the error's cause."""
     folders = filter(Path.is_dir, (cache_root(), Path.cwd(), Path(tempfile.gettempdir())))
-    return min(folders, key=lambda folder: shutil.disk_usage(folder).free)
+    free, fullest = min((shutil.disk_usage(folder).free, folder) for folder in folders)
+    # A quota does not show in the free space.
+    return fullest if free < NEARLY_FULL_BYTES or error.errno == errno.EDQUOT else None

@@ -140,6 +140,32 @@ def join_reach(records: Iterable[CommitReach]) -> dict[str, CommitReach]:
     return joined
 
 
+class Functions(Struct, frozen=True):
+    """By file, the functions that a `case`'s timed calls enter at a commit of that `date`.
+
+    With no case, they are all that the library defines there.
+    """
+
+    case: str
+    date: int
+    by_file: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, case: str, date: int, places: Iterable[Place]) -> "Functions":
+        by_file: dict[str, list[str]] = {}
+        for file, name in sorted(places):
+            by_file.setdefault(file, []).append(name)
+        return cls(case, date, by_file)
+
+    @property
+    def places(self) -> frozenset[Place]:
+        return frozenset((file, name) for file, names in self.by_file.items() for name in names)
+
+
+def latest_functions(records: Iterable[Functions]) -> dict[str, Functions]:
+    return {item.case: item for item in sorted(records, key=lambda item: item.date)}
+
+
 @dataclass
 class Coverage:
     """How far cases reach a range of so many `commits`. Those in `editing` edit a function."""

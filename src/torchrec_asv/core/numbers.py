@@ -47,7 +47,9 @@ def _as_factor(ratio: float) -> str:
 
 def _as_percent(ratio: float) -> str:
     percent = 100 * (ratio - 1)
-    return f"{percent:+z.1f}%" if abs(percent) < 9.95 else f"{percent:+.0f}%"
+    if abs(percent) < 0.05:
+        return "0.0%"
+    return f"{percent:+.1f}%" if abs(percent) < 9.95 else f"{percent:+.0f}%"
 
 
 def format_size(change: Change) -> str:

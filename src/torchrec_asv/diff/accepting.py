@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context
 
+from msgspec.structs import replace
+
 from torchrec_asv.accept.entries import Accepted, Regression, accepted_for
 from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.compare.verdict_rule import LEAK_THRESHOLD
@@ -32,19 +34,33 @@ class Acceptance:
 
 
 def plan_acceptance(workspace: Workspace, revision: str, choice: Choice, reason: str) -> Acceptance:
-    """Takes the stored regressions of the commit or, with none, pairs it with its parent."""
+    """Takes the stored regressions of the commit or, with none, pairs it with its parent.
+
+    OLD..NEW names those of a range, in which no single commit is to blame.
+    """
     history = workspace.history
     # One with no commit may stand for another slowdown.
     entries = [entry for entry in workspace.accepted if entry.commit]
-    commit = history.commit(history.resolve_typed(revision))
-    regressions = _stored(workspace, commit, choice.patterns) or _paired(workspace, commit, choice)
+    start, _, end = revision.rpartition("..")
+    commit = history.commit(history.resolve_typed(end))
+    since = start and history.resolve_typed(start)
+    regressions = _stored(workspace, since, commit, choice.patterns)
+    if since and not regressions:
+        raise UserError(f"No regression is stored for the range {revision}. Name one commit.")
+    regressions = regressions or _paired(workspace, commit, choice)
     plan = Acceptance(commit)
+    # Accepting the rest of a commit leaves the reasons of the others as they are.
+    is_again = all(accepted_for(entries, regression) for regression in regressions)
     # The worst first, since its entry covers the same case on other machines.
     for regression in sorted(regressions, key=_severity, reverse=True):
-        if accepted_for(entries, regression):
-            plan.covered.append(regression.case.name)
+        old, name = accepted_for(entries, regression), regression.case.name
+        if old and (old.reason == reason or not is_again):
+            plan.covered.append(name)
         elif not accepted_for(plan.new, regression):
-            plan.new.append(entry_for(regression, commit.id, reason, workspace.threshold))
+            reworded = old and old.case == name and replace(old, reason=reason)
+            plan.new.append(
+                reworded or entry_for(regression, commit.id, reason, workspace.threshold)
+            )
     return plan
 
 
@@ -71,7 +87,9 @@ def _severity(regression: Regression) -> float:
     return abs(math.log(ratio.value)) if ratio else math.inf
 
 
-def _stored(workspace: Workspace, commit: Commit, patterns: Sequence[str]) -> list[Regression]:
+def _stored(
+    workspace: Workspace, since: str, commit: Commit, patterns: Sequence[str]
+) -> list[Regression]:
     with progress("Reading the results"):
         history = workspace.load_history()
     filters = compile_patterns(patterns, [series.case for series in history.series])
@@ -87,6 +105,10 @@ def _stored(workspace: Workspace, commit: Commit, patterns: Sequence[str]) -> li
         if effect.is_slower and commit.id in effect.regression.commits
         if is_selected(effect.regression) and not effect.change.is_failure
     ]
+    if since:
+        effects = [effect for effect in effects if effect.change.since == since]
+    else:
+        effects = [effect for effect in effects if effect.change.kind == "commit"] or effects
     if not effects:
         return []
     if not (lasting := [effect.regression for effect in effects if effect.state != "fixed"]):

@@ -12,9 +12,10 @@ from torchrec_asv.explain.profile_times import calibrated_hook, inclusive, own_s
 from torchrec_asv.project import Project
 from torchrec_asv.worker.instruments.reports import Function, HookCosts, Node, Profile
 
+TRAINING_STEP = "dlrm_training.Step.time_step"
 # The jobs, by the names of their cases.
 REFERENCE_JOBS = {
-    "dlrm_training.Step.time_step(8, 1000, 32, 64, 5, 4, 'sparse_dist')": "a DLRM training step",
+    f"{TRAINING_STEP}(8, 1000, 32, 64, 5, 4, 'sparse_dist')": "a DLRM training step",
     "dlrm_serving.Scores.time_scores(26, 1000, 64, 64, 5, 'int8', 'eager')": "a DLRM serving call",
 }
 

@@ -160,7 +160,8 @@ class Culprit:
 
     @property
     def accept_command(self) -> str:
-        return _accept_command(_revision(self.commit))
+        ends = [self.commit] if self.kind == "commit" else [self.since, self.commit]
+        return _accept_command("..".join(map(_revision, ends)))
 
 
 def find_culprits(

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from torchrec_asv.compare.readings import ratio_between, ratio_of
+from torchrec_asv.compare.readings import ratio_of
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
@@ -156,7 +156,8 @@ class Aftermath:
 
     def _readings(self, position: int) -> tuple[Interval | None, Values]:
         before, after = self.series.points[self._start], self.series.points[position]
-        return ratio_between(before, after), (before.value or 0, after.value or 0)
+        ratio = self.rule.between(before, after, self.series.case.metric)
+        return ratio, (before.value or 0, after.value or 0)
 
     def _improvements(self, end: int) -> list[Step]:
         return [s for s in self.later if not s.change.is_worse and s.stretch[-1] <= end]

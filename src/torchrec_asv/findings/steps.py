@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from torchrec_asv.compare.readings import ratio_between
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.finding_records import Change, Span
 from torchrec_asv.core.records import Metric, Reading
@@ -77,7 +76,7 @@ def suggested_steps(
         known = settled if len(between) == 1 else settled_anywhere
         if known.issuperset(between) or not test(before, after, metric):
             continue
-        ratio = ratio_between(before, after)
+        ratio = rule.between(before, after, metric)
         change = Change(
             kind="commit" if len(between) == 1 else "range",
             commit=history.commits[high].id,

@@ -129,8 +129,8 @@ PATCHES = (
 
 _GRID_TAB = '<li id="nav-li-" '
 _WITHOUT_NETWORK = (
-    'location.replace("cases.html#offline=1&metric=&search="'
-    ' + location.hash.replace(/^#(\\/.*)?|\\?.*/g, ""))'
+    'location.replace(/^#\\/?regressions/.test(location.hash) ? "changes.html#offline=1&show=open"'
+    ' : "cases.html#offline=1&metric=&search=" + location.hash.replace(/^#(\\/.*)?|\\?.*/g, ""))'
 )
 EDITS = (
     Edit("index.html", _GRID_TAB, f'<li><a href="index.html">Front page</a></li>{_GRID_TAB}'),

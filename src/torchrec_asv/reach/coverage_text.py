@@ -41,7 +41,7 @@ def functions_not_run(editing: Sequence[CommitReach]) -> dict[Place, list[str]]:
     return dict(sorted(commits.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
-def _subsystem(path: str) -> str:
+def folder_of(path: str) -> str:
     """Names a file's folder. `distributed` is most of the package, so its files stand alone."""
     top, *below = PurePosixPath(path).with_suffix("").parts
     parts = below or [top]
@@ -52,7 +52,7 @@ def by_subsystem(functions: Mapping[Place, list[str]]) -> list[tuple[str, int, l
     """Lists each subsystem with its number of commits and its functions, most commits first."""
     grouped = defaultdict(list)
     for place in functions:
-        grouped[_subsystem(place[0])].append(place)
+        grouped[folder_of(place[0])].append(place)
     counted = (
         (name, len({commit for place in places for commit in functions[place]}), places)
         for name, places in grouped.items()

@@ -7,8 +7,7 @@ from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from torchrec_asv.code.guards import parsed
-from torchrec_asv.code.outline import Function, lines_of
+from torchrec_asv.code.outline import Function, lines_of, parsed
 from torchrec_asv.reach.target_files import Tree
 from torchrec_asv.worker.instruments.places import Place
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchrec_asv.core.edit_records import join_reach
+from torchrec_asv.core.edit_records import join_reach, latest_functions
 from torchrec_asv.core.finding_records import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Case, Reading
 from torchrec_asv.results.catalog import as_it_was, read_catalog, read_earlier
@@ -52,6 +52,9 @@ def load_history(
         in_epoch = (store for store in stores if store.epoch.name == writing_to.epoch.name)
         stores = [writing_to, *(store for store in in_epoch if store.folder != writing_to.folder)]
     history.reach = join_reach(r for store in stores for r in store.reach() if r.commit in shown)
+    traced = latest_functions(item for store in stores for item in store.functions())
+    history.entered = {case: item.places for case, item in traced.items()}
+    history.defined = history.entered.pop("", frozenset())
     earlier: list[Series] = []
     for store in stores:
         for key, series in _read_series(store, catalog, shown).items():

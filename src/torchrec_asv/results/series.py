@@ -10,6 +10,7 @@ from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.edit_records import CommitReach
 from torchrec_asv.core.finding_records import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Case, Commit, Epoch, Machine, Reading
+from torchrec_asv.worker.instruments.places import Place
 
 _NO_SAMPLES: list[float] = []
 
@@ -104,14 +105,19 @@ class Series:
         vars(self).pop("valued", None)
 
 
-@dataclass
+@dataclass(eq=False)
 class History:
-    """The main line's `commits`, oldest first, with their series. `merged` has culprits off it."""
+    """The main line's `commits`, oldest first, with their series. `merged` has culprits off it.
+
+    Of the functions that were `defined` when last traced, `entered` has those of each workload.
+    """
 
     commits: list[Commit]
     series: list[Series] = field(default_factory=list)
     merged: dict[str, Commit] = field(default_factory=dict)
     reach: dict[str, CommitReach] = field(default_factory=dict)
+    defined: frozenset[Place] = frozenset()
+    entered: dict[str, frozenset[Place]] = field(default_factory=dict)
 
     @property
     def editing(self) -> list[CommitReach]:

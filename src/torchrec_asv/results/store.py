@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from torchrec_asv.core.edit_records import CommitReach, join_reach
+from torchrec_asv.core.edit_records import CommitReach, Functions, join_reach, latest_functions
 from torchrec_asv.core.finding_records import Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Calibration, Case, Commit, Epoch, Machine, Reading
 from torchrec_asv.results import asv_format
@@ -174,6 +174,16 @@ class Store:
             stored = self.reach()
             if (joined := list(join_reach([*stored, *commits]).values())) != stored:
                 write_records(self._path("reach"), "reach", joined)
+
+    def functions(self) -> list[Functions]:
+        return read_records(self._path("functions"), Functions)
+
+    def save_functions(self, records: Iterable[Functions]) -> None:
+        with self._lock:
+            stored = self.functions()
+            latest = latest_functions([*stored, *records])
+            if (kept := [latest[case] for case in sorted(latest)]) != stored:
+                write_records(self._path("functions"), "functions", kept)
 
     def _findings(self) -> list[Change | Span | Undecided]:
         with self._lock:

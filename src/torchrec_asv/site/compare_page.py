@@ -13,7 +13,7 @@ from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.results.series import History, Line, Point, Series
 from torchrec_asv.site.model import Site, version_words
-from torchrec_asv.site.public_text import METRIC_NAMES, note_on, without_paths
+from torchrec_asv.site.public_text import METRIC_NAMES, note_on, other_ratio, without_paths
 from torchrec_asv.site.table_rows import case_fields
 from torchrec_asv.site.verdict_table import VerdictTable
 
@@ -63,7 +63,8 @@ def _choices(site: Site) -> Iterator[_Choice]:
 
 
 def _comparison(site: Site, choices: list[_Choice]) -> object:
-    cases = [site.history.cases[name] for name in site.case_index]
+    history = site.history
+    cases = [history.cases[name] for name in site.case_index]
     # Most cases share their tables: one for paired readings, and one for unpaired ones.
     own = [[VerdictTable.of(case, site.rule, rough) for rough in (False, True)] for case in cases]
     tables = list(dict.fromkeys(table for both in own for table in both))
@@ -73,7 +74,7 @@ def _comparison(site: Site, choices: list[_Choice]) -> object:
         "lines": [_line(site, choice) for choice in choices],
         "cases": [
             {
-                "fields": case_fields(case),
+                "fields": case_fields(history, case),
                 "params": parameters(case),
                 "metric": METRIC_NAMES[case.metric],
                 "unit": case.benchmark.unit,
@@ -149,18 +150,17 @@ def _known(site: Site, series: Series, models: list[Series]) -> dict[str, object
     forward: dict[str, object] = {}
     backward: dict[str, object] = {}
     for model in models:
-        rule = site.rule.for_case(model.case).on(model.case.metric)
         for since, at, ratio, is_paired in _figures(site, model):
-            judged = ratio.widened(rule.widening) if _is_time(model) and not is_paired else ratio
-            for known, base, head, shown, verdict in (
-                (forward, since, at, ratio, rule.verdict(judged)),
-                (backward, at, since, ratio.inverse(), rule.verdict(judged.inverse())),
+            for known, base, head, shown in (
+                (forward, position[since], position[at], ratio),
+                (backward, position[at], position[since], ratio.inverse()),
             ):
-                known[f"{position[base]}-{position[head]}"] = {
-                    "verdict": table.word(verdict),
+                known[f"{base}-{head}"] = {
+                    "verdict": table.verdict(shown),
                     "ratio": shown.value,
                     "bounds": (shown.low, shown.high),
                     "basis": "paired" if is_paired else "readings",
+                    "note": other_ratio(series, base, head, shown.value) or None,
                 }
     return backward | forward
 

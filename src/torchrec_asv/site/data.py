@@ -9,13 +9,14 @@ from torchrec_asv.core.spreadsheet import NOT_KEPT_AS_TEXT
 from torchrec_asv.findings.culprits import Effect
 from torchrec_asv.results.series import Line, Point, Series
 from torchrec_asv.site.compare_page import comparison_contents
+from torchrec_asv.site.functions import function_data
 from torchrec_asv.site.model import Site
-from torchrec_asv.site.public_text import format_change, note_on, without_paths
+from torchrec_asv.site.overview import grid_csv
+from torchrec_asv.site.public_text import format_change, note_on, other_ratio, without_paths
 from torchrec_asv.site.table_rows import case_fields
 from torchrec_asv.site.tracks import Track
 
 SPARK_POINTS = 40
-LONGEST_REASON = 200
 
 
 def data_files(site: Site) -> Iterator[tuple[str, bytes]]:
@@ -34,7 +35,11 @@ def spark(site: Site, effect: Effect) -> dict[str, Any]:
     stride = max(1, len(after) // SPARK_POINTS)
     shown = sorted({*before, *after[::stride], *after[-1:]})
     values = [series.points[position].value for position in shown]
-    return {"x": shown, "y": values, "from": effect.stretch.start - 1, "to": end}
+    ends = [*(at for at in before if at < effect.stretch.start)][-1:] + after[:1]
+    ratio = effect.change.ratio
+    note = other_ratio(series, ends[0], ends[1], ratio) if ratio and ends[1:] else ""
+    graph = {"x": shown, "y": values, "from": effect.stretch.start - 1, "to": end}
+    return {"graph": graph, "ends": {at: series.points[at].value for at in ends}, "note": note}
 
 
 def breaks(tracks: list[Track]) -> list[tuple[int, str]]:
@@ -58,6 +63,8 @@ def _contents(site: Site) -> Iterator[tuple[str, object]]:
     history = site.history
     number = {line: index for index, line in enumerate(history.lines)}
     yield "history", _history(site)
+    yield "functions", function_data(site)
+    yield "grid", grid_csv(site)
     yield from comparison_contents(site)
     for name, index in site.case_index.items():
         lines = list(filter(site.shares_unit, history.by_case[name]))
@@ -73,8 +80,7 @@ def _contents(site: Site) -> Iterator[tuple[str, object]]:
 
 def _history(site: Site) -> object:
     return {
-        "commits": [(c.id, c.date, c.subject, c.tags) for c in site.history.commits],
-        "commitUrl": site.commit_url,
+        "commits": [(c.id, c.date, c.subject, c.tags, site.link(c)) for c in site.history.commits],
         "lines": list(site.line_names.values()),
         "notKeptAsText": NOT_KEPT_AS_TEXT.pattern,
     }
@@ -90,13 +96,13 @@ def _chart(site: Site, lines: list[Series], number: dict[Line, int]) -> object:
     effects = (effect for series in lines for effect in site.effects[series])
     # Where lines differ at one commit, the worst comes last and stays.
     marks = {
-        effect.stretch[-1]: (effect.is_slower, format_change(effect.change))
+        effect.stretch[-1]: (effect.is_slower, format_change(effect.change), effect.culprit_id)
         for effect in sorted(effects, key=lambda effect: effect.rank, reverse=True)
     }
     is_joined = any(len(track.models) > 1 for track in tracks)
     switches = (switch for track in tracks for switch in track.switches if switch.is_linked)
     return {
-        "fields": case_fields(case),
+        "fields": case_fields(site.history, case),
         "unit": case.benchmark.unit,
         "lines": [
             _columns(site, track.series, number) | _sources(track, number) for track in tracks
@@ -123,7 +129,7 @@ def _columns(site: Site, series: Series, number: dict[Line, int]) -> dict[str, o
         "carried": _carried(site, series),
         "notes": {at: note_on(point, is_time) for at, point in noted.items()},
         "reasons": {
-            at: without_paths(point.reason)[:LONGEST_REASON]
+            at: without_paths(point.reason)
             for at, point in noted.items()
             if point.value is None and point.reason
         },

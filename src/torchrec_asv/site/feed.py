@@ -43,9 +43,9 @@ def _entry(site: Site, culprit: Culprit) -> FeedEntry:
     )
 
 
-def _last_news(site: Site, culprit: Culprit) -> int:
-    """Returns when a culprit or its fix was last measured. A new tip alone is no news."""
-    moments = [culprit.commit.date]
+def _last_news(site: Site, culprit: Culprit) -> float:
+    """Returns when a culprit was last measured, fixed or accepted. A new tip alone is no news."""
+    moments: list[float] = [culprit.commit.date]
     for effect in culprit.effects:
         for step in filter(None, (effect, effect.fixed_by)):
             point = step.series.points.get(step.stretch[-1])
@@ -55,4 +55,6 @@ def _last_news(site: Site, culprit: Culprit) -> int:
             ]
         if effect.recovered_at:
             moments.append(effect.recovered_at.date)
+        if effect.accepted:
+            moments.append(site.accepted_at(effect.accepted))
     return max(moments)

@@ -2,25 +2,27 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from msgspec.structs import replace
 
+from torchrec_asv.accept.entries import Accepted
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.case_names import operation
 from torchrec_asv.core.explanation_records import Impact
 from torchrec_asv.core.records import Case, Commit
+from torchrec_asv.explain.impact import TRAINING_STEP
 from torchrec_asv.findings.culprits import Culprit, Effect
 from torchrec_asv.findings.steps import open_stretches
 from torchrec_asv.results.series import History, Line, Series
 from torchrec_asv.site.public_text import METRIC_NAMES, without_paths
 from torchrec_asv.site.subsystems import Subsystem, rank_of, subsystem_of
 from torchrec_asv.site.tracks import Track, tracks_of
+from torchrec_asv.worker.instruments.places import Place
 
-STALE_AFTER_DAYS = 7
-TRAINING_STEP = "dlrm_training."
+STALE_AFTER_DAYS, QUIET_STALE_AFTER_DAYS = 7, 30
 _PULL_REQUEST = re.compile(r"\(#(\d+)\)")
 _CLASS_NAME = re.compile(r"\b(?:[A-Z]+[a-z0-9]+){2,}[A-Z]*\b")
 
@@ -34,11 +36,12 @@ class CasePage:
     cases: list[Case]
 
 
-@dataclass
+@dataclass(eq=False)
 class Site:
     """All that the pages are made from.
 
-    `commit_url` is an http(s) address that lacks only a commit's id, or it is empty.
+    `commit_url` is an http(s) address that lacks only a commit's id, and `release_url` one that
+    lacks only a version. Either may be empty. `accepted_at` says when an entry was written.
     """
 
     project: str
@@ -48,6 +51,8 @@ class Site:
     history: History
     culprits: list[Culprit]
     published_at: float
+    release_url: str
+    accepted_at: Callable[[Accepted], float]
 
     @cached_property
     def rule(self) -> Rule:
@@ -91,7 +96,7 @@ class Site:
     def subsystems(self) -> dict[Subsystem, list[Case]]:
         grouped: dict[Subsystem, list[Case]] = {}
         for case in (case for page in self.case_pages for case in page.cases):
-            grouped.setdefault(subsystem_of(case.benchmark), []).append(case)
+            grouped.setdefault(subsystem_of(self.history, case), []).append(case)
         return {subsystem: grouped[subsystem] for subsystem in sorted(grouped, key=rank_of)}
 
     @cached_property
@@ -149,10 +154,11 @@ class Site:
     def stale_at(self) -> float:
         """Returns the time at which the pages start to warn that they are old.
 
-        With nothing new to measure, a publish keeps them fresh.
+        With nothing new to measure, results stay fresh for longer.
         """
-        measured_at = self.history.measured_at if self.commits_behind else 0
-        return (measured_at or self.published_at) + STALE_AFTER_DAYS * 86_400
+        days = STALE_AFTER_DAYS if self.commits_behind else QUIET_STALE_AFTER_DAYS
+        measured_at = self.history.measured_at or self.published_at
+        return min(measured_at + days * 86_400, self.published_at + STALE_AFTER_DAYS * 86_400)
 
     def impacts(self, culprit: Culprit) -> list[Impact]:
         """Gives an entry's one cost in each job: as paired, or else the largest estimate."""
@@ -175,7 +181,22 @@ class Site:
     def knows_step_costs(self) -> bool:
         return any(self.step_cost(culprit) >= 0 for culprit in self.culprits)
 
+    def search_words(self, cases: Iterable[Case]) -> str:
+        """Returns the words that find these cases: names, counts, docs and the classes used."""
+        words: dict[str, None] = {}
+        for case in cases:
+            benchmark, subsystem = case.benchmark, subsystem_of(self.history, case)
+            pairs = map("=".join, zip(benchmark.param_names, case.params, strict=False))
+            counts = (c.metric for c in self.pages[case.name].cases if case.decides > c.decides)
+            names = (f"{metric} {METRIC_NAMES[metric]}" for metric in counts)
+            texts = case.name, operation(case), *pairs, *names, subsystem.name, subsystem.about
+            words |= dict.fromkeys([*" ".join([*texts, benchmark.doc]).split()])
+            words |= dict.fromkeys(_class_names(benchmark.code))
+        return " ".join(words)
+
     def link(self, commit: Commit) -> str:
+        if self.release_url and commit.tags:
+            return self.release_url + commit.tags[0].removeprefix("v")
         return self.commit_url and self.commit_url + commit.id
 
     def pull_request(self, commit: Commit) -> tuple[str, str] | None:
@@ -215,23 +236,15 @@ def title_of(culprit: Culprit) -> str:
     return f"{how} between {short_name(culprit.since)} and {short_name(culprit.commit)}"
 
 
-def search_words(cases: Iterable[Case]) -> str:
-    """Returns the words that find these cases: names, subsystems, docs and the classes used."""
-    words: dict[str, None] = {}
-    for case in cases:
-        benchmark, subsystem = case.benchmark, subsystem_of(case.benchmark)
-        pairs = map("=".join, zip(benchmark.param_names, case.params, strict=False))
-        texts = case.name, operation(case), *pairs, subsystem.name, subsystem.about, benchmark.doc
-        words |= dict.fromkeys([*" ".join(texts).split(), *_class_names(benchmark.code)])
-    return " ".join(words)
-
-
 def blamed_words(culprit: Culprit) -> str:
     """Returns the functions and files that an entry's explanations name."""
+    return " ".join(dict.fromkeys(name for place in blamed_places(culprit) for name in place))
+
+
+def blamed_places(culprit: Culprit) -> list[Place]:
     found = (effect.change.explanation for effect in culprit.effects)
     causes = (cause for explanation in found if explanation for cause in explanation.causes)
-    names = (without_paths(name) for cause in causes for name in (cause.name, cause.file))
-    return " ".join(dict.fromkeys(names))
+    return list(dict.fromkeys((without_paths(c.file), without_paths(c.name)) for c in causes))
 
 
 @cache

@@ -4,13 +4,15 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from torchrec_asv.core.numbers import format_ratio
 from torchrec_asv.core.spreadsheet import csv_text
 from torchrec_asv.findings.culprits import Effect
-from torchrec_asv.results.series import Series
+from torchrec_asv.results.series import Point, Series
 from torchrec_asv.site.model import Site, short_name
-from torchrec_asv.site.public_text import ESTIMATE, format_change, without_paths
+from torchrec_asv.site.public_text import ESTIMATE, format_change, note_on, without_paths
+from torchrec_asv.site.subsystems import Subsystem
 from torchrec_asv.site.table_rows import case_fields, commit_fields, parameter_names
 from torchrec_asv.site.tracks import Track
 
@@ -73,7 +75,16 @@ def columns_of(site: Site) -> list[Column]:
     return columns
 
 
-def row_of(site: Site, track: Track, columns: list[Column]) -> Row:
+@lru_cache(maxsize=1)
+def rows_of(site: Site) -> dict[Subsystem, list[Row]]:
+    columns = columns_of(site)
+    return {
+        subsystem: [_row(site, t, columns) for case in cases for t in site.tracks[case.name]]
+        for subsystem, cases in site.subsystems.items()
+    }
+
+
+def _row(site: Site, track: Track, columns: list[Column]) -> Row:
     series, effects = track.series, site.effects_on(track)
     values = [series.points[position].value or 0 for position in series.valued]
     broken = {at: point for at, point in series.points.items() if point.value is None}
@@ -83,11 +94,11 @@ def row_of(site: Site, track: Track, columns: list[Column]) -> Row:
     for column in columns:
         span = column.positions
         first, stop = (bisect_left(series.valued, end) for end in (span.start, span.stop))
-        troubles = {point.status: point.reason for at, point in broken.items() if at in span}
+        troubles = {point.status: _trouble(point) for at, point in broken.items() if at in span}
         if stop > first:
             cell = _valued_cell(site, series, series.valued[stop - 1], span)
         elif troubles:
-            cell = Cell("absent", "\N{EN DASH}", "skipped, or needs another stack")
+            cell = Cell("absent", "\N{EN DASH}", "; ".join(troubles.values()))
         elif settled.issuperset(span):
             cell = Cell("settled", "·", "not measured, and a sweep found no change")
         else:
@@ -95,8 +106,7 @@ def row_of(site: Site, track: Track, columns: list[Column]) -> Row:
         if inside := [effect for effect in effects if effect.stretch[-1] in span]:
             cell = _with_change(cell, inside)
         elif "failed" in troubles:
-            text = ": ".join(filter(None, ["failed", without_paths(troubles["failed"])[:200]]))
-            cell = replace(cell, sign="\N{MULTIPLICATION SIGN}", text=text)
+            cell = replace(cell, sign="\N{MULTIPLICATION SIGN}", text=troubles["failed"])
         elif any(low + 1 < span.stop and span.start <= high for low, high in stretches):
             cell = replace(cell, sign="?", text="undecided: a change is not ruled out")
         cells.append(cell)
@@ -113,6 +123,10 @@ def row_of(site: Site, track: Track, columns: list[Column]) -> Row:
     overall = values[-1] / values[0] if has_ratio else None
     reasons = list(dict.fromkeys(effect.accepted.reason for effect in effects if effect.accepted))
     return Row(track, cells, values[-1] if values else None, overall, flags, reasons)
+
+
+def _trouble(point: Point) -> str:
+    return ": ".join(filter(None, [note_on(point, is_time=False), without_paths(point.reason)]))
 
 
 def _valued_cell(site: Site, series: Series, at: int, span: range) -> Cell:
@@ -139,11 +153,12 @@ def _shade(level: float) -> str:
     return f"{'up' if level > 1 else 'down'}{depth}"
 
 
-def grid_csv(site: Site, rows: list[Row]) -> str:
-    """Returns the value behind each cell of the grid, as CSV."""
+def grid_csv(site: Site) -> object:
+    """Gives the value behind each cell of the grid as CSV, in a piece for each row."""
+    rows = [row for group in rows_of(site).values() for row in group]
 
     def lines(row: Row) -> Iterable[dict[str, object]]:
-        series, case = row.track.series, case_fields(row.track.series.case)
+        series, case = row.track.series, case_fields(site.history, row.track.series.case)
         for at in (cell.at for cell in row.cells if cell.at is not None):
             point = series.points[at]
             figures = {"value": point.value, "low": point.low, "high": point.high}
@@ -153,4 +168,6 @@ def grid_csv(site: Site, rows: list[Row]) -> str:
             yield commit_fields(site.history.commits[at]) | case | figures | origin
 
     names = parameter_names(row.track.series.case for row in rows)
-    return csv_text(names, (line for row in rows for line in lines(row)))
+    pieces = [csv_text(names, lines(row)).partition("\r\n") for row in rows]
+    heading = next((first + end for first, end, _ in pieces if first), "")
+    return {"heading": heading, "rows": [rest for _, _, rest in pieces]}

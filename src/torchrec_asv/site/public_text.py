@@ -4,9 +4,10 @@ import re
 from datetime import UTC, datetime
 
 from torchrec_asv.core.finding_records import Change
-from torchrec_asv.core.numbers import format_size, format_value
+from torchrec_asv.core.numbers import format_ratio, format_size, format_value
 from torchrec_asv.core.records import Metric, Reading
 from torchrec_asv.project import TORCHREC
+from torchrec_asv.results.series import Series
 from torchrec_asv.worker.instruments.count_table import COUNTS
 
 # In front of each ratio that no direct pairing has measured.
@@ -48,6 +49,15 @@ def note_on(reading: Reading, is_time: bool) -> str:
 
 def format_change(change: Change) -> str:
     return format_size(change) if change.confirmed else ESTIMATE + format_size(change)
+
+
+def other_ratio(series: Series, base: int, head: int, ratio: float) -> str:
+    """Says why the values at two positions do not give the ratio that stands beside them."""
+    before, after = (p.value or 0 if (p := series.points.get(at)) else 0 for at in (base, head))
+    if min(before, after) <= 0 or format_ratio(after / before) == format_ratio(ratio):
+        return ""
+    own = ESTIMATE + format_ratio(after / before)
+    return f"These separate readings give {own}, which is less exact."
 
 
 def code_blocks(code: str) -> list[str]:

@@ -44,10 +44,10 @@ def commit_fields(commit: Commit) -> dict[str, Any]:
     }
 
 
-def case_fields(case: Case) -> dict[str, Any]:
+def case_fields(history: History, case: Case) -> dict[str, Any]:
     benchmark = case.benchmark
     return {
-        "subsystem": subsystem_of(benchmark).name,
+        "subsystem": subsystem_of(history, case).name,
         "case": operation(case),
         "params": dict(zip(benchmark.param_names, map(plain_value, case.params), strict=False)),
         "metric": case.metric,
@@ -58,7 +58,7 @@ def case_fields(case: Case) -> dict[str, Any]:
 def _rows(history: History, chosen: Sequence[Series]) -> Iterator[dict[str, Any]]:
     """Yields a row for each reading, measured or carried, with the oldest commit first."""
     ordered = sorted(chosen, key=lambda series: series.case.name)
-    described = {series: case_fields(series.case) for series in ordered}
+    described = {series: case_fields(history, series.case) for series in ordered}
     for position in sorted({*history.measured, *(at for one in chosen for at in one.carried)}):
         commit = commit_fields(history.commits[position])
         for series, case in described.items():

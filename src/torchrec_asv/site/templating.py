@@ -24,10 +24,8 @@ from torchrec_asv.explain.explanation_text import (
 from torchrec_asv.site import public_text
 from torchrec_asv.site.flame import flame_boxes
 from torchrec_asv.site.model import (
-    STALE_AFTER_DAYS,
     blamed_words,
     line_id,
-    search_words,
     short_name,
     title_of,
 )
@@ -67,9 +65,7 @@ def _environment() -> Environment:
         "parameters": parameters,
         "plural": plural,
         "ratio": format_ratio,
-        "search_words": search_words,
         "size": public_text.format_change,
-        "subsystem": subsystem_of,
         "title_of": title_of,
         "certainty": format_certainty,
         "short_name": short_name,
@@ -82,7 +78,6 @@ def _environment() -> Environment:
         "METRIC_NAMES": public_text.METRIC_NAMES,
         "NO_CAUSE": NO_CAUSE,
         "OUTPUT_DIFFERS": OUTPUT_DIFFERS,
-        "STALE_AFTER_DAYS": STALE_AFTER_DAYS,
         "breakdown_notes": breakdown_notes,
         "debug_command": debug_command,
         "describe_tensors": describe_tensors,
@@ -90,5 +85,6 @@ def _environment() -> Environment:
         "in_its_unit": in_its_unit,
         "impact_notes": impact_notes,
         "interval": format_interval,
+        "subsystem_of": subsystem_of,
     }
     return environment

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 from torchrec_asv.core.spreadsheet import csv_text
 from torchrec_asv.site.model import Site, short_name
+from torchrec_asv.site.public_text import format_day
 from torchrec_asv.site.subsystems import Subsystem
 from torchrec_asv.site.table_rows import commit_fields
 from torchrec_asv.site.tracks import Track
@@ -84,6 +85,7 @@ def trend_data(site: Site, trends: list[Trend]) -> object:
     return {
         "x": positions,
         "names": [short_name(commits[position]) for position in positions],
+        "ticks": [next(iter(commits[at].tags), format_day(commits[at].date)) for at in positions],
         "levels": [
             [trend.levels.get(at) and round(trend.levels[at], 4) for at in positions]
             for trend in trends

@@ -32,10 +32,6 @@ class VerdictTable:
         is_time = case.metric == "time"
         return cls(own, *_directions(case), is_time, is_unpaired and is_time)
 
-    def word(self, verdict: str) -> str:
-        """Turns a verdict of the rule into the page's word for it."""
-        return {"slower": self.rise, "faster": self.fall}.get(verdict, verdict)
-
     def as_data(self) -> dict[str, object]:
         """Gives the verdicts by the places of an interval's low end, its value and its high end.
 
@@ -45,7 +41,7 @@ class VerdictTable:
         verdicts = {}
         for ends in combinations_with_replacement(enumerate(_one_in_each_place(limits)), 3):
             places, (low, value, high) = zip(*ends, strict=True)
-            verdicts[",".join(map(str, places))] = self._verdict(Interval(value, low, high))
+            verdicts[",".join(map(str, places))] = self.verdict(Interval(value, low, high))
         return {
             "limits": limits,
             "verdicts": verdicts,
@@ -54,13 +50,13 @@ class VerdictTable:
             "widening": self.rule.widening if self.is_time else 1,
         }
 
-    def _verdict(self, ratio: Interval) -> str:
-        """Calls an inconclusive ratio "unclear" where its estimate lies within the threshold."""
+    def verdict(self, ratio: Interval) -> str:
+        """Gives the page's word. It is "unclear" where only the estimate is within the limits."""
         verdict = self.rule.verdict(ratio)
         is_near = self.rule.verdict(Interval(ratio.value, ratio.value, ratio.value)) == "same"
         if verdict == "inconclusive" and is_near and not self.is_unpaired:
             return "unclear"
-        return self.word(verdict)
+        return {"slower": self.rise, "faster": self.fall}.get(verdict, verdict)
 
 
 def _directions(case: Case) -> tuple[str, str]:

@@ -2,26 +2,26 @@
 
 import time
 from collections.abc import Collection, Iterator
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import distribution
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-from torchrec_asv.compare.readings import ratio_between
+from torchrec_asv.accept.toml_file import time_of_reason
 from torchrec_asv.core.interval import Interval
 from torchrec_asv.findings.culprits import STATES, Culprit
 from torchrec_asv.findings.review import reviewed_culprits
-from torchrec_asv.reach.coverage_text import by_subsystem, describe_coverage, functions_not_run
 from torchrec_asv.results.series import History, Series
+from torchrec_asv.site.coverage_page import coverage_context, describe_recent
 from torchrec_asv.site.data import breaks, data_files, spark
 from torchrec_asv.site.feed import atom_feed
 from torchrec_asv.site.model import Site
-from torchrec_asv.site.overview import columns_of, grid_csv, row_of
+from torchrec_asv.site.overview import columns_of, rows_of
 from torchrec_asv.site.public_text import web_url
-from torchrec_asv.site.subsystems import INSTALLED
 from torchrec_asv.site.templating import STATIC, render
 from torchrec_asv.site.trends import trend_data, trends_csv, trends_of
+from torchrec_asv.workspace.scaffold import github_page
 from torchrec_asv.workspace.workspace import Workspace
 
 # These keep the front page small, however long the history. changes.html lists every entry.
@@ -40,6 +40,8 @@ def write_pages(
 
     Each path in `forwarding` that gets no other page gets one that leads on to its entry.
     """
+    page = github_page(str(workspace.config.get("project_url")))
+    has_releases = page and workspace.is_built_in and not workspace.tracks_stacks
     site = Site(
         project=workspace.name,
         commit_url=web_url(workspace.config.get("show_commit_url")),
@@ -48,6 +50,9 @@ def write_pages(
         history=history,
         culprits=reviewed_culprits(workspace, history),
         published_at=time.time(),
+        # Not every release has a tag of its own there.
+        release_url=f"{page}/releases?q=" if has_releases else "",
+        accepted_at=cache(partial(time_of_reason, workspace.root)),
     )
     moved = ((str(path), render("moved.html").encode()) for path in forwarding)
     pages = _front_page(site), _lists(site), _entries(site), _case_pages(site)
@@ -87,7 +92,7 @@ def _front_page(site: Site) -> Iterator[File]:
         trends=trends,
         trend_data=trend_data(site, trends),
         failing=[series for series in history.series if _is_failing(history, series)],
-        coverage=describe_coverage(history.editing) if history.reach else "",
+        judged=describe_recent(site),
         drifted=sorted(_drifted(site), key=lambda drift: -drift[1].value),
         swept_at=max((span.threshold for s in history.series for span in s.spans), default=0),
     )
@@ -99,28 +104,10 @@ def _front_page(site: Site) -> Iterator[File]:
 def _lists(site: Site) -> Iterator[File]:
     yield _page(site, "changes.html")
     yield _page(site, "compare.html")
-    columns = columns_of(site)
-    groups = {
-        subsystem: [row_of(site, t, columns) for case in cases for t in site.tracks[case.name]]
-        for subsystem, cases in site.subsystems.items()
-    }
+    groups = rows_of(site)
     rows = [row for group in groups.values() for row in group]
-    yield _page(site, "cases.html", columns=columns, groups=groups, rows=rows)
-    yield _sheet("cases.csv", grid_csv(site, rows))
-    editing = site.history.editing
-    functions = functions_not_run(editing)
-    commits, position = site.history.commits, site.history.position
-    yield _page(
-        site,
-        "coverage.html",
-        summary=describe_coverage(editing) if editing else "",
-        functions={
-            place: [commits[at] for at in sorted(map(position.__getitem__, ids), reverse=True)]
-            for place, ids in functions.items()
-        },
-        folders=by_subsystem(functions),
-        unmeasured=[subsystem for subsystem in INSTALLED if subsystem not in site.subsystems],
-    )
+    yield _page(site, "cases.html", columns=columns_of(site), groups=groups, rows=rows)
+    yield _page(site, "coverage.html", **coverage_context(site))
 
 
 def _entries(site: Site) -> Iterator[File]:
@@ -186,10 +173,10 @@ def _drifted(site: Site) -> Iterator[tuple[Series, Interval]]:
 def _worsening(site: Site, series: Series, position: int) -> Interval | None:
     """Returns a value's ratio to the first value, if it is clearly worse."""
     first, last = series.points[series.valued[0]], series.points[position]
-    ratio = ratio_between(first, last)
+    rule = site.rule.for_case(series.case)
+    ratio = rule.between(first, last, series.case.metric)
     is_worse = ratio and (ratio.value > 1) != series.case.benchmark.higher_is_better
-    has_moved = site.rule.for_case(series.case).is_step(first, last, series.case.metric)
-    return ratio if is_worse and has_moved else None
+    return ratio if is_worse and rule.is_step(first, last, series.case.metric) else None
 
 
 def _gaps(every: list[Series]) -> list[tuple[list[Series], str, str, tuple[int, ...]]]:

@@ -10,6 +10,7 @@ from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.findings.in_range import findings_in_range
 from torchrec_asv.reach.range_coverage import find_coverage
+from torchrec_asv.reach.watched_functions import functions_at
 from torchrec_asv.results.history import load_history
 from torchrec_asv.results.series import History, Series
 from torchrec_asv.timeline.audits import due_for_audit
@@ -51,6 +52,9 @@ class Sweep:
         self._name_other_models()
         self._search(self._wanted)
         self._reach = self._coverage()
+        if not self._workspace.tracks_stacks:
+            bench, store = self._recorder.bench, self._recorder.store
+            store.save_functions(functions_at(bench, self._line[-1], self._traced))
 
     def retry(self, undecided: Sequence[Undecided]) -> None:
         """Searches these stretches again, and nothing else."""
@@ -134,12 +138,15 @@ class Sweep:
         if others := sorted(models - {own}):
             say(f"What was settled on {', '.join(others)} is not searched again.")
 
+    @property
+    def _traced(self) -> list[Case]:
+        return [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
+
     def _coverage(self) -> Coverage | None:
         if self._workspace.is_built_in:
             return None
-        cases = [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
         line = self._line[self._start :]
-        coverage = find_coverage(self._recorder.bench, line, cases, self._history.reach)
+        coverage = find_coverage(self._recorder.bench, line, self._traced, self._history.reach)
         self._recorder.store.save_reach([*coverage.editing, *coverage.unseen])
         return coverage
 

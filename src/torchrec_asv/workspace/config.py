@@ -77,6 +77,8 @@ def check_config(root: Path, config: Mapping[str, Any]) -> None:
             raise unknown_name("setting", name, {*ASV_SETTINGS, SECTION})
     if not isinstance(config.get("repo"), str) or not isinstance(config.get(SECTION, {}), dict):
         raise UserError(f'{CONFIG_FILE} needs "repo" as text, and "{SECTION}" as an object.')
+    if config.get("version", 1) != 1 or not isinstance(config.get("project", ""), str):
+        raise UserError(f'{CONFIG_FILE} needs "version" as the number 1, and "project" as text.')
     for name in ("branches", "plugins"):
         if not isinstance(config.get(name, []), list):
             raise UserError(f'{CONFIG_FILE} needs "{name}" as a list, in square brackets.')

@@ -3,6 +3,18 @@ const ROWS_AT_ONCE = 100;
 // Past this spread, a linear scale flattens all but the largest values.
 const LOG_FROM = 8;
 
+// The address holds the view: the pinned commit, which all charts share, and each chart's boxes.
+const view = {
+  read: () => new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : ""),
+  write(name, value) {
+    const choice = view.read();
+    if (value === undefined) choice.delete(name);
+    else choice.set(name, value);
+    window.history.replaceState(null, "", `#${choice}`);
+    dispatchEvent(new Event("viewchange"));
+  },
+};
+
 async function showChart(box) {
   const [history, chart] = await Promise.all([site.load("history"), site.load(`series/${box.dataset.case}`)]);
   const panel = box.closest(".panel");
@@ -16,11 +28,13 @@ async function showChart(box) {
   const [least, most] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
   const apart = panel.querySelector("[data-apart]");
   if (toggle) {
-    Object.assign(toggle, { checked: least > 0 && most / least > LOG_FROM, disabled: least <= 0 });
+    Object.assign(toggle, { defaultChecked: least > 0 && most / least > LOG_FROM, disabled: least <= 0 });
     apart.parentElement.hidden = !chart.models.length;
   }
-  const choice = {};
+  const boxes = [...panel.querySelectorAll("input[name]:enabled")];
+  const choice = { pin: (position) => view.write("pin", position === undefined ? undefined : history.commits[position][0].slice(0, 12)) };
   let plot;
+  let drawn;
   const draw = () => {
     const zoom = plot && { min: plot.scales.x.min, max: plot.scales.x.max };
     const shown = apart?.checked ? { ...chart, lines: chart.models, switches: [] } : chart;
@@ -29,8 +43,20 @@ async function showChart(box) {
     if (zoom) plot.setScale("x", zoom);
     panel.querySelector("[data-legend]")?.replaceChildren(...legendOf(shown, history));
   };
-  panel.addEventListener("change", draw);
-  draw();
+  const follow = () => {
+    const stored = view.read();
+    for (const input of boxes) input.checked = stored.has(input.name) ? stored.get(input.name) === "1" : input.defaultChecked;
+    const pinned = site.locate(history, stored.get("pin") ?? "");
+    choice.isPinned = pinned >= 0;
+    if (choice.isPinned) choice.position = pinned;
+    const checked = boxes.map((input) => input.checked).join();
+    if (checked === drawn) plot.showChoice();
+    else draw();
+    drawn = checked;
+  };
+  panel.addEventListener("change", ({ target }) => view.write(target.name, Number(target.checked)));
+  for (const event of ["viewchange", "hashchange", "pageshow"]) addEventListener(event, follow);
+  follow();
 }
 
 function legendOf(chart, history) {

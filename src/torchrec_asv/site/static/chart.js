@@ -2,6 +2,9 @@
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
 const RIGHT_MARGIN = 34;
 const FONT = "system-ui, sans-serif";
+// How far from a mark, in pixels, a click on its label may land.
+const MARK_REACH = 24;
+const entryPage = (id) => `../changes/${id}.html`;
 const lineColour = (line) => site.colour(`line-${line % DASHES.length}`);
 
 // Writes labels along the plot, and leaves out one that would cover another.
@@ -103,12 +106,14 @@ function describe(chart, history, position) {
       history.lines.length > 1 && history.lines[model],
       scale !== 1 && `scaled from ${show(value / scale)}`,
     ].filter(Boolean).join(", ");
-    return [site.element("b", {}, value === null ? "no value" : `${scale === 1 ? "" : site.ESTIMATE}${show(value)}`), remarks ? ` (${remarks}) ` : " "];
+    return [site.element("b", { className: line.reasons[position] ? "whole" : "" }, value === null ? "no value" : `${scale === 1 ? "" : site.ESTIMATE}${show(value)}`), remarks ? ` (${remarks}) ` : " "];
   });
-  return [...parts, "at ", commit.link(), ` · ${site.day(commit.date)} · ${commit.subject}`];
+  const [, isSlower, size, entry] = chart.marks.find(([at]) => at === position) ?? [];
+  const change = entry ? [" · ", site.element("a", { href: entryPage(entry) }, `${isSlower ? "▲" : "▼"} ${size}`)] : [];
+  return [...(parts.length ? parts : ["not measured "]), "at ", commit.link(), ...change, ` · ${site.day(commit.date)} · ${commit.subject}`];
 }
 
-// `choice` outlives the plot: the commit that is read out, and whether it is pinned.
+// `choice` outlives the plot: the commit that is read out, whether it is pinned, and how to pin one.
 function drawChart(box, measured, history, isLog, choice) {
   const chart = { ...measured, lines: measured.lines.map(withCarried) };
   const readout = box.nextElementSibling;
@@ -165,34 +170,43 @@ function drawChart(box, measured, history, isLog, choice) {
     },
   }, data, box);
   show(choice.position ?? data[0].at(-1));
-  followChoice(box, plot, choice, show);
+  plot.showChoice = () => {
+    show(choice.position);
+    plot.redraw(false);
+  };
+  followChoice(box, plot, choice);
+  followMarks(box, plot, chart.marks);
   site.keepFitted(plot, box);
   return plot;
 }
 
 // A click pins a commit, and the keys go on from it, within the zoom.
-function followChoice(box, plot, choice, show) {
+function followChoice(box, plot, choice) {
   const [positions] = plot.data;
-  const choose = (position, isPinned) => {
-    choice.isPinned = isPinned;
-    show(position);
-    plot.redraw(false);
-  };
   plot.over.addEventListener("click", ({ clientX }) => {
     const position = positions[plot.posToIdx(clientX - plot.over.getBoundingClientRect().left)];
-    choose(position, !choice.isPinned || position !== choice.position);
+    choice.pin(choice.isPinned && position === choice.position ? undefined : position);
   });
   box.onkeydown = (event) => {
-    if (event.key === "Escape") choose(choice.position, false);
-    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -50, PageDown: 50, Home: -Infinity, End: Infinity }[event.key];
+    if (event.key === "Escape") choice.pin(undefined);
     const inView = positions.filter((position) => position >= plot.scales.x.min && position <= plot.scales.x.max);
-    if (!step || event.altKey || !inView.length) return;
-    event.preventDefault();
-    const from = inView.includes(choice.position) ? inView.indexOf(choice.position) : choice.position < inView[0] ? -1 : inView.length;
-    const position = inView[Math.min(Math.max(from + step, 0), inView.length - 1)];
+    const position = site.stepped(event, inView, choice.position);
+    if (position === undefined) return;
     plot.setCursor({ left: plot.valToPos(position, "x"), top: 0 }, false, true);
-    choose(position, true);
+    choice.pin(position);
   };
+}
+
+// The label of a change, above the plot, leads to its entry.
+function followMarks(box, plot, marks) {
+  const entryAt = ({ clientX, clientY }) => {
+    const { left, top } = plot.over.getBoundingClientRect();
+    const distance = ([position]) => Math.abs(left + plot.valToPos(position, "x") - clientX);
+    const [nearest] = marks.filter((mark) => distance(mark) < MARK_REACH).sort((a, b) => distance(a) - distance(b));
+    return clientY < top && nearest?.[3];
+  };
+  box.onpointermove = (event) => (box.style.cursor = entryAt(event) ? "pointer" : "");
+  box.onclick = (event) => entryAt(event) && location.assign(entryPage(entryAt(event)));
 }
 
 // Round numbers, and no halves of a call or a byte.

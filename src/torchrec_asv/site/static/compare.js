@@ -38,10 +38,10 @@ function fromReadings(cells, entry, tables) {
   const links = base.anchor === head.anchor ? 0 : Math.hypot(base.link, head.link);
   const distance = table.distanceError * Math.max(Math.abs(Math.log(ratio)), links);
   const errors = [Math.hypot(head.below, base.above, distance), Math.hypot(head.above, base.below, distance)];
-  const ends = ([below, above]) => [ratio / Math.exp(below), ratio * Math.exp(above)];
-  const [low, high] = ends(errors.map((error) => Math.hypot(table.widening * error, table.unpairedError)));
+  const [below, above] = errors.map((error) => Math.hypot(table.widening * error, table.unpairedError));
+  const [low, high] = [ratio / Math.exp(below), ratio * Math.exp(above)];
   const verdict = lookUp(table, low, ratio, high);
-  return errors.some(Boolean) ? { verdict, ratio, bounds: ends(errors), basis: "readings" } : { verdict, ratio, basis: "exact" };
+  return low < high ? { verdict, ratio, bounds: [low, high], basis: "readings" } : { verdict, ratio, basis: "exact" };
 }
 
 // Where sweeps have settled the whole stretch, the levels that they found speak for it.
@@ -68,8 +68,9 @@ function verdictOn({ cases, tables }, line, index, ends, cells) {
   return fromReadings(cells, cases[index], tables);
 }
 
-function valueCell(cell, unit) {
-  if (cell === undefined || typeof cell === "string") return element("span", { className: "muted" }, cell ?? "not measured");
+function valueCell(cell, { unit, page }) {
+  if (cell === undefined) return element("span", { className: "muted" }, "not measured");
+  if (typeof cell === "string") return element("a", { href: `${page}#gaps`, title: "See why" }, cell);
   const { value, note } = readingOf(cell);
   return [site.amount(value, unit), note && element("small", {}, note)];
 }
@@ -77,14 +78,14 @@ function valueCell(cell, unit) {
 function rowOf({ entry, cells, verdict, ratio, bounds, basis, note }) {
   const [text, look] = VERDICTS[verdict];
   const detail = element("small", {}, element("b", {}, entry.metric), entry.params && ` · ${entry.params}`);
-  const remarks = [bounds && site.interval(...bounds), note, basis === "paired" && "paired directly"].filter(Boolean);
+  const remarks = [bounds && site.interval(...bounds), basis === "paired" && "paired directly", note].filter(Boolean);
   const mark = ["paired", "exact"].includes(basis) ? "" : site.ESTIMATE;
   const name = entry.fields.case.split(/(?<=\.)/).flatMap((part) => [part, element("wbr")]);
   return [
     [element("a", { className: "case", href: entry.page }, ...name), detail],
     element("span", { className: `badge ${look}` }, text),
     [ratio && element("b", {}, mark + site.ratio(ratio)), ...remarks.map((text) => element("small", {}, text))],
-    ...cells.map((cell) => valueCell(cell, entry.unit)),
+    ...cells.map((cell) => valueCell(cell, entry)),
   ];
 }
 

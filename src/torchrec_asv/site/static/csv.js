@@ -13,8 +13,12 @@ function saveCsv(history, name, rows) {
     spread(rows[0], { field: (field) => field, param: (param) => (param in rows[0] ? `param_${param}` : param) }),
     ...rows.map((row) => spread(row, { field: (field) => row[field], param: (param) => row.params[param] })),
   ];
+  saveLines(name, lines.map((line) => `${line.map(cell).join(",")}\r\n`));
+}
+
+function saveLines(name, lines) {
   // Excel knows UTF-8 by the mark at the start.
-  const file = new Blob(["\ufeff", ...lines.map((line) => `${line.map(cell).join(",")}\r\n`)], { type: "text/csv" });
+  const file = new Blob(["\ufeff", ...lines], { type: "text/csv" });
   site.element("a", { href: URL.createObjectURL(file), download: `${name.replace(/[^\w.-]+/g, "-")}.csv` }).click();
 }
 
@@ -33,4 +37,11 @@ document.addEventListener("click", async ({ target }) => {
     };
   }));
   saveCsv(history, [chart.fields.case, ...Object.values(chart.fields.params), chart.fields.metric].join("-"), rows);
+});
+
+// The rows of the grid that the filters leave.
+document.querySelector("[data-grid-csv]")?.addEventListener("click", async () => {
+  const { heading, rows } = await site.load("grid");
+  const shown = [...document.querySelectorAll("[data-search]")].flatMap((row, index) => (row.hidden ? [] : [rows[index]]));
+  saveLines("cases", [heading, ...shown]);
 });

@@ -45,7 +45,7 @@ const site = (() => {
   function ratio(value) {
     if (value >= 2 || value <= 0.5) return `${rounded(value, value >= 2 ? 3 : 2)}x`;
     const percent = 100 * (value - 1);
-    return `${percent <= -0.05 ? "-" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 9.95 ? 1 : 0)}%`;
+    return `${percent <= -0.05 ? "-" : percent < 0.05 ? "" : "+"}${Math.abs(percent).toFixed(Math.abs(percent) < 9.95 ? 1 : 0)}%`;
   }
 
   function interval(low, high) {
@@ -54,11 +54,11 @@ const site = (() => {
   }
 
   function commit(history, position) {
-    const [id, date, subject, tags] = history.commits[position];
+    const [id, date, subject, tags, href] = history.commits[position];
     const name = tags[0] ?? id.slice(0, 8);
     const link = () => {
       const code = element("code", {}, name);
-      return history.commitUrl ? element("a", { href: history.commitUrl + id }, code) : code;
+      return href ? element("a", { href }, code) : code;
     };
     return { id, date, subject, tags, name, link };
   }
@@ -95,6 +95,15 @@ const site = (() => {
     (plot.hooks.destroy ??= []).push(() => { fit.disconnect(); scheme.removeEventListener("change", repaint); });
   }
 
+  // Where a key leads along a chart, if it is one of those that do. It goes on from `current`.
+  function stepped(event, positions, current) {
+    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -50, PageDown: 50, Home: -Infinity, End: Infinity }[event.key];
+    if (!step || event.altKey || !positions.length) return undefined;
+    event.preventDefault();
+    const from = positions.includes(current) ? positions.indexOf(current) : current < positions[0] ? -1 : positions.length;
+    return positions[Math.min(Math.max(from + step, 0), positions.length - 1)];
+  }
+
   // A page ages after it is published, so only the reader's clock can tell.
   const now = Date.now() / 1000;
   const warning = document.querySelector("[data-stale-at]");
@@ -128,7 +137,7 @@ const site = (() => {
 
   return {
     ESTIMATE: "≈\u00a0",
-    amount, commit, element, interval, keepFitted, load, locate, ratio, table,
+    amount, commit, element, interval, keepFitted, load, locate, ratio, stepped, table,
     colour: (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).replace(/^#(.)(.)(.)$/, "#$1$1$2$2$3$3"),
     day: (seconds) => new Date(seconds * 1000).toUTCString().slice(5, 16).replace(/^0/, ""),
     receive: (name, content) => receivers.get(name)(content),

@@ -2,7 +2,7 @@
 // Under this spread, noise would look like movement.
 const LEAST_SPREAD = Math.log(1.1);
 
-function drawTrend(box, { x, names }, levels, range, isLast) {
+function drawTrend(box, { x, names, ticks: labels }, levels, range, isLast) {
   const figure = box.nextElementSibling;
   const resting = [...figure.children];
   const readOut = ({ cursor: { idx } }) => {
@@ -21,7 +21,7 @@ function drawTrend(box, { x, names }, levels, range, isLast) {
   const plot = new uPlot({
     width: box.clientWidth,
     height: box.clientHeight,
-    padding: [5, 30, isLast ? 0 : 5, 30],
+    padding: [5, 38, isLast ? 0 : 5, 38],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, sync: { key: "trends" }, points: { show: false } },
     scales: { x: { time: false }, y: { range } },
@@ -29,14 +29,21 @@ function drawTrend(box, { x, names }, levels, range, isLast) {
       {
         size: isLast ? 29 : 0, font: "12px system-ui, sans-serif", stroke: () => site.colour("muted"),
         ticks: { show: false }, grid: { stroke: () => site.colour("sunken"), width: 1 },
-        splits: (self) => spacedOut(x, 80 * (x.at(-1) - x[0]) * devicePixelRatio / self.bbox.width),
-        values: (_, ticks) => ticks.map((position) => (isLast ? names[x.indexOf(position)].slice(0, 9) : "")),
+        splits: (self) => spacedOut(x, 90 * (x.at(-1) - x[0]) * devicePixelRatio / self.bbox.width),
+        values: (_, ticks) => ticks.map((position) => (isLast ? labels[x.indexOf(position)].slice(0, 11) : "")),
       },
       { size: 0, splits: () => [0], values: () => [], ticks: { show: false }, grid: { stroke: () => site.colour("muted"), width: 1, dash: [2, 3] } },
     ],
     series: [{}, { stroke: () => site.colour("ink"), width: 1.5, fill: byTone("48"), fillTo: 0, spanGaps: true, points: { show: false } }],
     hooks: { setCursor: [readOut] },
   }, [x, levels.map((level) => (level === null ? null : Math.log(level)))], box);
+  const moveTo = (left) => plot.setCursor({ left, top: left < 0 ? left : 0 }, true, true);
+  box.onkeydown = (event) => {
+    const position = site.stepped(event, x, x[plot.cursor.idx] ?? x.at(-1));
+    if (position !== undefined) moveTo(plot.valToPos(position, "x"));
+    if (event.key === "Escape") moveTo(-10);
+  };
+  box.onblur = () => moveTo(-10);
   site.keepFitted(plot, box);
 }
 
