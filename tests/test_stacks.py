@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from types import SimpleNamespace
 
 import json5
 import pytest
@@ -19,11 +20,13 @@ from helpers import (
 from packaging.requirements import Requirement
 
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.records import Machine
 from torchrec_asv.measure.run import choose_targets
-from torchrec_asv.results.store import all_stores
+from torchrec_asv.results.store import Store, all_stores
 from torchrec_asv.sources.builtin import STACK_FILE
 from torchrec_asv.stacks.install import ensure_installed, stack_folder
 from torchrec_asv.stacks.table import DEFAULT_STACK, MATCHED_STACKS, StackSpec, find_stack
+from torchrec_asv.timeline.epochs import current_epoch
 from torchrec_asv.workspace.opening import find_workspace
 from torchrec_asv.workspace.scaffold import config_with_stack
 
@@ -160,3 +163,18 @@ def test_changing_the_stack_keeps_comments(section):
     edited = config_with_stack(f'{{\n  // "stack": "old" {{\n  "repo": "x", {section}\n}}', "1.9")
     assert json5.loads(edited)["torchrec_asv"]["stack"] == "1.9"
     assert '// "stack": "old" {' in edited
+
+
+def test_another_build_of_torch_on_the_same_processor_is_another_epoch(tmp_path):
+    workspace = find_workspace(make_workspace(tmp_path))
+
+    def epoch_with(torch):
+        versions = {"python": "3.11.7", "torch": torch}
+        epoch = current_epoch(SimpleNamespace(workspace=workspace, versions=versions))
+        store = Store(workspace.results, Machine("Xeon", "Xeon", "x86_64"), epoch)
+        store.describe(versions)
+        store.save(workspace.history.commit("HEAD"), [])
+        return epoch.name
+
+    names = list(map(epoch_with, ["2.13.0+cpu", "2.13.0"] * 2))
+    assert names[0] != names[1] and names[:2] == names[2:]
