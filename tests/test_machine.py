@@ -356,3 +356,12 @@ def test_phases_nest_and_outlast_each_other(monkeypatch):
         wait_until(lambda: "Installing" not in lines[-1])
     assert any("far. Installing" in line for line in lines)
     assert all(line.startswith("Loading: ") and "Hidden" not in line for line in lines)
+
+
+def test_a_python_that_was_built_for_an_old_glibc_will_do(monkeypatch):
+    """conda's lacks this function."""
+    monkeypatch.delattr(os, "memfd_create")
+    with closing(Logs()) as logs:
+        log = logs.new()
+        os.write(log.descriptor, b"Said")
+        assert log.end() == "Said"

@@ -5,6 +5,8 @@ import os
 import threading
 from contextlib import suppress
 
+from torchrec_asv.worker.runtime.memory_files import memory_file
+
 KEPT_BYTES, KEPT_LINES = 2**14, 60
 TRIM_EVERY_SECONDS = 0.1
 # A log is left alone up to this size.
@@ -15,7 +17,7 @@ class Log:
     """One worker's output. It is a file and no pipe, so that printing never waits for a reader."""
 
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("output")
+        self.descriptor = memory_file("output")
         self._trimmed = 0
         self._is_open = True
         self._lock = threading.Lock()

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from torchrec_asv.worker.runtime import gpus, linux
+from torchrec_asv.worker.runtime.memory_files import memory_file
 
 PROBE_BYTES = 2**22
 
@@ -49,7 +50,7 @@ def _choose_counter() -> Callable[[], int]:
 
 def _small_objects() -> int:
     """Reads the bytes of Python's own allocator, which it gives only in a report on stderr."""
-    stderr, report = os.dup(2), os.memfd_create("allocator")
+    stderr, report = os.dup(2), memory_file("allocator")
     os.dup2(report, 2)
     sys._debugmallocstats()
     os.dup2(stderr, 2)

@@ -9,6 +9,7 @@ from typing import Any
 
 from torchrec_asv.worker.runtime.failures import FROM_OUTSIDE, Described, describe_exit, reply_of
 from torchrec_asv.worker.runtime.linux import die_with_parent
+from torchrec_asv.worker.runtime.memory_files import memory_file
 
 # In /proc/PID/stat, after the name.
 _FLAGS, _IS_EXITING = 6, 4
@@ -52,7 +53,7 @@ def has_children() -> bool:
 
 def in_a_fork(function: Callable[[], object]) -> Any:
     """Runs the function in a fork, and returns its value, which travels as JSON."""
-    with open(os.memfd_create("reply"), "w+b") as file:
+    with open(memory_file("reply"), "w+b") as file:
 
         def answer() -> None:
             file.write(json.dumps(reply_of(function)).encode())

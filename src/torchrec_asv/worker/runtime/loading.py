@@ -19,6 +19,7 @@ from types import CodeType
 from torchrec_asv.worker.runtime import gpus, imports, inputs, roots
 from torchrec_asv.worker.runtime.arguments import Loading
 from torchrec_asv.worker.runtime.forks import exit_status, fork_for
+from torchrec_asv.worker.runtime.memory_files import memory_file
 from torchrec_asv.worker.runtime.side import Side
 
 USUAL_INSTRUMENTS = ("hooked_counts", "counts", "leaks", "memory", "timing")
@@ -47,6 +48,7 @@ def load_stack(threads: int, device: str, memory_limit: int) -> None:
     gc.set_threshold(*thresholds[:2], 2**30)
     import torch
 
+    vars(os).setdefault("memfd_create", memory_file)  # For the suite's ranks.
     torch.set_num_threads(threads)
     if device == "cuda":
         gpus.keep_counting_harmless()
