@@ -182,4 +182,6 @@ def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
     assert "Not judged: 4 commits edited only code that no timed case runs" in said
     asv("publish", cwd=dirty.workspace)
     front_page = (dirty.workspace / "html" / "index.html").read_text()
-    assert "Of 4 swept commits that edited a library function, 2 edited code that no" in front_page
+    assert "Of the last 6 commits: 2 judged; 4 not judged, as no case runs" in front_page
+    coverage = (dirty.workspace / "html" / "coverage.html").read_text()
+    assert "Of 4 swept commits that edited a library function, 2 edited code that no" in coverage

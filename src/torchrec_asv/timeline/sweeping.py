@@ -52,9 +52,6 @@ class Sweep:
         self._name_other_models()
         self._search(self._wanted)
         self._reach = self._coverage()
-        if not self._workspace.tracks_stacks:
-            bench, store = self._recorder.bench, self._recorder.store
-            store.save_functions(functions_at(bench, self._line[-1], self._traced))
 
     def retry(self, undecided: Sequence[Undecided]) -> None:
         """Searches these stretches again, and nothing else."""
@@ -138,16 +135,18 @@ class Sweep:
         if others := sorted(models - {own}):
             say(f"What was settled on {', '.join(others)} is not searched again.")
 
-    @property
-    def _traced(self) -> list[Case]:
-        return [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
-
     def _coverage(self) -> Coverage | None:
+        """Stores which functions the cases run at the tip, and which edits of the range."""
+        if self._workspace.tracks_stacks:
+            return None
+        bench, store = self._recorder.bench, self._recorder.store
+        cases = [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
+        store.save_functions(functions_at(bench, self._line[-1], cases))
         if self._workspace.is_built_in:
             return None
         line = self._line[self._start :]
-        coverage = find_coverage(self._recorder.bench, line, self._traced, self._history.reach)
-        self._recorder.store.save_reach([*coverage.editing, *coverage.unseen])
+        coverage = find_coverage(bench, line, cases, self._history.reach)
+        store.save_reach([*coverage.editing, *coverage.unseen])
         return coverage
 
     def _load(self, tip: Commit) -> History:
