@@ -21,7 +21,7 @@ _STANDINGS = (
     "judged",
     "undecided",
     "not judged, as no case runs what they edit",
-    "not measured",
+    "not compared yet",
     "with no edit of a function",
 )
 
@@ -32,19 +32,23 @@ def describe_recent(site: Site) -> str:
     if not history.measured:
         return ""
     recent = range(history.measured[0] + 1, len(history.commits))[-RECENT_COMMITS:]
-    still_open = {at for name in site.undecided for at in open_steps(history, name, site.rule)}
+    still_open = {name: open_steps(history, name, site.rule) for name in site.undecided}
     compared = history.settled(span for series in history.series for span in series.spans)
     for valued in ({*s.valued} for s in history.series if s.case.decides):
         compared |= {at for at in valued if at - 1 in valued}
 
     def standing(at: int) -> str:
-        if at in still_open:
-            return undecided
-        if at not in compared:
+        reach = history.reach.get(history.commits[at].id)
+        in_doubt = [history.cases[name].workload for name in still_open if at in still_open[name]]
+        if at not in compared and not in_doubt:
             return unmeasured
-        if reach := history.reach.get(history.commits[at].id):
-            return judged if reach.is_reached else unreached
-        return no_function if history.reach else judged
+        if not history.reach:
+            return undecided if in_doubt else judged
+        if not (reach and reach.is_reached):
+            return unreached if reach else no_function
+        # A noisy case says nothing against the edits that it does not run.
+        is_open = any(reach.edited & history.entered.get(name, reach.edited) for name in in_doubt)
+        return undecided if is_open else judged
 
     counts = Counter(map(standing, recent))
     parts = (f"{counts[name]:,} {name}" for name in _STANDINGS if counts[name] or name == judged)

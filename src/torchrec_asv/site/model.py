@@ -120,9 +120,14 @@ class Site:
 
     @cached_property
     def undecided(self) -> dict[str, list[tuple[int, int]]]:
-        """Maps the name of each case that has open stretches to their ends."""
-        found = {name: open_stretches(self.history, name, self.rule) for name in self.case_index}
-        return {name: stretches for name, stretches in found.items() if stretches}
+        """Maps the name of each case that has open stretches to their ends. Neighbours join."""
+        found: dict[str, list[tuple[int, int]]] = {}
+        for name in self.case_index:
+            for low, high in open_stretches(self.history, name, self.rule):
+                joined = found.setdefault(name, [])
+                goes_on = joined and joined[-1][1] >= low
+                joined.append((joined.pop()[0] if goes_on else low, high))
+        return found
 
     @cached_property
     def culprit(self) -> dict[str, Culprit]:
