@@ -7,7 +7,7 @@ from torchrec_asv.core.edit_records import Edit
 from torchrec_asv.core.records import Case
 from torchrec_asv.reach.contacts import Approach, Depth
 from torchrec_asv.reach.import_effects import ImportEffects
-from torchrec_asv.reach.telling import DEAR_HANDICAP
+from torchrec_asv.reach.telling import handicap
 from torchrec_asv.reach.traces import Traces
 from torchrec_asv.reach.work_changes import kinship
 
@@ -31,11 +31,11 @@ class NearestCases:
         """Picks the cases. One that is picked already is preferred for the other edits."""
         near: dict[tuple[Edit, str], dict[str, tuple[Depth, float]]] = defaultdict(dict)
         for case, trace, approach in self._known:
-            handicap = DEAR_HANDICAP if case.benchmark.all_cores or trace.is_compiled else 1
             for edit, contact in approach.contacts(edits).items():
                 is_entered = edit.place in trace.timed or edit.place in trace.rare
                 depth = Depth.RUN if is_entered else contact.depth
-                near[edit, case.metric][case.name] = depth, handicap * kinship(trace, edit.place)
+                weight = handicap(case, trace) * kinship(trace, edit.place)
+                near[edit, case.metric][case.name] = depth, weight
         picked: set[str] = set()
         for (_, metric), cases in sorted(near.items(), key=lambda item: len(item[1])):
             ranked = sorted(cases, key=lambda n: (cases[n][0], n in picked, cases[n]), reverse=True)

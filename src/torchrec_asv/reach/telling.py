@@ -55,6 +55,11 @@ def every_reached(plan: Plan, cases: Sequence[Case]) -> list[Case]:
     return list({case.name: case for case in [*telling(plan, cases), *reached]}.values())
 
 
+def handicap(case: Case, trace: Trace) -> float:
+    """Gives the factor on a case's weight, which is below 1 if it is dear to time."""
+    return DEAR_HANDICAP if case.benchmark.all_cores or trace.is_compiled else 1
+
+
 class _Picker:
     def __init__(self, plan: Plan, cases: Sequence[Case]) -> None:
         self._plan = plan
@@ -131,9 +136,9 @@ class _Picker:
                 self.add([self._heaviest(weights)])
 
     def _heaviest(self, weights: _Weights) -> str:
-        def worth(name: str) -> tuple[float, bool]:
-            is_dear = self._cases[name].benchmark.all_cores or self._trace(name).is_compiled
-            return weights[name] * (DEAR_HANDICAP if is_dear else 1), not is_dear
+        def worth(name: str) -> tuple[float, float]:
+            factor = handicap(self._cases[name], self._trace(name))
+            return weights[name] * factor, factor
 
         return max(weights, key=worth)
 

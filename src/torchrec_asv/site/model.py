@@ -195,7 +195,7 @@ class Site:
             counts = (c.metric for c in self.pages[case.name].cases if case.decides > c.decides)
             names = (f"{metric} {METRIC_NAMES[metric]}" for metric in counts)
             texts = case.name, operation(case), *pairs, *names, subsystem.name, subsystem.about
-            words |= dict.fromkeys([*" ".join([*texts, benchmark.doc]).split()])
+            words |= dict.fromkeys(" ".join([*texts, benchmark.doc]).split())
             words |= dict.fromkeys(_class_names(benchmark.code))
         return " ".join(words)
 

@@ -106,7 +106,7 @@ function describe(chart, history, position) {
       history.lines.length > 1 && history.lines[model],
       scale !== 1 && `scaled from ${show(value / scale)}`,
     ].filter(Boolean).join(", ");
-    return [site.element("b", { className: line.reasons[position] ? "whole" : "" }, value === null ? "no value" : `${scale === 1 ? "" : site.ESTIMATE}${show(value)}`), remarks ? ` (${remarks}) ` : " "];
+    return [site.element("b", { className: line.reasons[position] ? "with-reason" : "" }, value === null ? "no value" : `${scale === 1 ? "" : site.ESTIMATE}${show(value)}`), remarks ? ` (${remarks}) ` : " "];
   });
   const [, isSlower, size, entry] = chart.marks.find(([at]) => at === position) ?? [];
   const change = entry ? [" · ", site.element("a", { href: entryPage(entry) }, `${isSlower ? "▲" : "▼"} ${size}`)] : [];
