@@ -12,6 +12,8 @@ import time
 import torch
 import torchrec
 
+from torchrec_asv.worker.runtime import linux
+
 from ._ranks import Ranks
 
 only_counts = ["python_calls"]
@@ -35,6 +37,15 @@ class DearSetup:
 
     def time_it(self):
         sum(range(25_000))
+
+
+def track_freed():
+    """The part of some small blocks that malloc takes back as they are freed."""
+    sizes = [size for size in range(600, 1000, 16) for _ in range(7)]
+    blocks = [list(map(bytes, sizes)), list(map(bytes, sizes))]
+    before = linux.allocated_bytes()
+    blocks.pop()
+    return (before - linux.allocated_bytes()) / sum(sizes)
 
 
 class Unfinished:

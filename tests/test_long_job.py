@@ -221,6 +221,13 @@ def test_garbage_is_charged_the_full_collections_of_a_job(sides):
     assert 1000 < sides.run(visits, "time_garbage", target=sides.head) < 4 * 3000
 
 
+def test_malloc_caches_no_freed_block_unless_the_user_says_so(sides, monkeypatch):
+    assert min(sides.run(read_side, "track_freed", target=sides.head).values) > 1
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=7")
+    sides.bench.engine.submit(lambda lane: lane.restart()).result()
+    assert max(sides.run(read_side, "track_freed", target=sides.head).values) < 0.5
+
+
 def test_memory_is_seen_under_jemalloc(sides, monkeypatch):
     if not (library := ctypes.util.find_library("jemalloc")):
         pytest.skip("needs jemalloc")

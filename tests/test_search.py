@@ -139,6 +139,25 @@ def test_a_step_that_noisy_readings_hid_is_found_where_another_case_changed():
     assert places(find_creep(search, range(20), suspects=[3, 7])) == [("commit", 6, 7)]
 
 
+@pytest.mark.parametrize(
+    ("ratios", "is_decided"), [([1, 1.001], True), ([0.2, 20], False)], ids=["same", "too noisy"]
+)
+def test_readings_that_only_may_differ_cost_one_pairing(ratios, is_decided):
+    probe, pairings = KnownCosts([1] * 9 + [1.02], edits=[9]), []
+    probe.compare = lambda *ends: (
+        pairings.append(ends) or probe.rule.judge(TIMED, [paired(ratios * 5)])
+    )
+    search = Search(probe, probe.commits)
+    assert [hop.changes for hop in walk(search, 0, 9)] == [()]
+    assert (len(pairings), len(probe.measured), search.is_decided(0, 9)) == (1, 2, is_decided)
+
+
+def test_a_step_whose_readings_only_may_differ_is_pinned():
+    probe = KnownCosts([1] * 9 + [1.05], edits=[9])
+    probe.reading = lambda at: reading(TIMED, 1.02 if number(at.id) == 9 else 1)
+    assert places(sweep(probe)) == [("commit", 8, 9)]
+
+
 @pytest.mark.parametrize("ratios", [[0.2, 20], [1.01, 1.04]])
 def test_a_pairing_that_cannot_tell_settles_nothing(ratios):
     probe = KnownCosts([1, 1, 2])

@@ -6,6 +6,7 @@ import pytest
 from fakes import TIMED
 from simulated import Named, SimulatedLane
 
+from torchrec_asv.compare.noise import MODEL, Spread
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
 from torchrec_asv.measure.row_jobs import _time_single_calls
@@ -35,6 +36,13 @@ def test_short_calls_and_those_that_wait_take_turns(seconds, is_own_work):
     measured, lane = time_on(seconds, is_own_work)
     assert len(measured.ratios) >= 4
     assert not lane.begun
+
+
+@pytest.mark.parametrize(("spread", "calls"), [(0.005, 1), (0.05, 5)])
+def test_only_a_noisy_case_gets_longer_slices(spread, calls):
+    lane = SimulatedLane(lambda *_: 0.002, spread=0, seed=0, cores={0})
+    sampling = Sampling(noise=MODEL.unknown._replace(couple=Spread(spread, 6)))
+    assert time_case(lane, TIMED, "head", "base", sampling).number == calls
 
 
 def test_calls_on_flushed_caches_take_turns_however_long_they_are():

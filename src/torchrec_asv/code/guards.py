@@ -92,9 +92,7 @@ def _bindings(source: bytes) -> dict[str, list[ast.AST]]:
 
 def needs_gpu(source: bytes, edit: Edit) -> bool:
     """Says whether the head's code shows that only a GPU can run an edited function's new lines."""
-    functions = (n for n in ast.walk(parsed(source)) if isinstance(n, Function))
-    node = next((n for n in functions if n.lineno == edit.line), None)
-    if edit.kind != "function" or not node:
+    if edit.kind != "function" or not (node := _functions_by_line(source).get(edit.line)):
         return False
     if edit.name.startswith("Triton") or re.search(rb"^(import|from) triton\b", source, re.M):
         return True
@@ -105,6 +103,11 @@ def needs_gpu(source: bytes, edit: Edit) -> bool:
         n for n in ast.walk(node) if isinstance(n, ast.Call) and _USES_A_GPU.search(ast.unparse(n))
     )
     return any(not guards_of(source, call.lineno) for call in uses)
+
+
+@lru_cache(maxsize=16)
+def _functions_by_line(source: bytes) -> dict[int, Function]:
+    return {node.lineno: node for node in ast.walk(parsed(source)) if isinstance(node, Function)}
 
 
 def _means_a_gpu(guard: Guard) -> bool:

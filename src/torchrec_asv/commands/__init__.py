@@ -68,12 +68,12 @@ def main() -> None:
     with on_interrupt(signal.SIG_DFL):
         gc.disable()  # Imports make little garbage, and much to search through.
         from torchrec_asv.core.atomic_files import describe_os_error
+        from torchrec_asv.core.collecting import collect_seldom
         from torchrec_asv.core.console import stderr
         from torchrec_asv.core.errors import UserError
 
         app = build_app(sys.argv[1:])
-        gc.freeze()
-        gc.enable()
+        collect_seldom()
     try:
         app()
     except (UserError, OSError) as error:

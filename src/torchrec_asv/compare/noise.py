@@ -35,6 +35,8 @@ class Model:
     memory: float = 6
     # A few quiet runs must not make the next one sure of anything.
     least_spread: float = 0.0025
+    # A case whose couples spread by more gets longer slices. The quiet ones would only lose time.
+    noisy_couple: float = 0.015
     # The host's states affect unlike code differently. This error is added per e-fold of a ratio.
     distance_error: float = 0.02
     # Of all the comparisons of a run together, if each were as large as half the threshold.

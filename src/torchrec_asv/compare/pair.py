@@ -117,6 +117,7 @@ class Pair:
             max_pairs=2,
             precision=precision,
             is_closest=case.name in self.closest,
+            noise=(so_far and so_far.noise) or trial.rule.noise,
             manner=manner,
         )
         full = frozenset[str]()

@@ -7,6 +7,7 @@ from functools import partial
 from statistics import fmean, median
 
 from torchrec_asv.compare.counting import is_fresh
+from torchrec_asv.compare.noise import MODEL
 from torchrec_asv.compare.sampling import (
     Sample,
     Sampling,
@@ -28,6 +29,8 @@ from torchrec_asv.worker.runtime.long_job import (
 
 # The host changes state between two calls this slow, so they run at once where they can.
 AT_ONCE_SECONDS = 0.01
+# The slices of a noisy case.
+LONG_SLICE_SECONDS = 0.01
 # In a long run, each side goes on for the first time, and then up to the second for these calls.
 LONG_RUN_SECONDS, LONG_RUN_CALLS = (0.5, 1.5), 64
 # A gap between the mean call and the typical one, beyond this many precisions, needs long runs.
@@ -116,7 +119,14 @@ def _even_out(sides: list[TimedSide]) -> None:
     """Shortens both sides' slices for a dear `setup`, since a slice's first call is a cold one."""
     dearest = max(side.call(remote.timing.setup_seconds) for side in sides)
     for side in sides:
-        side.shorten_slices(most_in_a_slice(dearest))
+        side.resize_slices(min(side.calls_in_a_slice, most_in_a_slice(dearest)))
+
+
+def _lengthen(sides: list[TimedSide]) -> None:
+    """Dilutes each slice's first call, which finds as much in the caches as luck has left."""
+    for side in sides:
+        calls = round(LONG_SLICE_SECONDS / side.seconds_per_call)
+        side.resize_slices(max(side.calls_in_a_slice, calls))
 
 
 @dataclass
@@ -188,6 +198,8 @@ class _Pairs:
             sides = started[::step]
             if self.fresh:
                 _even_out(sides)
+            elif self.sampling.noise.couple.size > MODEL.noisy_couple and not flush:
+                _lengthen(sides)
             self.numbers.append(sides[0].calls_in_a_slice)
             sampling, turns = self._long_run(sides) if is_long else (self.sampling, 0)
             sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling, turns)

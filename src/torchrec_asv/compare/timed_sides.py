@@ -59,10 +59,9 @@ class TimedSide:
 
         return end_slice
 
-    def shorten_slices(self, most_calls: int) -> None:
-        if self.calls_in_a_slice > most_calls:
-            self.call(remote.timing.shorten_slices, calls=most_calls)
-            self.calls_in_a_slice = most_calls
+    def resize_slices(self, calls: int) -> None:
+        self.call(remote.timing.resize_slices, calls=calls)
+        self.calls_in_a_slice = calls
 
 
 @contextmanager

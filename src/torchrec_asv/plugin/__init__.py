@@ -2,6 +2,7 @@
 
 import signal
 
+from torchrec_asv.core.collecting import collect_seldom
 from torchrec_asv.core.interrupts import on_interrupt
 
 
@@ -11,3 +12,4 @@ def setup() -> None:
         from torchrec_asv.plugin.patches import apply_patches
 
         apply_patches()
+    collect_seldom()

@@ -1,9 +1,7 @@
 """`asv publish`, `asv gh-pages` and `asv preview`."""
 
 import copy
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
@@ -39,7 +37,7 @@ def publish(
     html = Path(conf.html_dir).absolute()
     ids = [commit.id for commit in workspace.history.range(range_spec)] if range_spec else None
     only = set(ids) if ids else None
-    with staged(html) as stage, _without_collector():
+    with staged(html) as stage:
         # Before asv reads them, since this sets damaged files aside.
         history = workspace.load_history(only)
         if not history.series:
@@ -86,16 +84,3 @@ def preview(original: Callable[..., Any], conf: Any, port: int = 0, browser: boo
         serve_site(Path(conf.html_dir), port, browser)
     except UserError as error:
         raise util.UserError(str(error)) from None
-
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """Pauses the garbage collector.
-
-    It would walk millions of live objects again and again, and none of them is in a cycle.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

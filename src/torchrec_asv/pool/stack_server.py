@@ -21,6 +21,9 @@ from torchrec_asv.worker.runtime.roots import PROJECT_VARIABLE
 LOAD_TIMEOUT = 900
 # Under a lower limit, torch may fail to load in many ways. Most of this it maps and never uses.
 AMPLE_BYTES = {"`ulimit -d`": 1.5 * 2**30, "`ulimit -v`": 8 * 2**30}
+# glibc would cache the slivers that aligning a tensor leaves, and a freed tensor between two of
+# them cannot serve the next call. Which processes that hits is luck, and it costs them up to 30%.
+NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 
 
 def callgrind_dumps(folder: Path) -> Path:
@@ -73,6 +76,9 @@ def start_interpreter(stack: Stack, options: Options, folder: Path) -> Interpret
         **options.environment,
         **dict(stack.variables),
     }
+    if not options.callgrind:
+        # The user's own come last, and win.
+        env["GLIBC_TUNABLES"] = f"{NO_THREAD_CACHE}:{env.get('GLIBC_TUNABLES', '')}".rstrip(":")
     return Interpreter(command, env, folder, LOAD_TIMEOUT)
 
 

@@ -78,6 +78,19 @@ class Search:
         before, after = (self.probe.reading(self.commits[index]) for index in (low, high))
         return self.probe.rule.is_suspicious(before, after, self.probe.case.metric)
 
+    def is_noise(self, low: int, high: int) -> bool:
+        """Says whether one pairing will do for two readings that only may differ.
+
+        Where it is too noisy to tell, the stretch stays open: its parts would be no clearer.
+        """
+        before, after = (self.probe.reading(self.commits[index]) for index in (low, high))
+        if self.probe.rule.is_worth_pairing(before, after, self.probe.case.metric):
+            return False
+        whole = self.probe.compare(self.commits[low], self.commits[high], Policy.BISECT)
+        if whole.is_vague:
+            self.undecided.add((low, high))
+        return whole.is_vague or whole.verdict == "same"
+
     def locate(self, low: int, high: int) -> list[Change]:
         return self.narrow(low, high) if low < high and self.is_suspicious(low, high) else []
 

@@ -41,7 +41,7 @@ def _hop_from(search: Search, here: int, end: int) -> Hop:
         if broken - 1 > here:
             return Hop(here, broken - 1, search.locate(here, broken - 1))
         return _over_gap(search, here, end)
-    if not search.is_suspicious(here, there):
+    if not search.is_suspicious(here, there) or (there - here > 1 and search.is_noise(here, there)):
         return Hop(here, there)
     if there - here == 1 or search.obstacle(there - 1):
         return Hop(here, there, search.narrow(here, there))

@@ -8,6 +8,7 @@ from torchrec_asv.worker.cases.loop import Loop
 from torchrec_asv.worker.cases.subject import current
 from torchrec_asv.worker.instruments.census import Census
 from torchrec_asv.worker.instruments.growth import Growth, Watch
+from torchrec_asv.worker.runtime import linux
 from torchrec_asv.worker.runtime.channel import keep_alive
 from torchrec_asv.worker.runtime.instrument import watching
 
@@ -26,6 +27,8 @@ def repeat(fresh: bool, windows: list[int]) -> Growth:
 def _growth(fresh: bool, follow: Callable[[Watch], Growth]) -> Growth:
     # torch keeps its last 2,000 collectives, which takes longer to fill than a search lasts.
     os.environ["TORCH_FR_BUFFER_SIZE"] = "0"
+    # malloc's count needs no pages given back, and faulting them in again is most of some calls.
+    linux.allocate_as_a_long_job()
     with watching(Census, f"\0torchrec-asv-census-{uuid.uuid4()}") as census:
 
         def read() -> int:

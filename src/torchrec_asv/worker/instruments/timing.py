@@ -115,7 +115,7 @@ def setup_seconds() -> float:
     return _sampler[0].setup_seconds
 
 
-def shorten_slices(calls: int) -> None:
+def resize_slices(calls: int) -> None:
     _sampler[0].number = calls
 
 
