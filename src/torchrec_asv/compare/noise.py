@@ -52,7 +52,7 @@ class Model:
     finest: float = 1 / 3
     # A change that is reported is known to this part of its size, or to half the threshold.
     part_of_a_change: float = 1 / 8
-    # An open verdict gets this many couples or seconds, and more while it is too vague to pass.
+    # An open verdict gets these seconds, or in `diff` these couples, and more while it is vague.
     most_couples: int = 30
     most_seconds: float = 60
     patience_when_vague: float = 3

@@ -39,9 +39,11 @@ def goes_on(rule: Rule, policy: Policy, so_far: Comparison, taken: Sequence[Meas
         size = abs(math.log(so_far.ratio.value))
         wanted = max(model.part_of_a_change * size, rule.threshold / 2)
     seconds = sum(item.seconds for item in timed)
-    effort = max(couples / model.most_couples, seconds / model.most_seconds)
     patience = model.patience_when_vague if so_far.is_vague else 1
-    return so_far.ratio.half_width > wanted and effort < patience
+    # What a search leaves open, every later night tries again from the start.
+    has_enough = policy is Policy.GATE and couples >= patience * model.most_couples
+    is_spent = has_enough or seconds >= patience * model.most_seconds
+    return so_far.ratio.half_width > wanted and not is_spent
 
 
 def _rounds_needed(rule: Rule, policy: Policy, so_far: Comparison) -> int:
