@@ -42,6 +42,11 @@ class _Task:
         return next((case for case in self.cases if case.metric == "time"), None)
 
     @property
+    def leading(self) -> Case:
+        """The case that decides on which lanes all of them run."""
+        return max(self.cases, key=lambda case: case.benchmark.needs_every_core)
+
+    @property
     def due(self) -> list[Case]:
         """The cases to measure next. Only the time depends on the anchor, so only it repeats."""
         return [self.timed] if self.timed and self.pairings else self.cases
@@ -96,10 +101,11 @@ class ReadingQueue:
         """Yields a task for each workload. It asks git for a tree only when its turn has come."""
         for commit, cases in work:
             target, workloads = self._workspace.target_at(commit), defaultdict(list)
-            # One that needs every core would leave lanes idle before and after it.
-            for case in sorted(cases, key=lambda case: case.benchmark.needs_every_core):
+            for case in cases:
                 workloads[case.workload].append(case)
-            yield from (_Task(commit, target, group) for group in workloads.values())
+            tasks = (_Task(commit, target, group) for group in workloads.values())
+            # One that needs every core would leave lanes idle before and after it.
+            yield from sorted(tasks, key=lambda task: task.leading.benchmark.needs_every_core)
 
     def _submit(self, task: _Task, sampling: Sampling) -> Future[list[Measurement]]:
         # A dry run could not move on from an anchor that fails.
@@ -121,7 +127,7 @@ class ReadingQueue:
             sampling=sampling,
             reimport=bool(task.pairings) and task.pairings[-1][0] == task.anchor,
         )
-        return self._bench.engine.submit(job, task.cases[0])
+        return self._bench.engine.submit(job, task.leading)
 
     def _needs_pairing_again(self, task: _Task) -> bool:
         if not task.timed or self._is_dry:
