@@ -172,16 +172,17 @@ def test_measuring_starts_before_git_is_asked_for_later_commits(project):
 def test_ranks_are_timed_alone_though_their_bytes_need_no_quiet(project, monkeypatch):
     timed = replace(TIMED.benchmark, all_cores=True)
     counted = replace(timed, name="a.A.track_x_leaked_bytes", metric="leaked_bytes", unit="bytes")
-    holds_every_lane = []
+    submitted = []
 
     def submit(job, case):
-        holds_every_lane.append(case.benchmark.needs_every_core)
+        submitted.append((case.benchmark, [item.benchmark for item in job.keywords["cases"]]))
         raise InterruptedError
 
     with recording(project, lambda at: 1) as recorder, pytest.raises(InterruptedError):
         monkeypatch.setattr(recorder.bench.engine, "submit", submit)
         next(recorder.measure([(project.commits[0], [Case(timed, ()), Case(counted, ())])]))
-    assert holds_every_lane == [True]
+    # A search takes the first reading for the time.
+    assert submitted == [(timed, [timed, counted])]
 
 
 def test_the_walk_that_is_furthest_behind_goes_on_and_those_with_ranks_go_last():
