@@ -9,6 +9,7 @@ from simulated import Named, SimulatedLane
 from torchrec_asv.compare.noise import MODEL, Spread
 from torchrec_asv.compare.sampling import Sampling
 from torchrec_asv.compare.timed_pairs import time_case
+from torchrec_asv.core.records import Manner
 from torchrec_asv.measure.row_jobs import _time_single_calls
 from torchrec_asv.measure.rows import Figures, Method
 from torchrec_asv.pool.workers import CaseError
@@ -38,10 +39,13 @@ def test_short_calls_and_those_that_wait_take_turns(seconds, is_own_work):
     assert not lane.begun
 
 
-@pytest.mark.parametrize(("spread", "calls"), [(0.005, 1), (0.05, 5)])
-def test_only_a_noisy_case_gets_longer_slices(spread, calls):
+@pytest.mark.parametrize(
+    ("spread", "is_long", "calls"), [(0.005, False, 1), (0.05, False, 5), (0.05, True, 1)]
+)
+def test_only_the_short_runs_of_a_noisy_case_get_longer_slices(spread, is_long, calls):
     lane = SimulatedLane(lambda *_: 0.002, spread=0, seed=0, cores={0})
-    sampling = Sampling(noise=MODEL.unknown._replace(couple=Spread(spread, 6)))
+    noise = MODEL.unknown._replace(couple=Spread(spread, 6))
+    sampling = Sampling(noise=noise, manner=Manner(is_long=is_long))
     assert time_case(lane, TIMED, "head", "base", sampling).number == calls
 
 

@@ -198,7 +198,8 @@ class _Pairs:
             sides = started[::step]
             if self.fresh:
                 _even_out(sides)
-            elif self.sampling.noise.couple.size > MODEL.noisy_couple and not flush:
+            # A long run tells rare calls from typical ones by the slices that have none.
+            elif self.sampling.noise.couple.size > MODEL.noisy_couple and not (is_long or flush):
                 _lengthen(sides)
             self.numbers.append(sides[0].calls_in_a_slice)
             sampling, turns = self._long_run(sides) if is_long else (self.sampling, 0)
