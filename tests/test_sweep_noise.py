@@ -181,7 +181,6 @@ def test_ranks_are_timed_alone_though_their_bytes_need_no_quiet(project, monkeyp
     with recording(project, lambda at: 1) as recorder, pytest.raises(InterruptedError):
         monkeypatch.setattr(recorder.bench.engine, "submit", submit)
         next(recorder.measure([(project.commits[0], [Case(timed, ()), Case(counted, ())])]))
-    # A search takes the first reading for the time.
     assert submitted == [(timed, [timed, counted])]
 
 

@@ -79,7 +79,7 @@ class Recorder(Selection):
         if found := self.reusable(commit, [case]):
             return found[case.name]
         ((_, measured),) = self.measure([(commit, self.with_companions([case]))])
-        return measured[0][1]
+        return next(reading for own, reading in measured if own.name == case.name)
 
 
 def announce(workspace: Workspace, commits: Sequence[Commit]) -> None:

@@ -75,16 +75,14 @@ class Search:
     def is_suspicious(self, low: int, high: int) -> bool:
         if not self._is_main_line:
             return True
-        before, after = (self.probe.reading(self.commits[index]) for index in (low, high))
-        return self.probe.rule.is_suspicious(before, after, self.probe.case.metric)
+        return self.probe.rule.is_suspicious(*self._readings(low, high), self.probe.case.metric)
 
     def is_noise(self, low: int, high: int) -> bool:
         """Says whether one pairing will do for two readings that only may differ.
 
         Where it is too noisy to tell, the stretch stays open: its parts would be no clearer.
         """
-        before, after = (self.probe.reading(self.commits[index]) for index in (low, high))
-        if self.probe.rule.is_worth_pairing(before, after, self.probe.case.metric):
+        if self.probe.rule.is_worth_pairing(*self._readings(low, high), self.probe.case.metric):
             return False
         whole = self.probe.compare(self.commits[low], self.commits[high], Policy.BISECT)
         if whole.is_vague:
@@ -182,6 +180,9 @@ class Search:
             return None
         high = next(index for index in reversed(indices) if not self.obstacle(index))
         return (low, high) if low < high else None
+
+    def _readings(self, low: int, high: int) -> tuple[Reading, Reading]:
+        return self.probe.reading(self.commits[low]), self.probe.reading(self.commits[high])
 
     def _runnable_near_middle(self, low: int, high: int) -> int | None:
         middle = (low + high) // 2
