@@ -40,7 +40,7 @@ class SimulatedLane:
         self.import_spread, self._imports = 0, {}
         # For each process that was timed: its generation, its target and its case.
         self.processes = []
-        self.is_own_work = False
+        self.is_own_work = self.runs_apart = False
         self.waiting = 0
         self.swing = 1
         # By target, the collector's visits that each call is spared.
@@ -105,7 +105,7 @@ class SimulatedLane:
             if operation.startswith(("profile.", "operators.", "outputs.")):
                 raise CaseError("failed", "an imagined worker has no code to look into")
             answers = {
-                "timing.start": (1, cost),
+                "timing.start": (1, 0 if self.runs_apart else cost),
                 "timing.is_own_work": self.is_own_work,
                 "timing.spared_visits": self.visits.get(target, 0),
                 "timing.seconds_per_visit": 3e-7,

@@ -49,6 +49,25 @@ def test_only_the_short_runs_of_a_noisy_case_get_longer_slices(spread, is_long, 
     assert time_case(lane, TIMED, "head", "base", sampling).number == calls
 
 
+def seconds_of_a_pair(spread):
+    lane = SimulatedLane(lambda *_: 0.002, spread=0, seed=0, cores={0})
+    noise = MODEL.unknown._replace(couple=Spread(spread, 6))
+    time_case(lane, TIMED, "head", "base", Sampling(2, 2, noise=noise, manner=Manner()))
+    return lane.now / 2
+
+
+def test_the_runs_of_a_noisy_case_last_longer_up_to_a_limit():
+    seconds = [seconds_of_a_pair(spread) for spread in (0.005, 0.015 * 2**0.5, 0.05, 0.5)]
+    assert seconds == pytest.approx([0.06, 0.3, 0.6, 0.6], abs=0.01)
+
+
+def test_a_noisy_case_that_is_never_warmed_up_keeps_one_call_in_a_slice():
+    lane = SimulatedLane(lambda *_: 0.002, spread=0, seed=0, cores={0})
+    lane.runs_apart = True
+    sampling = Sampling(noise=MODEL.unknown._replace(couple=Spread(0.05, 6)), manner=Manner())
+    assert time_case(lane, TIMED, "head", "base", sampling).number == 1
+
+
 def test_calls_on_flushed_caches_take_turns_however_long_they_are():
     lane = SimulatedLane(lambda *_: 0.3, spread=0.002, seed=0, cores={0})
     lane.is_own_work = True

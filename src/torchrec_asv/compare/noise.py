@@ -35,8 +35,10 @@ class Model:
     memory: float = 6
     # A few quiet runs must not make the next one sure of anything.
     least_spread: float = 0.0025
-    # A case whose couples spread by more gets longer slices. The quiet ones would only lose time.
+    # A case whose couples spread by more gets longer slices and runs. Quiet ones would lose time.
     noisy_couple: float = 0.015
+    # The runs grow with its variance, up to this factor.
+    most_lengthening: float = 4
     # The host's states affect unlike code differently. This error is added per e-fold of a ratio.
     distance_error: float = 0.02
     # Of all the comparisons of a run together, if each were as large as half the threshold.

@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import fmean, median
 
@@ -35,6 +35,21 @@ class Sampling:
     noise: Noise = MODEL.unknown
     manner: Manner | None = None
     flush: bool = False
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.noise.couple.size > MODEL.noisy_couple
+
+    def short_run(self) -> "Sampling":
+        """Gives a noisy case more turns, which cost less than more processes.
+
+        Its pairs cannot tell when to stop: their error comes from a few slices far from the rest.
+        """
+        if not self.is_noisy:
+            return self
+        factor = min((self.noise.couple.size / MODEL.noisy_couple) ** 2, MODEL.most_lengthening)
+        seconds = factor * self.seconds_per_pair[1]
+        return replace(self, seconds_per_pair=(seconds, seconds))
 
     def sees_rare_calls(self, case: Case) -> bool:
         """Says whether the case is followed that long. A user's script is, as it is their job."""

@@ -7,7 +7,6 @@ from functools import partial
 from statistics import fmean, median
 
 from torchrec_asv.compare.counting import is_fresh
-from torchrec_asv.compare.noise import MODEL
 from torchrec_asv.compare.sampling import (
     Sample,
     Sampling,
@@ -124,7 +123,8 @@ def _even_out(sides: list[TimedSide]) -> None:
 
 def _lengthen(sides: list[TimedSide]) -> None:
     """Dilutes each slice's first call, which finds as much in the caches as luck has left."""
-    for side in sides:
+    # A side that runs apart is not warmed up. Each of its calls is a first one.
+    for side in (side for side in sides if side.seconds_per_call):
         calls = round(LONG_SLICE_SECONDS / side.seconds_per_call)
         side.resize_slices(max(side.calls_in_a_slice, calls))
 
@@ -199,10 +199,10 @@ class _Pairs:
             if self.fresh:
                 _even_out(sides)
             # A long run tells rare calls from typical ones by the slices that have none.
-            elif self.sampling.noise.couple.size > MODEL.noisy_couple and not (is_long or flush):
+            elif self.sampling.is_noisy and not (is_long or flush):
                 _lengthen(sides)
             self.numbers.append(sides[0].calls_in_a_slice)
-            sampling, turns = self._long_run(sides) if is_long else (self.sampling, 0)
+            sampling, turns = self._long_run(sides) if is_long else (self.sampling.short_run(), 0)
             sample = (self._at_once if is_at_once else self._in_turns)(sides, sampling, turns)
             sample = self._with_garbage(sample, sides, opens_couple)
             if turns:
