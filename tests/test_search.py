@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torchrec_asv.compare.readings import value_of
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.records import Case, Measurement, Side
+from torchrec_asv.findings.steps import Step, standing
 from torchrec_asv.timeline.search import Search
 from torchrec_asv.timeline.walk import find_creep, walk
 
@@ -137,6 +138,25 @@ def test_a_step_that_noisy_readings_hid_is_found_where_another_case_changed():
     search = Search(probe, probe.commits)
     assert places(find_creep(search, range(20))) == [("creep", 0, 19)]
     assert places(find_creep(search, range(20), suspects=[3, 7])) == [("commit", 6, 7)]
+
+
+@pytest.mark.parametrize("find", [Search.narrow, lambda s, *ends: find_creep(s, range(9), [3])])
+def test_a_step_that_stays_undecided_is_no_creep_and_its_commit_can_replace_it(find):
+    probe = KnownCosts(with_steps(9, {3: 1.04}))
+    sure = probe.compare
+
+    def compare(base, head, policy):
+        is_part = number(base.id) < 3 <= number(head.id) < 8
+        vague = probe.rule.judge(TIMED, [paired([1.01, 1.05] * 5)])
+        return vague if is_part else sure(base, head, policy)
+
+    probe.compare = compare
+    (wide,) = find(Search(probe, probe.commits), 0, 8)
+    assert (places([wide]), "could not be decided" in wide.reason) == ([("range", 0, 8)], True)
+    probe.compare = sure
+    (close,) = find(Search(probe, probe.commits), 0, 8)
+    steps = [Step(wide, range(1, 9)), Step(close, range(3, 4))]
+    assert places(step.change for step in standing(steps, probe.rule)) == [("commit", 2, 3)]
 
 
 @pytest.mark.parametrize(

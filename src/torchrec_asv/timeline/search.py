@@ -98,19 +98,19 @@ class Search:
         if not whole.has_changed:
             return []
         if high - low == 1:
-            return self._inside_merge(high, whole) or [self.change("commit", low, high, whole)]
+            return self._inside_merge(high, whole) or [self._change("commit", low, high, whole)]
         middle = self._runnable_near_middle(low, high)
         if middle is None:
             obstacle = self.obstacle(low + 1)
             assert obstacle
             reason = f"the commits between cannot run: {obstacle.reason or obstacle.status}"
-            return self.confirmed("range", low, high, reason)
+            return self._confirmed(low, high, reason)
         halves = (low, middle), (middle, high)
         likely = [half for half in halves if self.is_suspicious(*half)]
         found = [change for half in likely for change in self.narrow(*half)] or [
             change for half in halves if half not in likely for change in self.narrow(*half)
         ]
-        return found or self.confirmed("creep", low, high)
+        return found or self._confirmed(low, high)
 
     def compare(self, low: int, high: int, policy: Policy) -> Comparison:
         whole = self.probe.compare(self.commits[low], self.commits[high], policy)
@@ -136,13 +136,17 @@ class Search:
     def is_decided(self, low: int, high: int) -> bool:
         return not any(low <= start and end <= high for start, end in self.undecided)
 
-    def confirmed(
-        self, kind: Literal["range", "creep"], low: int, high: int, reason: str = ""
-    ) -> list[Change]:
-        whole = self.compare(low, high, Policy.BLAME)
-        return [self.change(kind, low, high, whole, reason)] if whole.has_changed else []
+    def unpinned(self, low: int, high: int, whole: Comparison, reason: str = "") -> Change:
+        """Gives a change that has no commit. It is creep only if no step may hide in it."""
+        if not (reason or self.is_decided(low, high)):
+            reason = "a part of it could not be decided"
+        return self._change("range" if reason else "creep", low, high, whole, reason)
 
-    def change(
+    def _confirmed(self, low: int, high: int, reason: str = "") -> list[Change]:
+        whole = self.compare(low, high, Policy.BLAME)
+        return [self.unpinned(low, high, whole, reason)] if whole.has_changed else []
+
+    def _change(
         self,
         kind: Literal["commit", "range", "creep"],
         low: int,

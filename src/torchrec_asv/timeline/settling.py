@@ -127,7 +127,7 @@ class Settler:
         ):
             stretch = sorted({index for ends in steps for index in ends})
             if not is_blamed and stretch[-1] > self._start:
-                # A search of its own: what it leaves undecided on the way has its answer in creep.
+                # A search of its own: what it leaves undecided on the way ends up in its change.
                 whole = Search(search.probe, self._line)
                 self._save(found := find_creep(whole, stretch, suspects))
                 if whole.undecided and not found:

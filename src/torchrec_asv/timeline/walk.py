@@ -103,4 +103,4 @@ def find_creep(
     for ends in dict.fromkeys([*likely, *steepest]):
         if found := search.narrow(*ends):
             return found
-    return [search.change("creep", low, high, whole)]
+    return [search.unpinned(low, high, whole)]
