@@ -19,6 +19,7 @@ from helpers import (
 )
 from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
 
+from torchrec_asv.core.edit_records import Functions
 from torchrec_asv.reach import traces
 from torchrec_asv.reach.survey import Survey
 from torchrec_asv.results.store import all_stores
@@ -376,3 +377,15 @@ def test_a_sweep_of_every_case_traces_the_nearest_and_still_pins_a_cost_in_anoth
     assert traced.count("full.Shared.time_it") <= 4 + 2
     entered = find_workspace(clone.workspace).load_history().entered
     assert entered["full.Shared.time_it(0)"] == {(PARTS, "shared")}
+
+
+def test_a_deleted_benchmark_no_longer_watches_its_functions(clone):
+    history(clone, ["unused"])
+    sweep = partial(invoke, "sweep", f"{clone.first}..HEAD", "-b", "core", cwd=clone.workspace)
+    sweep()
+    (store,), places = all_stores(clone.results), {(PARTS, "shared")}
+    names = "deleted.time_it", "full.Shared.time_it(0)"
+    store.save_functions(Functions.of(name, 1, places) for name in names)
+    sweep()
+    entered = find_workspace(clone.workspace).load_history().entered
+    assert [name for name in names if entered[name]] == ["full.Shared.time_it(0)"]

@@ -1,21 +1,28 @@
 """Listing a commit's functions, and those that each case enters, for the site's search."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from torchrec_asv.code.edited import is_library
 from torchrec_asv.code.outline import Function, parsed
 from torchrec_asv.core.edit_records import Functions
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.reach.traces import traces_on
+from torchrec_asv.worker.instruments.places import Place
 from torchrec_asv.workspace.bench import Bench
 
 
-def functions_at(bench: Bench, commit: Commit, cases: Sequence[Case]) -> list[Functions]:
-    """Gives a record of all functions, and one for each case. A case that fails enters none."""
+def functions_at(
+    bench: Bench, commit: Commit, cases: Sequence[Case], known: Iterable[str]
+) -> list[Functions]:
+    """Gives a record of all functions, and one for each case.
+
+    A case that fails enters none, and nor does a `known` workload that has left the suite.
+    """
     traces = traces_on(bench, bench.workspace.target_at(commit))
     found, tree = traces.of(cases), traces.tree
-    entered = {
+    suite = {case.workload for benchmark in bench.benchmarks for case in benchmark.cases}
+    entered = dict.fromkeys(set(known) - suite, frozenset[Place]()) | {
         case.workload: trace.timed | trace.rare if trace.status == "ok" else frozenset()
         for case in cases
         for trace in [found[case.name]]

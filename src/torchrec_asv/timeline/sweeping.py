@@ -141,7 +141,7 @@ class Sweep:
             return None
         bench, store = self._recorder.bench, self._recorder.store
         cases = [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
-        store.save_functions(functions_at(bench, self._line[-1], cases))
+        store.save_functions(functions_at(bench, self._line[-1], cases, self._history.entered))
         if self._workspace.is_built_in:
             return None
         line = self._line[self._start :]
