@@ -20,6 +20,7 @@ from torchrec_asv.core.edit_records import CommitReach, Functions
 from torchrec_asv.core.explanation_records import Line
 from torchrec_asv.core.finding_records import Undecided
 from torchrec_asv.core.records import Side
+from torchrec_asv.site.writing import write_pages
 
 __all__ = ["browser", "followed", "page"]  # Fixtures.
 pytestmark = [pytest.mark.browser, pytest.mark.parametrize("browser", ["chromium"], indirect=True)]
@@ -165,3 +166,44 @@ def test_a_comparison_says_why_a_pairing_differs_from_its_two_values(page, follo
     visit(page, followed, "compare.html", "#base=v0.1.0&head=v0.5.0")
     row = page.locator("#result tr", has_text="Time · keys=500, mode")
     expect(row).to_contain_text(re.compile(r"\+11%.*paired directly.*readings give ≈.\+20%"))
+
+
+@pytest.fixture(scope="module")
+def ranges(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("ranges"), 7)
+    line = project.line()
+    for case in (BUILD, TO_DICT, FORWARD):
+        line.record(case, {0: 1, 6: 1.02 if case is TO_DICT else 1.2})
+        line.settle(case, 0, 6)
+    line.found(BUILD, 3, 1.2, explanation=EXPLANATION)
+    line.found(TO_DICT, 4, 1.04, since=0, explanation=EXPLANATION)
+    other = replace(EXPLANATION, causes=EXPLANATION.causes[::-1])
+    line.found(FORWARD, 5, 1.2, since=0, explanation=other)
+    return project.write_pages()
+
+
+def test_a_range_names_the_commit_in_it_that_is_blamed_for_the_same_function(page, ranges):
+    visit(page, ranges, "index.html")
+    commits = ranges.commits
+    expect(page.locator(".suspect")).to_have_count(1)
+    expect(page.locator("article:has(.suspect)")).to_contain_text(f"up to {commits[4].id[:8]}")
+    page.locator(".suspect a").click()
+    expect(page).to_have_url(re.compile(f"changes/{commits[3].id[:12]}.html"))
+
+
+def test_a_regression_is_not_called_still_there_where_the_figures_cannot_tell(page, ranges):
+    visit(page, ranges, "index.html")
+    words = [text.split(":")[0] for text in page.locator(".remainder").all_inner_texts()]
+    assert words == ["Still there", "Still there", "May still be there"]
+
+
+def test_a_release_links_to_its_notes(page, tmp_path, monkeypatch):
+    project = Project(tmp_path, 3, tags={1: "v1.3.0"}, project_url="https://github.com/a/b")
+    project.line().record(BUILD, [1, 2, 2])
+    workspace = project.workspace
+    history = workspace.load_history()
+    monkeypatch.setattr(type(workspace), "is_built_in", True)
+    write_pages(workspace, history, project.html)
+    visit(page, project, "index.html")
+    link = page.get_by_role("link", name="v1.3.0", exact=True).first
+    expect(link).to_have_attribute("href", "https://github.com/a/b/releases?q=1.3.0")

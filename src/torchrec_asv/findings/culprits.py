@@ -85,6 +85,18 @@ class Effect:
     def is_slower(self) -> bool:
         return self.change.is_worse
 
+    def bears_out(self, wide: "Effect") -> bool:
+        """Tells whether this is a commit in the other's range, with the same main cause."""
+        if self.change.kind != "commit" or self.stretch[-1] not in wide.stretch:
+            return False
+        cause = self._main_cause
+        return bool(cause) and (cause, self.is_slower) == (wide._main_cause, wide.is_slower)
+
+    @property
+    def _main_cause(self) -> list[tuple[str, str]]:
+        causes = self.change.explanation.causes if self.change.explanation else []
+        return [(cause.file, cause.name) for cause in causes[:1]]
+
     @property
     def culprit_id(self) -> str:
         change = self.change
@@ -102,7 +114,8 @@ class Culprit:
     """A commit, or a range that ends in it, with its effects, the worst first.
 
     `id` is the same in every run, and safe in a file name. `merge` brought in a commit that lies
-    off the main line. `fixes` holds the regressions that this one undid.
+    off the main line. `fixes` holds the regressions that this one undid. A range's `suspect` is a
+    commit in it that another case blames for the same code.
     """
 
     id: str
@@ -111,6 +124,7 @@ class Culprit:
     merge: Commit | None
     effects: list[Effect]
     fixes: list["Culprit"] = field(default_factory=list)
+    suspect: "Culprit | None" = None
 
     @property
     def kind(self) -> str:
@@ -192,6 +206,9 @@ def find_culprits(
     for culprit in culprits.values():
         for id_ in {effect.fixed_by.culprit_id for effect in culprit.effects if effect.fixed_by}:
             culprits[id_].fixes.append(culprit)
+        if culprit.kind != "commit":
+            alike = (effect for effect in effects if effect.bears_out(culprit.effects[0]))
+            culprit.suspect = next((culprits[effect.culprit_id] for effect in alike), None)
     return list(culprits.values())
 
 

@@ -20,7 +20,8 @@ class Remainder:
     """How `at` compares with `since`, the last commit on the main line before the regression.
 
     `at` is the tip or, where the case was mended and then regressed anew, the commit before that.
-    `machine` paired the two directly. Without one, the figures are an estimate.
+    `machine` paired the two directly. Without one, the figures are an estimate, and
+    need not be `is_sure` to show either that it is gone or that it lasts.
     """
 
     since: Commit
@@ -29,6 +30,7 @@ class Remainder:
     values: Values | None
     is_gone: bool
     machine: str = ""
+    is_sure: bool = True
 
     @property
     def is_estimate(self) -> bool:
@@ -130,10 +132,11 @@ class Aftermath:
                 ratio = ratio.over(factor.inverse()) if ratio and factor else None
                 values = (values[0], after[1]) if values and after and not ratio else None
         is_gone = self._is_gone(ratio, values)
-        if is_gone is None and ratio and self._improvements(end):
+        is_sure = is_gone is not None
+        if not is_sure and ratio and self._improvements(end):
             is_gone = self.rule.is_likely_gone(self.step.change, ratio)
-        commits = self.history.commits
-        return Remainder(commits[self._start], commits[end], ratio, values, bool(is_gone))
+        since, at = self.history.commits[self._start], self.history.commits[end]
+        return Remainder(since, at, ratio, values, bool(is_gone), is_sure=is_sure)
 
     def _last_known(self, end: int) -> tuple[int, Interval | None, Values | None]:
         """Gives the last known position and figures: of a pairing, a reading or the regression."""

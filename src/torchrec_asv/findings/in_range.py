@@ -28,7 +28,7 @@ def findings_in_range(
     rule, own = Rule(workspace.threshold), [history.current(name)[0] for name in names]
     steps = [s for series in own for s in stored_steps(history, series, rule)]
     steps = [step for step in steps if step.stretch[-1] > start]
-    steps.sort(key=lambda step: (step.stretch[-1], step.change.name))
+    steps.sort(key=lambda step: (step.stretch[-1], step.stretch.start, step.change.name))
     every = [model for series in own for model in history.on_every_model(series)]
     measured = {at for series in every for at in series.points if at >= start}
     gaps = (gap for series in every if series.case.decides for gap in _gaps(history, series, start))
