@@ -147,7 +147,7 @@ def test_a_commit_that_breaks_a_case_has_an_issue_until_the_case_runs_again(watc
     assert [item["state"] for item in watched.github.issues] == ["open"]
 
     fix = watched.add(1)
-    assert "No new regression. 1 case went through 1 commit" in watched.night()
+    assert "No new regression. 1 case went through 2 commits" in watched.night()
     assert [item["state"] for item in watched.github.issues] == ["closed"]
     assert f"Runs again at {fix}" in watched.github.comments[1][0]["body"]
     assert f"Runs again at {fix[:8]}" in watched.page()
@@ -296,7 +296,9 @@ def test_creep_that_cannot_be_decided_stays_open(watched, ending):
 def test_a_range_is_fine_only_while_nothing_is_open(watched, command):
     watched.add(1)
     found = command(watched)
-    measured = "1 case went through 2 commits, with readings at 2."
+    measured = "1 case went through 3 commits, the baseline included, with readings at 3."
+    assert (found.commits, found.commits_measured) == (3, 3)
+    assert len(watched.workspace.load_history().measured) == 3
     assert (found.outcome, found.headline) == (Outcome.FINE, f"No open regression. {measured}")
     watched.add(1.2)
     watched.noisy = {(2, 3)}

@@ -8,13 +8,17 @@ from msgspec.structs import replace
 from simulated import simulated_engine
 from site_fixtures import Project, git
 
+from torchrec_asv.compare.comparison import Comparison
 from torchrec_asv.core.errors import UserError
+from torchrec_asv.core.interval import Interval
+from torchrec_asv.core.numbers import format_ratio
 from torchrec_asv.core.records import Case
 from torchrec_asv.findings.culprits import find_culprits
 from torchrec_asv.results.joined import join_lines
 from torchrec_asv.timeline.follow_up import follow_up
 from torchrec_asv.timeline.itinerary import Itinerary
 from torchrec_asv.timeline.lockstep import in_lockstep
+from torchrec_asv.timeline.probe import MeasuringProbe
 from torchrec_asv.timeline.recorder import Recorder
 from torchrec_asv.timeline.run import measure_missing, walk_line
 from torchrec_asv.timeline.sweeping import Sweep
@@ -117,6 +121,20 @@ def test_the_tip_is_paired_once_with_the_parent_of_each_regression(project):
         follow_up(recorder, [TIMED])
         assert (set(recorder.timed), len(recorder.store.follow_ups())) == ({7, LENGTH}, 2)
     assert {(e.state, e.remainder.is_estimate) for e in regressions(project)} == {("fixed", False)}
+
+
+def test_a_pairing_that_decides_nothing_prints_what_the_site_shows(project, monkeypatch, capsys):
+    sweep(project, lambda at: 1.5 if at >= 3 else 1, 0.005, seed=5)
+    vague = Comparison(case=TIMED, verdict="inconclusive", ratio=Interval(1.01, 0.7, 1.6))
+    monkeypatch.setattr(MeasuringProbe, "compare", lambda *arguments: vague)
+    capsys.readouterr()
+    with recording(project, lambda at: 1) as recorder:
+        follow_up(recorder, [TIMED])
+    (effect,) = regressions(project)
+    assert effect.remainder.is_estimate
+    shown = format_ratio(effect.remainder.ratio.value)
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("From ")]
+    assert f": about {shown} (" in line
 
 
 def test_runners_that_take_turns_make_one_history(project, monkeypatch):

@@ -17,8 +17,9 @@ from torchrec_asv.results.series import History
 class Conclusion:
     """What is known of a range. `regressions` and `unconfirmed` hold the ids of open culprits.
 
-    `compared` counts the cases that were followed to its end, and `lost` those that once ran and
-    fail there. `editing` has its commits that edit a library function.
+    Commits are counted with the baseline, as on the site. `compared` counts the cases that were
+    followed to the end, and `lost` those that once ran and fail there. `editing` has the commits
+    that edit a library function.
     """
 
     commits: int
@@ -83,8 +84,8 @@ def conclude(
     measured = {at for series in current for at in series.points}
     ids = (history.commits[position].id for position in inside)
     return Conclusion(
-        commits=len(inside),
-        commits_measured=len(measured.intersection(inside)),
+        commits=len(inside) + 1,
+        commits_measured=len(measured.intersection([first, *inside])),
         compared=endings.count("ok"),
         lost=endings.count("failed") + endings.count("needs_stack"),
         regressions={effect.culprit_id for effect in effects if effect.change.confirmed},

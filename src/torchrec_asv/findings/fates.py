@@ -8,6 +8,7 @@ from torchrec_asv.compare.readings import ratio_of
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
+from torchrec_asv.core.numbers import format_from_to, format_interval, format_ratio
 from torchrec_asv.core.records import Commit
 from torchrec_asv.findings.steps import Step
 from torchrec_asv.results.series import History, Series
@@ -35,6 +36,11 @@ class Remainder:
     @property
     def is_estimate(self) -> bool:
         return not self.machine
+
+    def figures(self, unit: str) -> str:
+        if ratio := self.ratio:
+            return f"{format_ratio(ratio.value)} ({format_interval(ratio.low, ratio.high)})"
+        return format_from_to(self.values, unit) if self.values else "unknown"
 
 
 def runs_again_at(history: History, failed: Series, position: int) -> Commit | None:

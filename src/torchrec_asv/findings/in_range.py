@@ -30,7 +30,6 @@ def findings_in_range(
     steps = [step for step in steps if step.stretch[-1] > start]
     steps.sort(key=lambda step: (step.stretch[-1], step.stretch.start, step.change.name))
     every = [model for series in own for model in history.on_every_model(series)]
-    measured = {at for series in every for at in series.points if at >= start}
     gaps = (gap for series in every if series.case.decides for gap in _gaps(history, series, start))
     ends = start, len(history.commits) - 1
     conclusion = conclude(history, ends, names, workspace.threshold, workspace.accepted)
@@ -39,8 +38,8 @@ def findings_in_range(
         failures=_failures(history, every, start),
         undecided=conclusion.undecided,
         gaps=list(dict.fromkeys(gaps)),
-        commits=len(history.commits) - start,
-        commits_measured=len(measured),
+        commits=conclusion.commits,
+        commits_measured=conclusion.commits_measured,
         coverage=coverage,
         outcome=conclusion.outcome,
         headline=describe_conclusion(conclusion),

@@ -71,7 +71,7 @@ def describe_conclusion(found: Conclusion, fine: str = "No open regression") -> 
         sentences.append(fine)
     sentences.append(
         f"{plural(found.compared, 'case')} went through {plural(found.commits, 'commit')}, "
-        f"with readings at {found.commits_measured:,}"
+        f"the baseline included, with readings at {found.commits_measured:,}"
     )
     if partly := [item for item in found.editing if item.is_reached and item.not_run]:
         sentences.append(f"A timed case runs only some edits of {plural(len(partly), 'commit')}")

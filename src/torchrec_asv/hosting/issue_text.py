@@ -7,9 +7,6 @@ from torchrec_asv.core.console import plural, printable
 from torchrec_asv.core.debug_command import debug_command
 from torchrec_asv.core.numbers import (
     format_certainty,
-    format_from_to,
-    format_interval,
-    format_ratio,
     format_size,
 )
 from torchrec_asv.core.plain_text import code_span, markdown_table
@@ -112,14 +109,9 @@ def _ending(effect: Effect, commit_url: str) -> str:
         return f"Runs again at {_link(effect.recovered_at, commit_url)}"
     remainder = effect.remainder
     assert remainder
-    if ratio := remainder.ratio:
-        left = f"{format_ratio(ratio.value)} ({format_interval(ratio.low, ratio.high)})"
-    else:
-        assert remainder.values
-        left = format_from_to(remainder.values, effect.change.unit)
     fix = f" by {effect.fixed_by.change.commit}" if effect.fixed_by else ""
     ends = f"{_link(remainder.at, commit_url)} against {_link(remainder.since, commit_url)}"
-    return f"Fixed{fix}. Pairing {ends} gives {left}"
+    return f"Fixed{fix}. Pairing {ends} gives {remainder.figures(effect.change.unit)}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -7,7 +7,6 @@ from torchrec_asv.compare.readings import ratio_of
 from torchrec_asv.compare.sequential import Policy
 from torchrec_asv.core.console import say
 from torchrec_asv.core.finding_records import FollowUp
-from torchrec_asv.core.numbers import format_from_to, format_ratio
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case
 from torchrec_asv.findings.culprits import Effect, find_culprits
@@ -33,6 +32,8 @@ def follow_up(recorder: Recorder, cases: Sequence[Case]) -> None:
         _pair_all(recorder, history, [(selected[key[0]], left) for key, left in due.items()])
         with progress("Reading the results"):
             history = recorder.workspace.load_history()
+    if asked:
+        _report(history, recorder.workspace.threshold, asked)
 
 
 def _due(
@@ -73,7 +74,6 @@ def _pair_all(recorder: Recorder, history: History, work: Sequence[tuple[Case, R
             is_at_tip = expected.at == history.commits[-1]
             if found := _pair(MeasuringProbe(recorder, case), expected, is_at_tip):
                 recorder.store.save_follow_ups([found])
-                say(_describe(case, expected, found))
             advance(1)
 
         pairings = ((case, pair(case, expected)) for case, expected in work)
@@ -104,9 +104,11 @@ def _pair(probe: MeasuringProbe, expected: Remainder, is_at_tip: bool) -> Follow
     )
 
 
-def _describe(case: Case, ends: Remainder, found: FollowUp) -> str:
-    if found.ratio:
-        size = format_ratio(found.ratio)
-    else:
-        size = format_from_to(found.values or (0, 0), case.benchmark.unit)
-    return f"From {ends.since.label} to {ends.at.label}: {size} in {case.name}"
+def _report(history: History, threshold: float, asked: set[_Question]) -> None:
+    """Prints what the history now says, which is still an estimate if a pairing decided nothing."""
+    for culprit in find_culprits(history, threshold):
+        for effect in culprit.effects:
+            name, left = effect.change.name, effect.remainder
+            if left and (name, left.since.id, left.at.id) in asked:
+                size = f"{'about ' if left.is_estimate else ''}{left.figures(effect.change.unit)}"
+                say(f"From {left.since.label} to {left.at.label}: {size} in {name}")
