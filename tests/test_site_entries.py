@@ -8,7 +8,9 @@ from browsers import browser, downloaded, only_in_chromium, page, visit
 from helpers import asv
 from playwright.sync_api import expect
 from published_site import followed, project
-from site_fixtures import BUILD, COMMIT_URL, MARKUP, Project
+from site_fixtures import BUILD, BUILD_MEMORY, COMMIT_URL, FORWARD, MARKUP, TO_DICT, Project
+
+from torchrec_asv.core.finding_records import Undecided
 
 __all__ = ["browser", "followed", "page", "project"]  # Fixtures.
 pytestmark = pytest.mark.browser
@@ -118,6 +120,39 @@ def test_a_link_to_a_range_leads_on_once_its_commit_is_found(page, tmp_path):
     expect(page.locator("h1")).to_have_text("Tidy the sharding plan (#102)")
     visit(page, project, "changes.html", f"#entry={project.commits[1].id}")
     expect(page.locator("#forwarded")).to_contain_text("There is no entry for")
+
+
+@only_in_chromium
+def test_a_stretch_whose_creep_alone_is_open_says_how_many_commits_are_judged(page, tmp_path):
+    project = Project(tmp_path, 6)
+    line = project.line()
+    ends = line.commits[0].id, line.commits[5].id
+    line.record(BUILD, [1, 1, 2, 2, 2, 2])
+    line.found(BUILD, 2, 2)
+    line.settle(BUILD, 0, 4)
+    line.store.save_findings([], [Undecided(BUILD.name, "current", *ends)])
+    visit(page, project.write_pages(), "index.html")
+    expect(page.locator("#judged")).to_contain_text("4 judged; 1 undecided")
+    expect(page.locator("#undecided .fate")).to_contain_text(
+        "4 of its 5 commits are judged one by one, but not together"
+    )
+
+
+@only_in_chromium
+def test_undecided_cases_leave_room_for_the_open_regressions(page, tmp_path):
+    project = Project(tmp_path, 3)
+    line = project.line()
+    ends = line.commits[1].id, line.commits[2].id
+    for case in (BUILD, BUILD_MEMORY, TO_DICT, FORWARD):
+        line.record(case, [1, 1, 1])
+        line.store.save_findings([], [Undecided(case.name, "current", *ends)])
+    visit(page, project.write_pages(), "index.html")
+    expect(page.locator("#undecided li")).to_have_count(4)
+    line.found(BUILD, 1, 2)
+    line.record(BUILD, [1, 2, 2])
+    visit(page, project.write_pages(), "index.html")
+    expect(page.locator("#undecided li")).to_have_count(3)
+    expect(page.locator("#undecided .more")).to_have_text("See all 4")
 
 
 def test_a_change_has_its_causes_and_a_flame_graph_that_zooms(page, project):

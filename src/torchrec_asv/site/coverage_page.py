@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from torchrec_asv.core.console import plural
-from torchrec_asv.findings.steps import open_steps
 from torchrec_asv.reach.coverage_text import (
     by_subsystem,
     describe_coverage,
@@ -32,7 +31,7 @@ def describe_recent(site: Site) -> str:
     if not history.measured:
         return ""
     recent = range(history.measured[0] + 1, len(history.commits))[-RECENT_COMMITS:]
-    still_open = {name: open_steps(history, name, site.rule) for name in site.undecided}
+    still_open = site.open_steps
     compared = history.settled(span for series in history.series for span in series.spans)
     for valued in ({*s.valued} for s in history.series if s.case.decides):
         compared |= {at for at in valued if at - 1 in valued}

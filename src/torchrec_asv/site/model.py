@@ -15,7 +15,7 @@ from torchrec_asv.core.explanation_records import Impact
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.explain.impact import TRAINING_STEP
 from torchrec_asv.findings.culprits import Culprit, Effect
-from torchrec_asv.findings.steps import open_stretches
+from torchrec_asv.findings.steps import open_steps, open_stretches
 from torchrec_asv.results.series import History, Line, Series
 from torchrec_asv.site.public_text import METRIC_NAMES, without_paths
 from torchrec_asv.site.subsystems import Subsystem, rank_of, subsystem_of
@@ -117,6 +117,11 @@ class Site:
     def effects_on(self, track: Track) -> list[Effect]:
         every = (effect for series in track.models for effect in self.effects[series])
         return [effect for effect in every if effect.stretch[-1] in track.reach]
+
+    @cached_property
+    def open_steps(self) -> dict[str, set[int]]:
+        """Maps each undecided case to the commits that are open themselves, not only as creep."""
+        return {name: open_steps(self.history, name, self.rule) for name in self.undecided}
 
     @cached_property
     def undecided(self) -> dict[str, list[tuple[int, int]]]:
