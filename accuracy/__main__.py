@@ -26,7 +26,7 @@ LOADS = {"idle": IDLE, "bursty": ("bursty",), "both": BOTH}
 
 
 class Check(NamedTuple):
-    """A check with its default trials and loads."""
+    """A check with its default trials and loads, at which all should fit in 90 minutes."""
 
     run: Callable[[Rig, int], None]
     trials: int
