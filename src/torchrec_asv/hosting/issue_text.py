@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 from torchrec_asv.core.console import plural, printable
 from torchrec_asv.core.debug_command import debug_command
-from torchrec_asv.core.numbers import (
-    format_certainty,
-    format_size,
-)
+from torchrec_asv.core.numbers import format_certainty, format_size
 from torchrec_asv.core.plain_text import code_span, markdown_table
 from torchrec_asv.core.records import Commit
 from torchrec_asv.diff.report import named_case

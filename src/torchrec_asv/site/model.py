@@ -123,6 +123,10 @@ class Site:
         """Maps each undecided case to the commits that are open themselves, not only as creep."""
         return {name: open_steps(self.history, name, self.rule) for name in self.undecided}
 
+    def judged_between(self, name: str, low: int, high: int) -> int:
+        """Counts the commits of a case's undecided stretch whose own step is settled."""
+        return len(set(range(low + 1, high + 1)) - self.open_steps[name])
+
     @cached_property
     def undecided(self) -> dict[str, list[tuple[int, int]]]:
         """Maps the name of each case that has open stretches to their ends. Neighbours join."""

@@ -23,21 +23,27 @@ _Question = tuple[str, str, str]
 def follow_up(recorder: Recorder, cases: Sequence[Case]) -> None:
     """Measures and stores what is only an estimate for a confirmed regression of these cases."""
     selected = {case.name: case for case in cases}
-    with progress("Reading the results"):
-        history = recorder.workspace.load_history()
     asked: set[_Question] = set()
     # One that was thought fixed and is not must be followed further.
-    while due := _due(recorder, history, selected, asked):
-        asked |= due.keys()
-        _pair_all(recorder, history, [(selected[key[0]], left) for key, left in due.items()])
+    while True:
         with progress("Reading the results"):
             history = recorder.workspace.load_history()
-    if asked:
-        _report(history, recorder.workspace.threshold, asked)
+        culprits = find_culprits(history, recorder.workspace.threshold)
+        effects = [effect for culprit in culprits for effect in culprit.effects]
+        if not (due := _due(recorder, history, effects, selected, asked)):
+            break
+        asked |= due.keys()
+        _pair_all(recorder, history, [(selected[key[0]], left) for key, left in due.items()])
+    for line in dict.fromkeys(_describe(effects, asked)):
+        say(line)
 
 
 def _due(
-    recorder: Recorder, history: History, selected: dict[str, Case], asked: set[_Question]
+    recorder: Recorder,
+    history: History,
+    effects: Sequence[Effect],
+    selected: dict[str, Case],
+    asked: set[_Question],
 ) -> dict[_Question, Remainder]:
     stored = {(p.name, p.since, p.commit, p.version): p for p in recorder.store.follow_ups()}
     rule = history.rule(recorder.workspace.threshold)
@@ -52,16 +58,15 @@ def _due(
         return bool(known and judge(effect.change, ratio_of(known), known.values) is not None)
 
     due = {}
-    for culprit in find_culprits(history, recorder.workspace.threshold):
-        for effect in culprit.effects:
-            remainder, case = effect.remainder, selected.get(effect.change.name)
-            if not (case and remainder and remainder.is_estimate and effect.change.confirmed):
-                continue
-            question = case.name, remainder.since.id, remainder.at.id
-            if question not in asked and not is_answered(effect, question):
-                read = (recorder.reusable(end, [case]) for end in (remainder.since, remainder.at))
-                if all(reading.status == "ok" for found in read for reading in found.values()):
-                    due[question] = remainder
+    for effect in effects:
+        remainder, case = effect.remainder, selected.get(effect.change.name)
+        if not (case and remainder and remainder.is_estimate and effect.change.confirmed):
+            continue
+        question = case.name, remainder.since.id, remainder.at.id
+        if question not in asked and not is_answered(effect, question):
+            read = (recorder.reusable(end, [case]) for end in (remainder.since, remainder.at))
+            if all(reading.status == "ok" for found in read for reading in found.values()):
+                due[question] = remainder
     return due
 
 
@@ -104,11 +109,10 @@ def _pair(probe: MeasuringProbe, expected: Remainder, is_at_tip: bool) -> Follow
     )
 
 
-def _report(history: History, threshold: float, asked: set[_Question]) -> None:
-    """Prints what the history now says, which is still an estimate if a pairing decided nothing."""
-    for culprit in find_culprits(history, threshold):
-        for effect in culprit.effects:
-            name, left = effect.change.name, effect.remainder
-            if left and (name, left.since.id, left.at.id) in asked:
-                size = f"{'about ' if left.is_estimate else ''}{left.figures(effect.change.unit)}"
-                say(f"From {left.since.label} to {left.at.label}: {size} in {name}")
+def _describe(effects: Sequence[Effect], asked: set[_Question]) -> Iterator[str]:
+    """Gives what the history now says, which is still an estimate if a pairing decided nothing."""
+    for effect in effects:
+        name, left = effect.change.name, effect.remainder
+        if left and (name, left.since.id, left.at.id) in asked:
+            size = f"{'about ' if left.is_estimate else ''}{left.figures(effect.change.unit)}"
+            yield f"From {left.since.label} to {left.at.label}: {size} in {name}"
