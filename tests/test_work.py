@@ -44,6 +44,9 @@ def make_table():
 def copied(table):
     os.environ.get("COPYING")
     return table.contiguous()
+def twice(make):
+    make()
+    return make()
 class Trainer:
     def __init__(self):
         self.weights, self.steps = torch.zeros(4), 0
@@ -82,6 +85,27 @@ CORE = "from torchrec import parts\ncounts = False\ndef time_it():\n    parts.in
 CHECKED = (
     "    def check_output(self, output, more):\n        assert more < 1500 or parts.shared()\n"
 )
+# FBGEMM's lookups may write to their weights, and return a new tensor too.
+MADE = """\
+import torch
+from torchrec import parts
+tier, counts, SIZE = "full", False, 2**20
+library = torch.library.Library("made", "FRAGMENT")
+library.define("lookup(Tensor(a!) weights) -> Tensor")
+library.impl("lookup", lambda weights: weights.clone(), "CPU")
+class Made:
+    params = ["plain", "like_a_lookup", "grown", "in_place"]
+    def setup(self, way):
+        weights = torch.ones(SIZE)
+        self.make = {
+            "plain": weights.clone,
+            "like_a_lookup": lambda: torch.ops.made.lookup(weights),
+            "grown": lambda: torch.ones(SIZE, out=torch.empty(0)),
+            "in_place": weights.abs_,
+        }[way]
+    def peakmem_it(self, way):
+        parts.twice(self.make)
+"""
 CASES = 10
 
 
@@ -191,6 +215,19 @@ def test_a_variable_on_one_side_has_the_core_tier_timed_and_the_cases_that_read_
     found, *_ = diff(clone, "HEAD", "--head-env", "COPYING=1", "--minutes", "0", status=2)
     assert found["left_out"] == ["core.time_it", "full.Tables.time_it('copies')"]
     assert found["unchanged"] == []
+
+
+def test_a_tensor_that_lives_longer_is_weighed_whichever_operator_made_it(clone, monkeypatch):
+    (path := clone.workspace / "benchmarks" / "made.py").write_text(MADE)
+    try:
+        installed = read_package(path.parent, "benchmarks")
+        monkeypatch.setattr(assembly, "installed_files", lambda project: dict(installed))
+        clone.replace(PARTS, "    make()\n", "    _first = make()\n")
+        found, *_ = diff(clone, "--minutes", "0", status=2)
+    finally:
+        path.unlink()
+    ways = "grown", "like_a_lookup", "plain"
+    assert sorted(found["left_out"]) == [f"made.Made.peakmem_it({way!r})" for way in ways]
 
 
 def test_a_slowdown_that_is_accepted_hides_none_in_the_cases_that_it_spoke_for(clone):

@@ -29,7 +29,7 @@ from torchrec_asv.worker.runtime.long_job import Length
 from torchrec_asv.workspace.bench import Bench
 
 # Raise this when the tracer sees other things than before.
-TRACE_VERSION = 6
+TRACE_VERSION = 7
 # A trace is two `setup`s and three calls, each slowed by the hook.
 TRACE_SLOWDOWN = 5
 NOTHING_MORE = Questions()

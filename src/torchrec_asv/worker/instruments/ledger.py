@@ -92,19 +92,21 @@ class Ledger:
         return all(one[column] == two[column] for column in columns)
 
     def _run(self, operator: Any, given: Any, named: Any) -> Any:
+        if (page := self._page) is None or not isinstance(operator, torch._ops.OpOverload):
+            return operator(*given, **named)
+        inputs = list(_leaves([*given, *named.values()]))
+        is_view = operator.is_view or operator.__name__.startswith("set_")
+        sizes = {} if is_view else {id(item): item.nbytes() for item in _storages(inputs)}
         started = time.perf_counter_ns()
         output = operator(*given, **named)
-        if (page := self._page) is None or not isinstance(operator, torch._ops.OpOverload):
-            return output
         if "empty" in operator.__name__ and _is_plain(output) and output.is_cpu:
             output.zero_()  # What lay in that memory would pass for other values.
         nanoseconds, data = time.perf_counter_ns() - started, 0
         form: list[object] = [operator.__name__]
         # A view reads nothing, and a collective may still be filling its buffer.
-        is_view = operator.is_view or operator.__name__.startswith("set_")
         reads = not is_view and "c10d" not in operator.namespace
         # The inputs are read afterwards, since one that was only a buffer held anything before.
-        for value in _leaves([*given, *named.values()]):
+        for value in inputs:
             if isinstance(value, _SCALARS):
                 form.append(value)
             elif _is_plain(value):
@@ -115,15 +117,17 @@ class Ledger:
         page[row + FORM] += shape
         page[row + DATA] += data
         page[row + NANOSECONDS] += nanoseconds
-        if not (operator.is_view or operator._schema.is_mutable):
-            for tensor in filter(_is_plain, _leaves([output])):
-                self._hold(tensor.untyped_storage())
+        if not is_view:
+            # No schema tells what is new: a lookup writes to its weights and makes its output too.
+            for key, storage in {id(item): item for item in _storages([output])}.items():
+                if added := storage.nbytes() - sizes.get(key, 0):
+                    self._hold(storage, added)
             page[self._bank + _PEAK] = max(page[self._bank + _PEAK], self._live_bytes)
         return output
 
-    def _hold(self, storage: Any) -> None:
-        self._live_bytes += storage.nbytes()
-        weakref.finalize(storage, self._release, storage.nbytes()).atexit = False
+    def _hold(self, storage: Any, size: int) -> None:
+        self._live_bytes += size
+        weakref.finalize(storage, self._release, size).atexit = False
 
     def _release(self, size: int) -> None:
         self._live_bytes -= size
@@ -161,6 +165,11 @@ def _leaves(values: Any) -> Iterator[Any]:
             yield from _leaves(value)
         else:
             yield value
+
+
+def _storages(values: Any) -> Iterator[Any]:
+    """Gives the tensors' storages. torch keeps one object for each, so its id names it."""
+    return (tensor.untyped_storage() for tensor in _leaves(values) if _is_plain(tensor))
 
 
 def _is_plain(value: Any) -> bool:
