@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from torchrec_asv.compare.readings import to_reading
 from torchrec_asv.core.edit_records import CommitReach
 from torchrec_asv.core.explanation_records import Cause, Explanation, Frame, Impact
-from torchrec_asv.core.finding_records import Change, FollowUp, Span
+from torchrec_asv.core.finding_records import WHOLE_SWEEP, Change, FollowUp, Span
 from torchrec_asv.core.records import Benchmark, Case, Epoch, Machine, Measurement, Side
 from torchrec_asv.results.catalog import write_catalog
 from torchrec_asv.results.store import Store
@@ -205,6 +205,10 @@ class Recorder:
     def settle(self, case, first, last):
         ends = self.commits[first].id, self.commits[last].id
         self.store.save_findings([], [Span(case.name, case.benchmark.version, 0.03, *ends)])
+
+    def end_sweep(self):
+        ends = self.commits[0].id, self.commits[-1].id
+        self.store.save_findings([], [Span(WHOLE_SWEEP, "", 0.03, *ends)])
 
 
 def measurement(case, value, paired):

@@ -2,7 +2,7 @@
 
 import re
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest.mock import Mock
 
 import pytest
@@ -19,7 +19,7 @@ from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.hosting import night
 from torchrec_asv.plugin import publishing_directly
 from torchrec_asv.pool.workers import CaseError
-from torchrec_asv.timeline import run, sweeping
+from torchrec_asv.timeline import run, swept_range
 from torchrec_asv.timeline.probe import MeasuringProbe
 from torchrec_asv.timeline.recorder import Recorder
 from torchrec_asv.workspace.bench import Bench
@@ -122,7 +122,7 @@ def watched(tmp_path, monkeypatch, capsys):
             monkeypatch.setattr(module, "open_recorder", watched.open_recorder)
         monkeypatch.setattr(MeasuringProbe, "compare", compare_in_noise)
         monkeypatch.setattr(MeasuringProbe, "next_candidate", next_candidate)
-        monkeypatch.setattr(sweeping.Sweep, "_coverage", lambda self: None)
+        monkeypatch.setattr(swept_range, "_note_reach", lambda *arguments: None)
         monkeypatch.setenv("TORCHREC_ASV_CARRY", "0")
         monkeypatch.setattr(publishing_directly, "publish_site", lambda workspace: None)
         watched.add(1)
@@ -318,6 +318,18 @@ def test_a_night_that_is_cut_is_undecided_and_still_opens_its_issues(watched):
     watched.cut_at = 6
     assert "Regression: 1 change" in watched.night()
     assert [culprit[:8] in issue["title"] for issue in watched.github.issues] == [True]
+
+
+@pytest.mark.parametrize("command", [Watched.night, Watched.sweep, Watched.run])
+def test_the_front_page_counts_no_commit_of_a_sweep_that_was_cut(watched, command):
+    watched.add(1, 1, 1)
+    watched.cut_at = 4
+    with suppress(OutOfTime):
+        command(watched)
+    assert "Of the last 4 commits: 1 judged; 3 not fully compared yet." in watched.page()
+    watched.cut_at = None
+    command(watched)
+    assert "Of the last 4 commits: 4 judged." in watched.page()
 
 
 def test_a_commit_that_no_case_runs_is_not_judged(watched):

@@ -131,6 +131,7 @@ def test_a_stretch_whose_creep_alone_is_open_says_how_many_commits_are_judged(pa
     line.found(BUILD, 2, 2)
     line.settle(BUILD, 0, 4)
     line.store.save_findings([], [Undecided(BUILD.name, "current", *ends)])
+    line.end_sweep()
     visit(page, project.write_pages(), "index.html")
     expect(page.locator("#judged")).to_contain_text("4 judged; 1 undecided")
     expect(page.locator("#undecided .fate")).to_contain_text(

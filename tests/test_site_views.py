@@ -47,6 +47,7 @@ def traced(tmp_path_factory):
     line.record(FORWARD, [Side(status="skipped", reason=LONG_REASON)] * 6)
     still_open = (Undecided(TO_DICT.name, "current", ids[at], ids[at + 1]) for at in (2, 3, 4))
     line.store.save_findings([], still_open)
+    line.end_sweep()
     seen, gpu = frozenset({STRIDE}), frozenset({KERNEL})
     reach = CommitReach(ids[1], seen, frozenset()), CommitReach(ids[2], gpu, gpu, gpu)
     line.store.save_reach([*reach, CommitReach(ids[4], seen, frozenset())])
@@ -90,7 +91,7 @@ def test_the_front_page_says_how_much_was_judged(page, traced):
     visit(page, traced, "index.html")
     expect(page.locator("#judged")).to_contain_text(
         "Of the last 6 commits: 1 judged; 1 undecided; 1 not judged, as no case runs what they "
-        "edit; 1 not compared yet; 2 with no edit of a function."
+        "edit; 1 not fully compared yet; 2 with no edit of a function."
     )
     expect(page.locator("#undecided .fate")).to_have_count(1)
 

@@ -21,7 +21,6 @@ from torchrec_asv.timeline.lockstep import in_lockstep
 from torchrec_asv.timeline.probe import MeasuringProbe
 from torchrec_asv.timeline.recorder import Recorder
 from torchrec_asv.timeline.run import measure_missing, walk_line
-from torchrec_asv.timeline.sweeping import Sweep
 from torchrec_asv.workspace.bench import Bench
 
 LENGTH = 16
@@ -31,7 +30,6 @@ LENGTH = 16
 def project(tmp_path, monkeypatch):
     """Every commit edits what the case runs."""
     monkeypatch.setenv("TORCHREC_ASV_CARRY", "0")
-    monkeypatch.setattr(Sweep, "_coverage", lambda self: None)
     project = Project(tmp_path, 1)
     for index in range(1, LENGTH):
         (project.clone / "torchrec" / "__init__.py").write_text(f"N = {index}")
@@ -63,7 +61,7 @@ def summary(project, found):
 
 
 def swept(recorder, commits):
-    return walk_line(recorder, Itinerary(recorder, commits, [TIMED])).findings()
+    return walk_line(recorder, Itinerary(recorder, commits, [TIMED])).findings(None)
 
 
 def ran(recorder, commits):

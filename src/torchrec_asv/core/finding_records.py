@@ -65,8 +65,14 @@ class Change(Struct, kw_only=True, omit_defaults=True, tag="change"):
         return self.is_failure or self.is_rise != self.higher_is_better
 
 
+WHOLE_SWEEP = ""
+
+
 class Span(Struct, frozen=True, tag="span"):
-    """A sweep has settled this case for every commit from `first` to `last`."""
+    """A sweep has settled this case for every commit from `first` to `last`.
+
+    With the name `WHOLE_SWEEP`, it has taken all its cases there, whatever they showed.
+    """
 
     name: str
     version: str

@@ -32,6 +32,7 @@ from torchrec_asv.timeline.itinerary import Itinerary
 from torchrec_asv.timeline.recorder import Recorder, announce, open_recorder
 from torchrec_asv.timeline.run import walk_line
 from torchrec_asv.timeline.sweeping import Sweep
+from torchrec_asv.timeline.swept_range import note_swept
 from torchrec_asv.workspace.workspace import Workspace
 
 
@@ -153,6 +154,8 @@ def _sweep(
         if together or offered:
             line = history.commits[start : tip + 1]
             walk_line(recorder, Itinerary(recorder, line, recorder.with_leaks(together), offered))
+    if first < tip:
+        note_swept(recorder, history.commits[first : tip + 1], [*cases, *others])
 
 
 def _retry(

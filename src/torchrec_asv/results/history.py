@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchrec_asv.core.edit_records import join_reach, latest_functions
-from torchrec_asv.core.finding_records import Change, FollowUp, Span, Undecided
+from torchrec_asv.core.finding_records import WHOLE_SWEEP, Change, FollowUp, Span, Undecided
 from torchrec_asv.core.records import Case, Reading
 from torchrec_asv.results.catalog import as_it_was, read_catalog, read_earlier
 from torchrec_asv.results.series import History, Line, Point, Series
@@ -52,6 +52,8 @@ def load_history(
         in_epoch = (store for store in stores if store.epoch.name == writing_to.epoch.name)
         stores = [writing_to, *(store for store in in_epoch if store.folder != writing_to.folder)]
     history.reach = join_reach(r for store in stores for r in store.reach() if r.commit in shown)
+    spans = (item for store in stores for item in store.searched() if isinstance(item, Span))
+    history.swept = history.settled(span for span in spans if span.name == WHOLE_SWEEP)
     traced = latest_functions(item for store in stores for item in store.functions())
     history.entered = {case: item.places for case, item in traced.items()}
     history.defined = history.entered.pop("", frozenset())

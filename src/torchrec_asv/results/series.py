@@ -110,12 +110,14 @@ class History:
     """The main line's `commits`, oldest first, with their series. `merged` has culprits off it.
 
     Of the functions that were `defined` when last traced, `entered` has those of each workload.
+    A sweep that ended has been over the positions in `swept`.
     """
 
     commits: list[Commit]
     series: list[Series] = field(default_factory=list)
     merged: dict[str, Commit] = field(default_factory=dict)
     reach: dict[str, CommitReach] = field(default_factory=dict)
+    swept: set[int] = field(default_factory=set)
     defined: frozenset[Place] = frozenset()
     entered: dict[str, frozenset[Place]] = field(default_factory=dict)
 

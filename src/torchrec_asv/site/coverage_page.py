@@ -20,7 +20,7 @@ _STANDINGS = (
     "judged",
     "undecided",
     "not judged, as no case runs what they edit",
-    "not compared yet",
+    "not fully compared yet",
     "with no edit of a function",
 )
 
@@ -39,7 +39,7 @@ def describe_recent(site: Site) -> str:
     def standing(at: int) -> str:
         reach = history.reach.get(history.commits[at].id)
         in_doubt = [history.cases[name].workload for name in still_open if at in still_open[name]]
-        if at not in compared and not in_doubt:
+        if not (reach or at in history.swept) or not (at in compared or in_doubt):
             return unmeasured
         if not history.reach:
             return undecided if in_doubt else judged

@@ -12,6 +12,7 @@ from torchrec_asv.timeline.follow_up import follow_up
 from torchrec_asv.timeline.itinerary import Itinerary
 from torchrec_asv.timeline.recorder import Recorder, announce, open_recorder
 from torchrec_asv.timeline.sweeping import Sweep
+from torchrec_asv.timeline.swept_range import note_swept
 from torchrec_asv.workspace.workspace import Workspace
 
 
@@ -26,8 +27,9 @@ def walk_line(recorder: Recorder, itinerary: Itinerary) -> Sweep:
 def conclude_walk(recorder: Recorder, itinerary: Itinerary) -> Findings:
     """Walks the line, and then sees which regressions are still there at its end."""
     sweep = walk_line(recorder, itinerary)
+    coverage = note_swept(recorder, itinerary.line, [*itinerary.selected, *itinerary.others])
     follow_up(recorder, sweep.cases)
-    return sweep.findings()
+    return sweep.findings(coverage)
 
 
 def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:

@@ -9,8 +9,6 @@ from torchrec_asv.core.finding_records import Findings, Undecided
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
 from torchrec_asv.findings.in_range import findings_in_range
-from torchrec_asv.reach.range_coverage import find_coverage
-from torchrec_asv.reach.watched_functions import functions_at
 from torchrec_asv.results.history import load_history
 from torchrec_asv.results.series import History, Series
 from torchrec_asv.timeline.audits import due_for_audit
@@ -41,7 +39,6 @@ class Sweep:
             recorder.put_on_the_list(recorder.with_companions(others))
             self._history, others = self._load(commits[-1]), recorder.with_leaks(others)
         self._cases = {c.name: c for c in [*itinerary.selected, *others] if c.can_regress}
-        self._reach: Coverage | None = None
 
     @property
     def cases(self) -> list[Case]:
@@ -51,7 +48,6 @@ class Sweep:
         """Walks every stretch that no earlier sweep has settled."""
         self._name_other_models()
         self._search(self._wanted)
-        self._reach = self._coverage()
 
     def retry(self, undecided: Sequence[Undecided]) -> None:
         """Searches these stretches again, and nothing else."""
@@ -62,10 +58,10 @@ class Sweep:
         self._start = min(position[item.first] for item in undecided)
         self._search(wanted.__getitem__)
 
-    def findings(self) -> Findings:
+    def findings(self, coverage: Coverage | None) -> Findings:
         """Gathers all that is stored for the range, from this run or from earlier ones."""
         history = self._load(self._line[-1])
-        return findings_in_range(self._workspace, history, self._start, self._cases, self._reach)
+        return findings_in_range(self._workspace, history, self._start, self._cases, coverage)
 
     def _wanted(self, name: str) -> range:
         """Gives the positions whose step from their parent is to be settled for a case.
@@ -134,20 +130,6 @@ class Sweep:
         }
         if others := sorted(models - {own}):
             say(f"What was settled on {', '.join(others)} is not searched again.")
-
-    def _coverage(self) -> Coverage | None:
-        """Stores which functions the cases run at the tip, and which edits of the range."""
-        if self._workspace.tracks_stacks:
-            return None
-        bench, store = self._recorder.bench, self._recorder.store
-        cases = [c for c in (*self._itinerary.selected, *self._itinerary.others) if c.decides]
-        store.save_functions(functions_at(bench, self._line[-1], cases, self._history.entered))
-        if self._workspace.is_built_in:
-            return None
-        line = self._line[self._start :]
-        coverage = find_coverage(bench, line, cases, self._history.reach)
-        store.save_reach([*coverage.editing, *coverage.unseen])
-        return coverage
 
     def _load(self, tip: Commit) -> History:
         workspace, store = self._workspace, self._recorder.store
