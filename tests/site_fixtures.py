@@ -189,8 +189,8 @@ class Recorder:
             "commit": self.commits[position].id,
             "since": self.commits[position - 1 if since is None else since].id,
             "version": case.benchmark.version,
-            "low": ratio / 1.01,
-            "high": ratio * 1.01,
+            "low": ratio and ratio / 1.01,
+            "high": ratio and ratio * 1.01,
             "confirmed": True,
         }
         change = Change(name=case.name, metric=case.metric, ratio=ratio, **usual | fields)

@@ -185,3 +185,6 @@ def test_a_sweep_finds_what_a_thread_ran_and_counts_what_nothing_ran(dirty):
     assert "Of the last 6 commits: 2 judged; 4 not judged, as no case runs" in front_page
     coverage = (dirty.workspace / "html" / "coverage.html").read_text()
     assert "Of 4 swept commits that edited a library function, 2 edited code that no" in coverage
+    # With these, the commits add up to those that were not judged.
+    for text in (said, coverage):
+        assert "and 2 of those nothing else" in text and "the edits of 2 more commits" in text

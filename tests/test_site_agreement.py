@@ -1,5 +1,6 @@
 """A figure means the same wherever the site shows it, and a view can be found again."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -136,6 +137,19 @@ def test_an_entry_leads_to_its_counts_and_a_count_can_rise_from_zero(page, tmp_p
     expect(page.locator("tr", has_text="Python calls")).to_contain_text("from 0")
     rows = downloaded(page, page.get_by_role("button", name="Download CSV"))
     assert {row["head"] for row in rows} == {project.commits[1].id}
+
+
+def test_a_change_with_no_ratio_has_its_pairing_s_figures_everywhere(page, tmp_path):
+    project = Project(tmp_path, 2)
+    line = project.line()
+    line.record(BUILD_MEMORY, [521, 0])
+    line.found(BUILD_MEMORY, 1, None, values=(530, 0), unit="bytes")
+    visit(page, project.write_pages(), "index.html")
+    expect(page.locator(".entry .size")).to_contain_text("530 B -> 0 B")
+    expect(page.locator("figcaption")).to_contain_text(re.compile("521 B.*separate readings", re.S))
+    page.get_by_role("link", name="Compare", exact=True).click()
+    row = page.locator("tbody tr")
+    expect(row).to_contain_text(re.compile("smaller.*paired directly.*530 B -> 0 B.*521 B"))
 
 
 def test_a_reason_names_the_case_that_it_accepts(page, followed):

@@ -135,7 +135,7 @@ def test_a_stretch_whose_creep_alone_is_open_says_how_many_commits_are_judged(pa
     visit(page, project.write_pages(), "index.html")
     expect(page.locator("#judged")).to_contain_text("4 judged; 1 undecided")
     expect(page.locator("#undecided .fate")).to_contain_text(
-        "4 of its 5 commits are judged one by one, but not together"
+        "4 of its 5 commits are settled one by one, but not together"
     )
 
 

@@ -61,7 +61,7 @@ def summary(project, found):
 
 
 def swept(recorder, commits):
-    return walk_line(recorder, Itinerary(recorder, commits, [TIMED])).findings(None)
+    return walk_line(recorder, Itinerary(recorder, commits, [TIMED])).findings()
 
 
 def ran(recorder, commits):

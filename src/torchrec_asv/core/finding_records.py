@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from torchrec_asv.core.edit_records import Coverage
+from torchrec_asv.core.edit_records import CommitReach
 from torchrec_asv.core.explanation_records import Breakdown, Explanation
 from torchrec_asv.core.outcome import Outcome
 from torchrec_asv.core.records import Metric, Status
@@ -133,6 +133,7 @@ class Findings:
     gaps: list[Gap] = field(default_factory=list)
     commits: int = 0
     commits_measured: int = 0
-    coverage: Coverage | None = None
+    # None where a history's edits are not read.
+    reach: list[CommitReach] | None = None
     outcome: Outcome = Outcome.UNDECIDED
     headline: str = ""

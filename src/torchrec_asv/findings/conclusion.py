@@ -18,8 +18,8 @@ class Conclusion:
     """What is known of a range. `regressions` and `unconfirmed` hold the ids of open culprits.
 
     Commits are counted with the baseline, as on the site. `compared` counts the cases that were
-    followed to the end, and `lost` those that once ran and fail there. `editing` has the commits
-    that edit a library function.
+    followed to the end, and `lost` those that once ran and fail there. `reach` has the commits
+    that edit a library function, or only code that no case runs.
     """
 
     commits: int
@@ -29,7 +29,7 @@ class Conclusion:
     regressions: set[str]
     unconfirmed: set[str]
     undecided: list[Undecided]
-    editing: list[CommitReach]
+    reach: list[CommitReach]
     is_cut: bool = False
 
     @property
@@ -43,7 +43,7 @@ class Conclusion:
     @property
     def not_judged(self) -> int:
         """How many commits edited code of which no case runs any."""
-        return len([item for item in self.editing if not item.is_reached])
+        return len([item for item in self.reach if not item.is_reached])
 
     def doubts(self) -> Iterator[str]:
         """Says what could have been judged, and was not."""
@@ -91,7 +91,7 @@ def conclude(
         regressions={effect.culprit_id for effect in effects if effect.change.confirmed},
         unconfirmed={effect.culprit_id for effect in effects if not effect.change.confirmed},
         undecided=undecided_in(history, names, threshold, inside),
-        editing=[history.reach[id_] for id_ in ids if id_ in history.reach],
+        reach=[history.reach[id_] for id_ in ids if id_ in history.reach],
     )
 
 

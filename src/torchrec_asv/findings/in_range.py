@@ -5,7 +5,6 @@ from itertools import groupby
 
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.debug_command import debug_command
-from torchrec_asv.core.edit_records import Coverage
 from torchrec_asv.core.finding_records import Change, Findings, Gap
 from torchrec_asv.findings.conclusion import conclude
 from torchrec_asv.findings.report import describe_conclusion
@@ -18,11 +17,7 @@ from torchrec_asv.workspace.workspace import Workspace
 
 
 def findings_in_range(
-    workspace: Workspace,
-    history: History,
-    start: int,
-    names: Collection[str],
-    coverage: Coverage | None,
+    workspace: Workspace, history: History, start: int, names: Collection[str]
 ) -> Findings:
     """Gathers the findings of the named cases from `start`, which is the baseline, to the tip."""
     rule, own = Rule(workspace.threshold), [history.current(name)[0] for name in names]
@@ -40,7 +35,7 @@ def findings_in_range(
         gaps=list(dict.fromkeys(gaps)),
         commits=conclusion.commits,
         commits_measured=conclusion.commits_measured,
-        coverage=coverage,
+        reach=None if workspace.is_built_in or workspace.tracks_stacks else conclusion.reach,
         outcome=conclusion.outcome,
         headline=describe_conclusion(conclusion),
     )

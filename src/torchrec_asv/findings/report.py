@@ -73,7 +73,7 @@ def describe_conclusion(found: Conclusion, fine: str = "No open regression") -> 
         f"{plural(found.compared, 'case')} went through {plural(found.commits, 'commit')}, "
         f"the baseline included, with readings at {found.commits_measured:,}"
     )
-    if partly := [item for item in found.editing if item.is_reached and item.not_run]:
+    if partly := [item for item in found.reach if item.is_reached and item.not_run]:
         sentences.append(f"A timed case runs only some edits of {plural(len(partly), 'commit')}")
     return ". ".join(sentences) + "."
 
@@ -125,8 +125,8 @@ def print_findings(findings: Findings, history: Repository, threshold: float) ->
         f"{plural(findings.commits, 'commit')}, of which {findings.commits_measured} are measured. "
         "`asv publish` shows them."
     )
-    if findings.coverage:
-        print_line(describe_coverage(findings.coverage.editing))
+    if findings.reach is not None:
+        print_line(describe_coverage(findings.reach))
     _print_conclusion(findings)
 
 
@@ -138,7 +138,7 @@ def print_findings_json(findings: Findings) -> None:
         }
         for change in findings.changes
     ]
-    coverage = findings.coverage
+    reach = findings.reach
     print_json(
         {
             "outcome": findings.outcome.value,
@@ -150,6 +150,6 @@ def print_findings_json(findings: Findings) -> None:
             "undecided": [msgspec.structs.asdict(item) for item in findings.undecided],
             "gaps": findings.gaps,
             "commits_measured": findings.commits_measured,
-            "commits_not_run": coverage and sum(bool(item.not_run) for item in coverage.editing),
+            "commits_not_run": None if reach is None else sum(bool(i.not_run) for i in reach),
         }
     )

@@ -1,7 +1,7 @@
 """What no case runs of a range's edits: for a terminal and for a program."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from torchrec_asv.core.console import plural
@@ -12,15 +12,22 @@ from torchrec_asv.worker.instruments.places import Place
 SUBSYSTEMS_SHOWN, FUNCTIONS_SHOWN = 15, 25
 
 
-def describe_coverage(editing: Sequence[CommitReach]) -> str:
+def describe_coverage(reach: Collection[CommitReach]) -> str:
     """Says how many of the swept commits that edit a library function no case has reached."""
+    editing = [item for item in reach if item.edited]
     if not editing:
         return "No commit edited a library function."
+    others = plural(len(reach) - len(editing), "more commit")
     return (
         f"Of {plural(len(editing), 'swept commit')} that edited a library function, "
         f"{sum(bool(item.not_run) for item in editing):,} edited code that no case runs, and "
         f"{sum(not item.is_reached for item in editing):,} of those nothing else."
         + _for_gpus(editing)
+        + (
+            f" No case runs the edits of {others}, to new functions or outside of any."
+            if len(reach) > len(editing)
+            else ""
+        )
     )
 
 

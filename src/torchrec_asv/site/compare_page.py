@@ -11,6 +11,7 @@ from torchrec_asv.compare.readings import interval_of, ratio_of
 from torchrec_asv.core.case_names import parameters
 from torchrec_asv.core.finding_records import Change, FollowUp
 from torchrec_asv.core.interval import Interval
+from torchrec_asv.core.numbers import format_from_to
 from torchrec_asv.results.series import History, Line, Point, Series
 from torchrec_asv.site.model import Site, version_words
 from torchrec_asv.site.public_text import METRIC_NAMES, note_on, other_ratio, without_paths
@@ -162,7 +163,19 @@ def _known(site: Site, series: Series, models: list[Series]) -> dict[str, object
                     "basis": "paired" if is_paired else "readings",
                     "note": other_ratio(series, base, head, shown.value) or None,
                 }
+        for change in model.changes:
+            is_on_line = {change.since, change.commit} <= position.keys()
+            if change.confirmed and change.values and not change.ratio and is_on_line:
+                base, head = position[change.since], position[change.commit]
+                forward[f"{base}-{head}"] = _from_to(table, change.values, change.unit)
+                backward[f"{head}-{base}"] = _from_to(table, change.values[::-1], change.unit)
     return backward | forward
+
+
+def _from_to(table: VerdictTable, values: tuple[float, float], unit: str) -> object:
+    """Gives a pairing that has no ratio, since one of its values is zero or less."""
+    verdict = table.rise if values[1] > values[0] else table.fall
+    return {"verdict": verdict, "basis": "paired", "note": format_from_to(values, unit)}
 
 
 def _figures(site: Site, series: Series) -> Iterator[tuple[str, str, Interval, bool]]:

@@ -60,7 +60,7 @@ def coverage_context(site: Site) -> dict[str, Any]:
     entered = frozenset().union(*history.entered.values()) & history.defined
     has_suite = not all(case.benchmark.is_own for case in history.cases.values())
     return {
-        "summary": describe_coverage(history.editing) if history.editing else "",
+        "summary": describe_coverage(history.reach.values()) if history.editing else "",
         "functions": {
             place: [history.commits[at] for at in sorted((position[i] for i in ids), reverse=True)]
             for place, ids in functions.items()

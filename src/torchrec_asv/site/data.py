@@ -12,7 +12,7 @@ from torchrec_asv.site.compare_page import comparison_contents
 from torchrec_asv.site.functions import function_data
 from torchrec_asv.site.model import Site
 from torchrec_asv.site.overview import grid_csv
-from torchrec_asv.site.public_text import format_change, note_on, other_ratio, without_paths
+from torchrec_asv.site.public_text import format_change, note_on, other_values, without_paths
 from torchrec_asv.site.table_rows import case_fields
 from torchrec_asv.site.tracks import Track
 
@@ -36,8 +36,7 @@ def spark(site: Site, effect: Effect) -> dict[str, Any]:
     shown = sorted({*before, *after[::stride], *after[-1:]})
     values = [series.points[position].value for position in shown]
     ends = [*(at for at in before if at < effect.stretch.start)][-1:] + after[:1]
-    ratio = effect.change.ratio
-    note = other_ratio(series, ends[0], ends[1], ratio) if ratio and ends[1:] else ""
+    note = other_values(series, ends[0], ends[1], effect.change) if ends[1:] else ""
     graph = {"x": shown, "y": values, "from": effect.stretch.start - 1, "to": end}
     return {"graph": graph, "ends": {at: series.points[at].value for at in ends}, "note": note}
 

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from torchrec_asv.core.finding_records import Change
-from torchrec_asv.core.numbers import format_ratio, format_size, format_value
+from torchrec_asv.core.numbers import format_from_to, format_ratio, format_size, format_value
 from torchrec_asv.core.records import Metric, Reading
 from torchrec_asv.project import TORCHREC
 from torchrec_asv.results.series import Series
@@ -58,6 +58,16 @@ def other_ratio(series: Series, base: int, head: int, ratio: float) -> str:
         return ""
     own = ESTIMATE + format_ratio(after / before)
     return f"These separate readings give {own}, which is less exact."
+
+
+def other_values(series: Series, base: int, head: int, change: Change) -> str:
+    """Says why the values at two positions are not those of the change that stands beside them."""
+    if change.ratio:
+        return other_ratio(series, base, head, change.ratio)
+    own = series.points[base].value or 0, series.points[head].value or 0
+    if change.is_failure or format_from_to(own, change.unit) == format_size(change):
+        return ""
+    return "These are separate readings, which are less exact."
 
 
 def code_blocks(code: str) -> list[str]:

@@ -27,9 +27,9 @@ def walk_line(recorder: Recorder, itinerary: Itinerary) -> Sweep:
 def conclude_walk(recorder: Recorder, itinerary: Itinerary) -> Findings:
     """Walks the line, and then sees which regressions are still there at its end."""
     sweep = walk_line(recorder, itinerary)
-    coverage = note_swept(recorder, itinerary.line, [*itinerary.selected, *itinerary.others])
+    note_swept(recorder, itinerary.line, [*itinerary.selected, *itinerary.others])
     follow_up(recorder, sweep.cases)
-    return sweep.findings(coverage)
+    return sweep.findings()
 
 
 def sweep_range(workspace: Workspace, spec: str, patterns: Sequence[str]) -> Findings:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from torchrec_asv.compare.verdict_rule import Rule
 from torchrec_asv.core.console import say
-from torchrec_asv.core.edit_records import Coverage
 from torchrec_asv.core.finding_records import Findings, Undecided
 from torchrec_asv.core.progress import progress
 from torchrec_asv.core.records import Case, Commit
@@ -58,10 +57,10 @@ class Sweep:
         self._start = min(position[item.first] for item in undecided)
         self._search(wanted.__getitem__)
 
-    def findings(self, coverage: Coverage | None) -> Findings:
+    def findings(self) -> Findings:
         """Gathers all that is stored for the range, from this run or from earlier ones."""
         history = self._load(self._line[-1])
-        return findings_in_range(self._workspace, history, self._start, self._cases, coverage)
+        return findings_in_range(self._workspace, history, self._start, self._cases)
 
     def _wanted(self, name: str) -> range:
         """Gives the positions whose step from their parent is to be settled for a case.
