@@ -20,6 +20,7 @@ LONGEST_FILES = {
     "test_sustained",
     "test_explain",
     "test_work",
+    "test_walked_work",
     "test_kills",
     "test_long_job",
     "test_asv",

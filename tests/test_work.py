@@ -1,4 +1,4 @@
-"""`diff` and the walk of a history time only the cases whose work changed. All is real."""
+"""`diff` times only the cases whose work changed. All is real."""
 
 import json
 import os
@@ -12,131 +12,20 @@ import pytest
 from helpers import (
     BIN,
     FAST,
-    Clone,
-    asv,
     cli,
-    made_up_workspace,
 )
 from in_process import few_pairs, invoke, one_engine, short_runs  # noqa: F401
+from work_fixtures import MADE, PARTS, SLOW, SOURCE, clone, diff, edit, project, traced
 
-from torchrec_asv.core.edit_records import Functions
 from torchrec_asv.reach import traces
-from torchrec_asv.reach.survey import Survey
-from torchrec_asv.results.store import all_stores
 from torchrec_asv.sources.source import read_package
 from torchrec_asv.suite import assembly
 from torchrec_asv.workspace.bench import open_bench
 from torchrec_asv.workspace.opening import find_workspace
 
+__all__ = ["clone", "project", "traced"]  # Fixtures.
 pytestmark = pytest.mark.stack
-
-PARTS = "torchrec/parts.py"
-SOURCE = """\
-import os, torch
-def shared():
-    return sum(range(2000))
-def in_the_core():
-    return sum(range(2000))
-def unused():
-    return 0
-def make_table():
-    return torch.ones(512, 512)
-def copied(table):
-    os.environ.get("COPYING")
-    return table.contiguous()
-def twice(make):
-    make()
-    return make()
-class Trainer:
-    def __init__(self):
-        self.weights, self.steps = torch.zeros(4), 0
-    def step(self, rate):
-        self.weights += rate
-        self.steps += 1
-        if self.steps % 100 == 0:
-            self.log()
-    def log(self):
-        pass
-"""
-FULL = """\
-from torchrec import parts
-tier, counts = "full", False
-class Shared:
-    params = [0, 500, 1000, 1500]
-    def time_it(self, more):
-        parts.shared()
-        sum(range(more))
-class Tables:
-    params = ["ignores", "skips", "copies"]
-    def setup(self, use):
-        self.table = parts.make_table()
-    def time_it(self, use):
-        sum(range(2000))
-        if use == "copies":
-            parts.copied(self.table)
-class Training:
-    params = [0, 1]
-    def setup(self, rate):
-        self.trainer = parts.Trainer()
-    def time_it(self, rate):
-        self.trainer.step(rate)
-"""
-CORE = "from torchrec import parts\ncounts = False\ndef time_it():\n    parts.in_the_core()\n"
-CHECKED = (
-    "    def check_output(self, output, more):\n        assert more < 1500 or parts.shared()\n"
-)
-# FBGEMM's lookups may write to their weights, and return a new tensor too.
-MADE = """\
-import torch
-from torchrec import parts
-tier, counts, SIZE = "full", False, 2**20
-library = torch.library.Library("made", "FRAGMENT")
-library.define("lookup(Tensor(a!) weights) -> Tensor")
-library.impl("lookup", lambda weights: weights.clone(), "CPU")
-class Made:
-    params = ["plain", "like_a_lookup", "grown", "in_place"]
-    def setup(self, way):
-        weights = torch.ones(SIZE)
-        self.make = {
-            "plain": weights.clone,
-            "like_a_lookup": lambda: torch.ops.made.lookup(weights),
-            "grown": lambda: torch.ones(SIZE, out=torch.empty(0)),
-            "in_place": weights.abs_,
-        }[way]
-    def peakmem_it(self, way):
-        parts.twice(self.make)
-"""
 CASES = 10
-
-
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("work")
-    clone = Clone(folder / "clone", files={"torchrec/__init__.py": "", PARTS: SOURCE})
-    full = FULL.replace("class Tables", f"{CHECKED}class Tables")
-    own = {"full.py": full, "core.py": CORE}
-    clone.workspace = made_up_workspace(folder / "workspace", clone, own, threshold=50)
-    return clone
-
-
-@pytest.fixture
-def clone(project, tmp_path):
-    """Its results go to a folder of the test's own."""
-    config = project.workspace / "asv.conf.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"results_dir": str(tmp_path)}))
-    project.results = tmp_path
-    yield project
-    project.git("reset", "-q", "--hard", project.first)
-
-
-def edit(clone, function, line="pass; _ = 0"):
-    clone.replace(PARTS, f"def {function}():\n", f"def {function}():\n    {line}\n")
-
-
-def diff(clone, *options, status=0):
-    done = invoke("diff", "HEAD", "--format", "json", *options, cwd=clone.workspace, status=status)
-    found = json.loads(done.stdout)
-    return found, {case["name"]: case["verdict"] for case in found["cases"]}, done.stderr
 
 
 def test_two_cases_are_timed_the_other_reached_are_checked_and_the_rest_is_unchanged(clone):
@@ -241,21 +130,6 @@ def test_a_slowdown_that_is_accepted_hides_none_in_the_cases_that_it_spoke_for(c
         accepted.unlink()
 
 
-@pytest.fixture
-def traced(clone, monkeypatch):
-    """The benchmarks that are traced from here on. The first commit's traces are cached."""
-    edit(clone, "unused")
-    assert diff(clone, status=3)[1] == {}
-    names, plain = [], traces._trace
-
-    def noting(lane, case, **how):
-        names.append(case.benchmark.name)
-        return plain(lane, case, **how)
-
-    monkeypatch.setattr(traces, "_trace", noting)
-    return names
-
-
 def test_a_new_base_borrows_the_traces_whose_code_it_has(clone, traced):
     edit(clone, "shared", f"_ = {time.time_ns()}")
     clone.commit("A base that was never traced")
@@ -305,124 +179,3 @@ def test_ctrl_c_prints_the_report_so_far(clone):
     assert "Partial result. A regression is not ruled out: Ctrl-C stopped the command" in report
     assert re.search(r"^same +full.Shared.time_it", report, re.MULTILINE)
     assert "Left out by Ctrl-C:" in report
-
-
-def readings(clone, name):
-    """Gives for each commit "measured", the position that its value is carried from, or None."""
-    (store,), line = all_stores(clone.results), clone.git("rev-list", "--reverse", "HEAD").split()
-    found = (store.readings(commit).get(name) for commit in line)
-    return [r and (line.index(r.carried_from) if r.carried_from else "measured") for r in found]
-
-
-def history(clone, *edits):
-    for function, *line in edits:
-        edit(clone, function, *line)
-        clone.commit(f"Edit {function}")
-
-
-SLOW = "sum(range(20_000))"
-MEASURED = "measured"
-
-
-@pytest.mark.parametrize("command", ["asv run", "run", "sweep"])
-def test_each_command_carries_the_core_tier_and_measures_what_an_edit_reaches(clone, command):
-    history(clone, ["unused"], ["unused"], ["shared", SLOW], ["unused"], ["unused"])
-    history(clone, ["in_the_core", SLOW], ["unused"], ["unused"])
-    spec = f"{clone.first}..HEAD"
-    if command == "asv run":
-        said = asv("run", spec, cwd=clone.workspace).output
-        start = [None, MEASURED, 1, 1, 1]
-    else:
-        said = invoke(command, spec, cwd=clone.workspace).output
-        start = [MEASURED, 0, 0, 0, 0]
-    assert "Regression: 2 changes" in said
-    assert readings(clone, "core.time_it") == [*start, MEASURED, MEASURED, 6, MEASURED]
-    shared = [readings(clone, f"full.Shared.time_it({more})") for more in (0, 500, 1000, 1500)]
-    assert [row[:5] for row in shared if any(row)] == [[None, None, *[MEASURED] * 2, None]] * 2
-    assert not any(readings(clone, "full.Training.time_it(1)"))
-    if command == "asv run":
-        table = asv("compare", "HEAD~6", "HEAD~5", cwd=clone.workspace)
-        assert len(re.findall(r"^\| \+ .*full.Shared.time_it", table.stdout, re.MULTILINE)) == 2
-        assert re.search(r"At HEAD~5, \d values? carried", table.stderr)
-
-
-def test_a_carried_value_is_marked_in_export_and_counts_as_no_measurement(clone):
-    history(clone, ["unused"], ["unused"], ["unused"])
-    arguments = "sweep", f"{clone.first}..HEAD", "--format", "json"
-    assert json.loads(invoke(*arguments, cwd=clone.workspace).stdout)["commits_measured"] == 2
-    rows = json.loads(invoke("export", "--format", "json", cwd=clone.workspace).stdout)["rows"]
-    times = [row for row in rows if row["metric"] == "time"]
-    assert [row["carried_from"] for row in times] == [None, clone.first, clone.first, None]
-    assert times[1]["value"] == times[0]["value"]
-
-
-@pytest.mark.parametrize("command", ["run", "sweep"])
-def test_timing_everything_finds_what_an_earlier_walk_was_blind_to(clone, monkeypatch, command):
-    history(clone, ["unused"], ["in_the_core", SLOW], ["unused"])
-    clone.git("revert", "--no-edit", "HEAD~1")
-    monkeypatch.setattr("torchrec_asv.timeline.itinerary.survey", lambda *_: Survey())
-    arguments = command, f"{clone.first}..HEAD"
-    assert "Found" not in invoke(*arguments, cwd=clone.workspace).stderr
-    assert invoke(*arguments, "--no-carry", cwd=clone.workspace).stderr.count("Found") == 2
-    assert readings(clone, "core.time_it") == [MEASURED] * 5
-
-
-def test_another_processor_gets_values_of_its_own_and_a_side_branch_is_measured(clone):
-    history(clone, ["unused"], ["unused"])
-    invoke("sweep", f"{clone.first}..HEAD", cwd=clone.workspace)
-    side = clone.git("commit-tree", "-p", clone.first, "-m", "Aside", f"{clone.first}^{{tree}}")
-    elsewhere = {"cwd": clone.workspace, "env": {"TORCHREC_ASV_MACHINE": "other"}}
-    invoke("run", f"{clone.first}..HEAD", **elsewhere)
-    (store,) = (store for store in all_stores(clone.results) if store.machine.name == "other")
-    assert store.readings(clone.git("rev-parse", "HEAD~1"))["core.time_it"].carried_from
-    invoke("run", f"{side}...HEAD", **elsewhere)
-    assert store.readings(side)["core.time_it"].value
-
-
-def test_a_surprise_at_the_tip_is_searched_for_and_the_audit_takes_other_cases_too(
-    clone, monkeypatch
-):
-    """The survey is made blind to one commit, as it is to work that no trace sees."""
-    history(clone, ["shared"], ["unused"])
-    invoke("sweep", f"{clone.first}..HEAD", cwd=clone.workspace)
-    start = clone.git("rev-parse", "HEAD")
-    history(clone, ["unused"], ["unused"])
-    edit(clone, "in_the_core", SLOW)
-    history(clone, ["shared", SLOW])
-    culprit = clone.git("rev-parse", "HEAD")
-    history(clone, ["unused"], ["unused"])
-    monkeypatch.setattr("torchrec_asv.timeline.itinerary.survey", lambda *_: Survey())
-    done = invoke("sweep", f"{start}..HEAD", "--format", "json", cwd=clone.workspace)
-    changes = json.loads(done.stdout)["changes"]
-    assert {change["commit"] for change in changes} == {culprit}
-    assert sorted(change["name"][:6] for change in changes) == ["core.t", "full.S", "full.S"]
-    (store,), line = all_stores(clone.results), clone.git("rev-list", "--reverse", "HEAD").split()
-    values = [store.readings(commit)["core.time_it"].value for commit in line]
-    assert [value > 3 * values[0] for value in values] == [False] * 5 + [True] * 3
-
-
-def test_a_sweep_of_every_case_traces_the_nearest_and_still_pins_a_cost_in_another(clone, traced):
-    history(clone, ["unused"], ["shared", f"_ = {time.time_ns()}"], ["unused"])
-    clone.replace(PARTS, "torch.ones(512, 512)", "torch.ones(512, 512).t()")
-    culprit = clone.commit("Turn the table")
-    arguments = "sweep", f"{clone.first}..HEAD", "--tier", "full", "--format", "json"
-    found = json.loads(invoke(*arguments, cwd=clone.workspace).stdout)
-    assert [(c["name"], c["commit"]) for c in found["changes"]] == [
-        ("full.Tables.time_it('copies')", culprit)
-    ]
-    # All four are traced at the tip, and only the nearest two at the edit.
-    assert traced.count("full.Shared.time_it") <= 4 + 2
-    entered = find_workspace(clone.workspace).load_history().entered
-    assert entered["full.Shared.time_it(0)"] == {(PARTS, "shared")}
-
-
-def test_a_deleted_benchmark_no_longer_watches_its_functions(clone):
-    history(clone, ["unused"])
-    sweep = partial(invoke, "sweep", f"{clone.first}..HEAD", "-b", "core", cwd=clone.workspace)
-    sweep()
-    (store,), places = all_stores(clone.results), {(PARTS, "shared")}
-    names = "deleted.time_it", "full.Shared.time_it(0)"
-    store.save_functions(Functions.of(name, 1, places) for name in names)
-    sweep()
-    entered = find_workspace(clone.workspace).load_history().entered
-    assert [name for name in names if entered[name]] == ["full.Shared.time_it(0)"]
